@@ -1,0 +1,70 @@
+"""Helpers that tests of several packages share."""
+
+import os
+import socket
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parent.parent
+SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+def skip_outside_ci(reason):
+    if os.environ.get("CI"):
+        pytest.fail(reason)
+    pytest.skip(reason)
+
+
+def wait_for(condition, timeout_s=120):
+    deadline = time.monotonic() + timeout_s
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "waited too long"
+        time.sleep(0.05)
+    return value
+
+
+def listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+@contextmanager
+def running_app(command=None, cwd=ROOT):
+    """Serve the app on a free loopback port. The port is added to the end of `command`."""
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    command = command or [sys.executable, "-m", "streamlit", "run", "app.py", "--server.port"]
+    environment = os.environ | {"STREAMLIT_SERVER_HEADLESS": "true"}
+    process = subprocess.Popen([*command, str(port)], cwd=cwd, env=environment)
+    try:
+        wait_for(lambda: listening(port) or process.poll() is not None)
+        assert process.poll() is None, "the app did not start"
+        yield f"http://127.0.0.1:{port}"
+    finally:
+        process.kill()
+        process.wait()
+
+
+def settle(page):
+    """Wait until Streamlit has finished drawing, and check that it drew no traceback."""
+    page.wait_for_timeout(400)
+    page.wait_for_selector('[data-testid="stApp"][data-test-script-state="notRunning"]')
+    page.wait_for_selector('[data-testid="stSkeleton"]', state="detached")
+    assert page.get_by_test_id("stException").all_inner_texts() == []
+
+
+def open_page(name, **query):
+    """Run one page without a browser. `app.py` is an ASGI app, which AppTest cannot run."""
+    from streamlit.testing.v1 import AppTest
+
+    app = AppTest.from_file(str(ROOT / "pages" / f"{name}.py"), default_timeout=120)
+    app.query_params.update(query)
+    app.run()
+    assert not app.exception
+    return app

@@ -1,0 +1,28 @@
+"""Should this model, on this GPU, for my prompts, move to FP8?"""
+
+import importlib
+from typing import Any
+
+from workbench.errors import InputError, WorkbenchError
+
+# Loaded on first use, so that a command imports only what it needs.
+_API = {
+    "plan": "memory",
+    "speed": "speed",
+    "recommend": "recommendation",
+    "run": "quality",
+    "experiment": "quality",
+    "read_prompts": "prompts",
+    "import_file": "files",
+    "list_experiments": "results",
+    "sql": "results",
+    "connect": "results",
+}
+
+__all__ = ["InputError", "WorkbenchError"]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _API:
+        raise AttributeError(f"module 'workbench' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"workbench.api.{_API[name]}"), name)

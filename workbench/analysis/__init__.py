@@ -1,0 +1,1 @@
+"""Statistics over results. Nothing here does I/O."""

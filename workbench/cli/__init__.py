@@ -1,0 +1,31 @@
+"""The `kv-workbench` command. Each module adds its subcommands, and imports lazily."""
+
+import argparse
+import importlib
+import pkgutil
+import sys
+
+from workbench.errors import InputError, WorkbenchError
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="kv-workbench",
+        description="Should this model, on this GPU, for my prompts, move to FP8?",
+    )
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for found in pkgutil.iter_modules(__path__):
+        if not found.name.startswith("_"):
+            importlib.import_module(f"{__name__}.{found.name}").register(commands)
+    return parser
+
+
+def main(argv: list[str] | None = None) -> int:
+    args = build_parser().parse_args(argv)
+    try:
+        return int(args.handler(args) or 0)
+    except (WorkbenchError, OSError) as problem:
+        print(f"kv-workbench: {problem}", file=sys.stderr)
+        return 2 if isinstance(problem, InputError) else 1
+    except KeyboardInterrupt:
+        return 130

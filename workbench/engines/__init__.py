@@ -1,0 +1,1 @@
+"""The two engines: vLLM servers, and FP8 emulation in torch."""

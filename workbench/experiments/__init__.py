@@ -1,0 +1,1 @@
+"""Workloads, the runner and background jobs."""

@@ -1,0 +1,19 @@
+"""Where the user's state and the shipped files are."""
+
+import os
+from pathlib import Path
+
+import platformdirs
+
+_PACKAGE = Path(__file__).resolve().parent
+# A wheel carries app.py, pages and data inside the package; a checkout has them beside it.
+APP_DIR = _PACKAGE / "_bundled" if (_PACKAGE / "_bundled").is_dir() else _PACKAGE.parent
+DATA_DIR = APP_DIR / "data"
+
+
+def home() -> Path:
+    """The folder that holds the user's results and jobs. It may not exist yet."""
+    chosen = os.environ.get("KV_WORKBENCH_HOME")
+    if chosen:
+        return Path(chosen).expanduser().resolve()
+    return platformdirs.user_data_path("kv-workbench", appauthor=False)

@@ -1,0 +1,125 @@
+"""A variant is one precision setting, written `WEIGHTS/KV` with options after commas."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+from workbench.errors import InputError
+
+DEFAULT_VARIANTS = ("bf16/bf16", "bf16/fp8")
+FOUR_PAIRS = ("bf16/bf16", "bf16/fp8", "fp8/bf16", "fp8/fp8")
+
+PLAIN_DTYPES = {"bf16": "bfloat16", "fp16": "float16", "fp32": "float32"}
+WEIGHTS_DTYPES = (*PLAIN_DTYPES, "fp8")
+KV_DTYPES = (*PLAIN_DTYPES, "fp8", "fp8_e5m2", "int8")
+_ALIASES = {long: short for short, long in PLAIN_DTYPES.items()} | {"fp8_e4m3": "fp8"}
+_CHOICES = {"granularity": ("tensor", "head"), "query": ("fp8",), "only": ("keys", "values")}
+
+
+@dataclass(frozen=True)
+class Variant:
+    weights: str
+    kv: str
+    # None takes the checkpoint's scales, or 1.0 without any. Else a number, "random" or "dataset".
+    scales: float | str | None = None
+    granularity: str = "tensor"
+    # Layer indices, and "sliding_window", that keep an unquantized cache.
+    skip: frozenset[int | str] = frozenset()
+    query: str | None = None
+    only: str | None = None
+    name: str = field(default="", compare=False)
+
+    @property
+    def kv_quantized(self) -> bool:
+        return self.kv not in PLAIN_DTYPES
+
+    @property
+    def calibrated(self) -> bool:
+        return self.scales in ("random", "dataset")
+
+    @property
+    def model_dtype(self) -> str:
+        """The dtype of activations and of whatever stays unquantized."""
+        if self.weights in PLAIN_DTYPES:
+            return self.weights
+        return self.kv if self.kv in PLAIN_DTYPES else "bf16"
+
+    @property
+    def skip_words(self) -> list[str]:
+        """The skipped layers as `--kv-cache-dtype-skip-layers` takes them."""
+        return sorted(map(str, self.skip), key=lambda word: (len(word), word))
+
+
+def parse_variant(text: str) -> Variant:
+    """Read a variant such as `bf16/fp8,scales=dataset,skip=0+1`."""
+    name = "".join(text.lower().split())
+    pair, *options = name.split(",")
+    weights, _, kv = pair.partition("/")
+    try:
+        if not kv:
+            raise InputError("write it as WEIGHTS/KV, such as bf16/fp8")
+        settings = dict(map(_option, options))
+        if len(settings) < len(options):
+            raise InputError("an option is given twice")
+        variant = Variant(
+            _one_of(_ALIASES.get(weights, weights), WEIGHTS_DTYPES, "the weights dtype"),
+            _one_of(_ALIASES.get(kv, kv), KV_DTYPES, "the KV dtype"),
+            name=name,
+            **settings,
+        )
+        _check_options(variant, has_options=bool(options))
+    except InputError as problem:
+        raise InputError(f"Variant {text!r}: {problem}.") from None
+    return variant
+
+
+def _check_options(variant: Variant, has_options: bool) -> None:
+    if has_options and not variant.kv_quantized:
+        raise InputError(f"options apply to an 8-bit cache, and this one is {variant.kv}")
+    if variant.granularity == "head" and not variant.calibrated:
+        raise InputError("granularity=head needs scales=dataset or scales=random")
+    if variant.kv == "int8" and variant.scales is not None:
+        raise InputError(
+            "an int8 cache scales each token and head by itself, so it takes no scales"
+        )
+    if variant.query and variant.kv != "fp8":
+        raise InputError("query=fp8 needs an fp8 cache")
+
+
+def _option(text: str) -> tuple[str, Any]:
+    key, _, value = text.partition("=")
+    _one_of(key, ("scales", "skip", *_CHOICES), "an option")
+    if key == "scales":
+        return key, _scales(value)
+    if key == "skip":
+        return key, frozenset(map(_layer, value.split("+")))
+    return key, _one_of(value, _CHOICES[key], key)
+
+
+def _scales(value: str) -> float | str:
+    if value in ("random", "dataset"):
+        return value
+    try:
+        scale = 1.0 if value == "none" else float(value)
+    except ValueError:
+        scale = math.nan
+    # Beyond this range a scale or its inverse overflows the float32 that holds it.
+    if not 1e-30 <= scale <= 1e30:
+        raise InputError(
+            f"scales must be none, random, dataset or a positive number, not {value!r}"
+        )
+    return scale
+
+
+def _layer(word: str) -> int | str:
+    if word == "sliding_window":
+        return word
+    if not word.isdecimal() or len(word) > 6:
+        raise InputError(f"skip takes layer indices or sliding_window joined by +, not {word!r}")
+    return int(word)
+
+
+def _one_of(value: str, choices: tuple[str, ...], what: str) -> str:
+    if value not in choices:
+        raise InputError(f"{what} must be one of {', '.join(choices)}, not {value!r}")
+    return value

@@ -1,0 +1,1 @@
+"""Figures, the token view and reports, shared by pages and notebooks."""

@@ -1,0 +1,50 @@
+"""One colour for each variant and one line style for each origin, in every figure."""
+
+import html
+import zlib
+from typing import Any
+
+import plotly.graph_objects as go
+
+from workbench.origin import Origin
+
+# Okabe and Ito's palette, which readers with any common colour blindness can tell apart.
+_PAIR_COLOURS = {
+    "bf16/bf16": "#0072B2",
+    "bf16/fp8": "#E69F00",
+    "fp8/bf16": "#009E73",
+    "fp8/fp8": "#CC79A7",
+}
+# Further colours from the same palette and from Paul Tol's muted one.
+_OTHER_COLOURS = ("#56B4E9", "#D55E00", "#999933", "#AA4499", "#44AA99", "#CC6677", "#7A6FC4")
+NEUTRAL = "#8A8F98"
+
+ORIGIN_DASH: dict[Origin, str] = {
+    "measured": "solid",
+    "emulated": "solid",
+    "imported": "dashdot",
+    "predicted": "dash",
+    "published": "dot",
+}
+
+
+def variant_colour(name: str) -> str:
+    """The same colour for the same name, whatever else is in the figure."""
+    return _PAIR_COLOURS.get(name, _OTHER_COLOURS[zlib.crc32(name.encode()) % len(_OTHER_COLOURS)])
+
+
+def literal(text: str) -> str:
+    """Users' text for a Plotly label, which would otherwise read it as HTML or as a template."""
+    return html.escape(text, quote=False).replace("%{", "%&#123;").replace("$", "&#36;")
+
+
+def figure(traces: list[Any], x_title: str, y_title: str, **layout: Any) -> go.Figure:
+    """A figure in the house style. Axis titles carry the unit."""
+    style = {
+        "xaxis_title": x_title,
+        "yaxis_title": y_title,
+        "height": 360,
+        "margin": {"l": 10, "r": 10, "t": 40, "b": 10},
+        "legend": {"orientation": "h", "yanchor": "bottom", "y": 1.02, "x": 0},
+    }
+    return go.Figure(traces, layout=style | layout)
