@@ -1,0 +1,64 @@
+"""vLLM's releases, and the one in which each behaviour that the workbench follows began."""
+
+import functools
+import re
+from typing import NamedTuple
+
+from workbench.errors import InputError
+
+
+class Version(NamedTuple):
+    """A release. A development build counts as the release that it leads up to."""
+
+    major: int
+    minor: int
+    patch: int = 0
+
+    def __str__(self) -> str:
+        return f"{self.major}.{self.minor}.{self.patch}"
+
+
+OLDEST = Version(0, 11)
+NEWEST = Version(0, 35)
+
+# Where a boundary lies between two releases that were read, docs/memory.md says so.
+BACKEND_FLAG = Version(0, 13)
+LEAN_SAMPLER = Version(0, 17)
+SKIP_LAYERS = Version(0, 19)
+LAYERWISE_FP8_LOADING = Version(0, 20)
+GRAPHS_IN_BUDGET = Version(0, 20)
+TOKENS_FROM_CONCURRENCY = Version(0, 20)
+NAMED_FP8_RECIPES = Version(0, 20)
+EXPLICIT_BFLOAT16_WINS = Version(0, 32)
+NO_WARMUP_SCALES = Version(0, 32)
+EXTENSIBLE_CACHE = Version(0, 34)
+
+_VERSION = re.compile(r"(?:vllm[-= ]*)?v?(\d{1,3})\.(\d{1,3})(?:\.(\d{1,3}))?(?:[-+.a-z][\w.+-]*)?")
+
+
+def parse_version(text: "str | Version") -> Version:
+    """Read `0.20`, `v0.20.1` or a development version such as `0.20.2rc1.dev249+g1234`."""
+    if isinstance(text, Version):
+        return text
+    word = str(text).strip().lower()
+    if word in ("latest", "nightly"):
+        return NEWEST
+    found = _VERSION.fullmatch(word)
+    if not found:
+        raise InputError(f"{text!r} is not a vLLM version. Write one such as 0.20.1 or {NEWEST}.")
+    return Version(*(int(part or 0) for part in found.groups()))
+
+
+@functools.cache
+def default_version() -> Version:
+    """The installed release, else the newest known."""
+    from importlib import metadata
+
+    try:
+        return parse_version(metadata.version("vllm"))
+    except (metadata.PackageNotFoundError, InputError):
+        return NEWEST
+
+
+def version_or_default(version: "str | Version | None") -> Version:
+    return parse_version(version) if version else default_version()
