@@ -1,0 +1,20 @@
+"""Users' prompt files."""
+
+from pathlib import Path
+
+from workbench.importers.prompt_file import PromptFile, read_prompt_file
+from workbench.importers.text import read_bytes
+from workbench.prompt import Prompt
+
+
+def read_prompts(path: str | Path, field: str | None = None) -> list[Prompt]:
+    """The prompts in a text, CSV, TSV, JSON or JSON Lines file.
+
+    `field` names the column or key that holds the prompt, where its name is unusual.
+    """
+    return open_prompt_file(path, field).prompts
+
+
+def open_prompt_file(path: str | Path, field: str | None = None) -> PromptFile:
+    """The prompts, with the file's form and notes on whatever was left out."""
+    return read_prompt_file(read_bytes(path), Path(path).name, field)

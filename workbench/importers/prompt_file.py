@@ -1,0 +1,87 @@
+"""A file of prompts in any of the forms that people save: which form it is, and its limits."""
+
+import io
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import PurePath
+
+from workbench.errors import InputError
+from workbench.importers.prompt_json import read_json
+from workbench.importers.prompt_record import Record, listed, to_prompt
+from workbench.importers.prompt_table import find_header, read_headerless, read_table
+from workbench.importers.text import decode
+from workbench.prompt import Prompt
+
+MAX_PROMPTS = 100_000
+MAX_PROMPT_CHARACTERS = 4_000_000
+
+_STARTS_AS_JSON = re.compile(r'\s*(\{\s*"[^\n]*?"\s*:|\[\s*[{\["])')
+_RULE = re.compile(r"[ \t]*(-{3,}|={3,})\s*")
+
+
+@dataclass(frozen=True)
+class PromptFile:
+    prompts: list[Prompt]
+    form: str
+    # Whatever in the file did not become part of a prompt, in sentences.
+    notes: list[str]
+
+
+def read_prompt_file(data: bytes, name: str, field: str | None = None) -> PromptFile:
+    """`field` names the column or key that holds the prompt, where its name is unusual."""
+    notes: list[str] = []
+    form, records = _records(decode(data, name), name, field, notes)
+    prompts: list[Prompt] = []
+    unused: dict[str, None] = {}
+    for record in records:
+        if len(prompts) == MAX_PROMPTS:
+            raise InputError(f"{name} holds more than the limit of {MAX_PROMPTS:,} prompts.")
+        prompt, left_out = to_prompt(record, field)
+        length = sum(len(message["content"]) for message in prompt.messages)
+        if length > MAX_PROMPT_CHARACTERS:
+            raise InputError(
+                f"{record.where}: the prompt is too long, at {length:,} characters. "
+                f"The limit is {MAX_PROMPT_CHARACTERS:,}."
+            )
+        prompts.append(prompt)
+        unused |= dict.fromkeys(left_out)
+    if not prompts:
+        raise InputError(f"{name} holds no prompts.")
+    if unused:
+        notes.append(f"Fields that were not used: {listed(unused)}.")
+    return PromptFile(prompts, form, notes)
+
+
+def _records(
+    text: str, name: str, field: str | None, notes: list[str]
+) -> tuple[str, Iterator[Record]]:
+    suffix = PurePath(name).suffix.lower()
+    if suffix in (".json", ".jsonl", ".ndjson") or _STARTS_AS_JSON.match(text):
+        return "JSON", read_json(text, name, field, notes)
+    header = find_header(text, field)
+    is_table = suffix in (".csv", ".tsv", ".tab") or field is not None
+    # Excel's "Unicode Text" is a table named .txt. In plain text, a line is never a title.
+    if header and (
+        is_table or (header.delimiter == "\t") or (not header.rows_above and header.is_terse)
+    ):
+        return "a table", read_table(text, name, header, notes)
+    if is_table:
+        return "a table", read_headerless(text, name, field, notes)
+    if any(map(_RULE.fullmatch, io.StringIO(text))):
+        return "text, with prompts between lines of --- or ===", _blocks(text, name)
+    return "text, a prompt on each line", (
+        Record(f"{name} line {number}", {"prompt": line.strip()})
+        for number, line in enumerate(io.StringIO(text), 1)
+        if line.strip()
+    )
+
+
+def _blocks(text: str, name: str) -> Iterator[Record]:
+    block: list[str] = []
+    for number, line in enumerate(io.StringIO(text + "\n---"), 1):
+        if not _RULE.fullmatch(line):
+            block += [line] if block or line.strip() else []
+        elif block:
+            yield Record(f"{name} line {number - len(block)}", {"prompt": "".join(block).rstrip()})
+            block = []

@@ -1,0 +1,40 @@
+"""Reading tables."""
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from typing import Any
+
+import duckdb
+import pandas as pd
+
+from workbench.store import database
+
+
+def read(table: str, columns: Sequence[str] | None = None, **equals: Any) -> pd.DataFrame:
+    """The rows whose columns equal the given values, in the order saved. A list means any of."""
+    conditions, parameters = ["true"], []
+    for column, value in equals.items():
+        if value is None:
+            conditions.append(f"{_quoted(column)} IS NULL")
+            continue
+        values = list(value) if pd.api.types.is_list_like(value) else [value]
+        conditions.append(f"{_quoted(column)} IN ({', '.join('?' * len(values)) or 'NULL'})")
+        parameters += [item.item() if hasattr(item, "item") else item for item in values]
+    chosen = ", ".join(map(_quoted, columns)) if columns else "*"
+    statement = f"SELECT {chosen} FROM {_quoted(table)} WHERE {' AND '.join(conditions)}"
+    with holding(equals.get("experiment_id")) as connection:
+        return connection.execute(statement, parameters).df()
+
+
+def query(statement: str, parameters: Sequence[Any] = ()) -> pd.DataFrame:
+    """Run the product's own SQL. Users' SQL goes through `store.guarded`."""
+    with database.reading() as connection:
+        return connection.execute(statement, parameters).df()
+
+
+def holding(experiment_id: object) -> AbstractContextManager[duckdb.DuckDBPyConnection]:
+    return database.reading()
+
+
+def _quoted(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'

@@ -1,0 +1,55 @@
+"""Adding to the store and deleting from it. Each call is one atomic commit."""
+
+import errno
+from collections.abc import Mapping
+
+import duckdb
+from filelock import FileLock
+
+from workbench.errors import WorkbenchError
+from workbench.paths import home
+from workbench.store import database, pending, schema, spool
+from workbench.store.rows import Rows, conform
+
+
+def save(key: str, tables: Mapping[str, Rows]) -> bool:
+    """Add rows to several tables at once. Returns False, adding none, if `key` is already saved.
+
+    The rows belong to at most one experiment. Deleting it makes the key free again.
+    """
+    return _commit(key, {name: conform(name, rows) for name, rows in tables.items() if len(rows)})
+
+
+def delete(experiment_id: str) -> None:
+    """Remove an experiment's rows from every table."""
+    _commit(None, {}, deletes_id=experiment_id)
+
+
+def _commit(key: str | None, tables: schema.Tables, deletes_id: str | None = None) -> bool:
+    try:
+        # Before anything is written, so that a newer store is refused untouched.
+        if _known(key):
+            return False
+        with spool.scratch_folder() as folder:
+            spool.write(folder, key, tables, deletes_id)
+            with FileLock(home() / "commit.lock", poll_interval=0.01):
+                if _known(key):
+                    return False
+                spool.publish(folder)
+    except (OSError, duckdb.IOException, duckdb.FatalException, duckdb.TransactionException) as e:
+        full = getattr(e, "errno", None) in (errno.ENOSPC, errno.EDQUOT) or "No space" in str(e)
+        cause = "the disk is full. Free some space and try again" if full else e
+        raise WorkbenchError(
+            f"Could not save to {home()}: {cause}. Earlier results are intact."
+        ) from None
+    database.take_in_spool()
+    return True
+
+
+def _known(key: str | None) -> bool:
+    try:
+        with database.open_reader() as connection:
+            return key is not None and pending.knows(connection, key)
+    except database.BusyError:
+        # A stray connection must not cost a finished run. A repeat is dropped when it is read.
+        return False
