@@ -139,6 +139,7 @@ def option(name: str) -> str:
 def _known_to(name: str, version: Version) -> bool:
     return {
         "kv_cache_dtype_skip_layers": version >= releases.SKIP_LAYERS,
+        "language_model_only": version >= releases.LANGUAGE_MODEL_ONLY,
         "calculate_kv_scales": version < releases.NO_WARMUP_SCALES,
         "enable_extensible_kv_cache": version >= releases.EXTENSIBLE_CACHE,
     }.get(name, True)

@@ -1,0 +1,79 @@
+"""Memory plans."""
+
+import os
+from dataclasses import replace
+from typing import Any
+
+from workbench import catalog
+from workbench.catalog import Gpu, Model
+from workbench.errors import InputError
+from workbench.flags import VllmFlags
+from workbench.planning.plan import Plan, make_plan
+from workbench.planning.setup import Setup
+from workbench.releases import Version, version_or_default
+
+ModelReference = str | os.PathLike[str] | Model
+
+
+def plan(model: ModelReference, gpu: str | Gpu | None = None, **options: Any) -> Plan:
+    """What vLLM is predicted to allocate. The options are those of `make_setup`.
+
+    >>> plan("Qwen3-8B", "RTX 4090", max_model_len=8192, kv_cache_dtype="fp8").verdict
+    'fits'
+    """
+    return make_plan(make_setup(model, gpu, **options))
+
+
+def make_setup(
+    model: ModelReference,
+    gpu: str | Gpu | None = None,
+    *,
+    gpu_memory_gib: float | None = None,
+    vllm_version: str | Version | None = None,
+    weights_gib: float | None = None,
+    measured_overhead: bool = False,
+    **flags: Any,
+) -> Setup:
+    """A model, a GPU (by default this machine's) and vLLM's flags by name.
+
+    `measured_overhead` corrects the overhead by imported start-ups on that GPU and release.
+    """
+    settings = VllmFlags.from_keywords(**flags)
+    setup = Setup(
+        catalog.load_model(model),
+        _gpu(gpu, gpu_memory_gib),
+        settings,
+        version_or_default(vllm_version),
+        weights_gib,
+        _draft(settings),
+    )
+    if not measured_overhead:
+        return setup
+    from workbench.api.startups import overhead_shift_gib
+
+    shift = overhead_shift_gib(setup)
+    if shift is None:
+        raise InputError(
+            f"No start-up on the {setup.gpu.name} with vLLM {setup.version} has been imported. "
+            "Import a log first, and name its GPU."
+        )
+    return replace(setup, overhead_shift_gib=shift)
+
+
+def _gpu(name: str | Gpu | None, memory_gib: float | None) -> Gpu:
+    if name:
+        return catalog.find_gpu(name, memory_gib)
+    if memory_gib is not None:
+        return catalog.find_gpu("custom", memory_gib)
+    if not (detected := catalog.detect_gpus()):
+        raise InputError("No GPU was detected on this machine. Name one, such as --gpu H100.")
+    return detected[0]
+
+
+def _draft(flags: VllmFlags) -> Model | None:
+    """A draft that is a whole model. One that cannot be read is assumed, with a warning."""
+    settings = flags.speculation
+    if not settings.get("model") or settings.get("method", "draft_model") != "draft_model":
+        return None
+    name = catalog.catalogue_name(settings["model"])
+    return catalog.load_model(name) if name else None

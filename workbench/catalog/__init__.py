@@ -1,0 +1,20 @@
+"""Models, as layer shapes and weight matrices, and GPUs."""
+
+from workbench.catalog.gpus import Gpu, detect_gpus, find_gpu, gpu_names
+from workbench.catalog.model import Layer, Model
+from workbench.catalog.models import catalogue_name, load_model, model_from_config, model_names
+from workbench.catalog.quantization import Format
+
+__all__ = [
+    "Format",
+    "Gpu",
+    "Layer",
+    "Model",
+    "catalogue_name",
+    "detect_gpus",
+    "find_gpu",
+    "gpu_names",
+    "load_model",
+    "model_from_config",
+    "model_names",
+]

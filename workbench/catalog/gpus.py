@@ -1,0 +1,124 @@
+"""GPUs: the catalogue, custom cards, and the ones in this machine."""
+
+import functools
+import re
+import tomllib
+from dataclasses import dataclass, replace
+from typing import Any
+
+from workbench.errors import InputError
+from workbench.paths import DATA_DIR
+
+# CUDA's total is this far below nvidia-smi's on the H100, L40S, T4 and RTX 5090 alike.
+_DRIVER_GIB = 0.45
+_NOISE = {"nvidia", "geforce", "tesla", "rtx", "amd", "instinct", "gpu", "edition", "generation"}
+
+
+@dataclass(frozen=True)
+class Gpu:
+    """None is unknown. Rates are dense, and `memory_gib` is the total that CUDA reports."""
+
+    name: str
+    memory_gib: float
+    memory_estimated: bool = False
+    nominal_gb: float | None = None
+    bandwidth_gb_s: float | None = None
+    bf16_tflops: float | None = None
+    fp8_tflops: float | None = None
+    compute_capability: float | None = None
+    nvlink: bool = False
+    unified_memory: bool = False
+    vendor: str = "nvidia"
+    source: str = "given by the user"
+
+    @property
+    def has_fp8(self) -> bool:
+        """Whether it computes in FP8. A card of unknown generation is taken to."""
+        return self.compute_capability is None or self.compute_capability >= 8.9
+
+    @property
+    def has_bf16(self) -> bool:
+        return self.compute_capability is None or self.compute_capability >= 8.0
+
+
+def gpu_names() -> list[str]:
+    return list(_catalogue())
+
+
+def find_gpu(name: str | Gpu, memory_gib: float | None = None) -> Gpu:
+    """A card by any usual spelling. With `memory_gib`, any other name makes a custom card."""
+    if memory_gib is not None and not 0 < memory_gib <= 100_000:
+        raise InputError(f"GPU memory must be above 0 and at most 100,000 GiB, not {memory_gib}.")
+    gpu = name if isinstance(name, Gpu) else _match(name)
+    if memory_gib is not None:
+        gpu = gpu or Gpu(str(name).strip() or "custom", memory_gib)
+        return replace(gpu, memory_gib=memory_gib, memory_estimated=False)
+    if gpu is None:
+        raise InputError(
+            f"The GPU {str(name)[:80]!r} is not in the catalogue. Give its memory with "
+            f"--gpu-memory-gib, or choose one of: {', '.join(gpu_names())}."
+        )
+    return gpu
+
+
+@functools.cache
+def detect_gpus() -> list[Gpu]:
+    """This machine's NVIDIA cards. The list is empty without a driver."""
+    import pynvml
+
+    try:
+        pynvml.nvmlInit()
+    except pynvml.NVMLError:
+        return []
+    try:
+        handles = map(pynvml.nvmlDeviceGetHandleByIndex, range(pynvml.nvmlDeviceGetCount()))
+        return [gpu for handle in handles if (gpu := _describe(pynvml, handle))]
+    except pynvml.NVMLError:
+        return []
+    finally:
+        pynvml.nvmlShutdown()
+
+
+def _describe(nvml: Any, handle: Any) -> Gpu | None:
+    name = nvml.nvmlDeviceGetName(handle)
+    known = _match(name)
+    try:
+        memory = nvml.nvmlDeviceGetMemoryInfo(handle, version=nvml.nvmlMemory_v2)
+    except nvml.NVMLError:
+        return known  # A card with unified memory reports none.
+    major, minor = nvml.nvmlDeviceGetCudaComputeCapability(handle)
+    gpu = find_gpu(known or name, round((memory.total - memory.reserved) / 2**30, 2))
+    source = known.source if known else "detected"
+    return replace(gpu, compute_capability=major + minor / 10, source=source)
+
+
+def _words(name: str) -> set[str]:
+    text = re.sub(r"(\d)\s*g(i?b)?\b", r"\1gb", name.lower().replace("a10g", "a10g_"))
+    text = re.sub(r"(rtx|pro|gtx)(?=[\dap])|(?<=\d)(?=ti|super|sxm|pcie|nvl)", r"\g<0> ", text)
+    text = re.sub(r"(sxm|hbm)\w*", r"\1", text).replace("max-q", "maxq").replace("pci-e", "pcie")
+    return set(re.findall(r"[a-z0-9]+", text)) - _NOISE
+
+
+def _match(name: str) -> Gpu | None:
+    """The first card that has every word of the name, and whose key words the name has."""
+    words = _words(name)
+    for gpu, keys, all_words in _catalogue().values():
+        if words <= all_words and any(key <= words for key in keys):
+            return gpu
+    return None
+
+
+@functools.cache
+def _catalogue() -> dict[str, tuple[Gpu, list[set[str]], set[str]]]:
+    data = tomllib.loads((DATA_DIR / "gpus.toml").read_text(encoding="utf-8"))
+    cards = {}
+    for name, facts in data["cards"].items():
+        key = facts.pop("key", name)
+        all_words = _words(f"{name} {key} {facts.pop('words', '')} {facts['nominal_gb']}gb")
+        if "memory_gib" not in facts:
+            # Where nvidia-smi's total is unknown too, it is about 99.5% of the name's, in GiB.
+            smi_gib = facts.pop("nvidia_smi_mib", facts["nominal_gb"] * 0.995 * 1024) / 1024
+            facts |= {"memory_gib": round(smi_gib - _DRIVER_GIB, 2), "memory_estimated": True}
+        facts["source"] = "; ".join(data["sources"][key] for key in facts["source"])
+        cards[name] = (Gpu(name, **facts), [_words(each) for each in key.split("|")], all_words)
+    return cards

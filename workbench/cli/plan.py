@@ -1,0 +1,22 @@
+"""`kv-workbench plan`: will it fit?"""
+
+import argparse
+
+from workbench.cli._common import Commands, add_command, print_json
+from workbench.cli._setup import add_setup_arguments, setup_from
+from workbench.cli._terminal import printable
+
+
+def register(commands: Commands) -> None:
+    add_setup_arguments(add_command(commands, "plan", _plan, "predict where a GPU's memory goes"))
+
+
+def _plan(args: argparse.Namespace) -> None:
+    from workbench.planning.plan import make_plan
+    from workbench.views.plan_text import plan_lines
+
+    plan = make_plan(setup_from(args))
+    if args.json:
+        print_json(plan.to_dict())
+    else:
+        print("\n".join(map(printable, plan_lines(plan))))

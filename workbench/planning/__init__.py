@@ -1,0 +1,1 @@
+"""Pure arithmetic: cache layout, memory budget, speed, cost and advice."""

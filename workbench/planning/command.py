@@ -1,0 +1,19 @@
+"""The `vllm serve` command for a setup."""
+
+import os.path
+import shlex
+
+from workbench.planning.setup import Setup
+
+
+def serve_command(setup: Setup) -> str:
+    """One line for a POSIX shell, with every word quoted."""
+    target = setup.model.hf_id or setup.model.name
+    if target.endswith(".json"):
+        # vLLM needs weights, and a lone config does not say where they are.
+        target = "MODEL"
+    elif target.startswith("-"):
+        target = os.path.join(".", target)  # noqa: PTH118 - Path drops the dot
+    variables = setup.flags.to_environment(setup.version)
+    words = [f"{name}={value}" for name, value in variables.items()]
+    return shlex.join([*words, "vllm", "serve", target, *setup.flags.to_args(setup.version)])
