@@ -164,7 +164,7 @@ def for_variant(
         kv_dtype = PLAIN_DTYPES[variant.kv]
     else:
         # Only an explicit dtype overrides a checkpoint's FP8 cache, but older backends reject it.
-        explicit = release >= releases.EXPLICIT_BFLOAT16_WINS and variant.kv != "fp32"
+        explicit = release >= releases.TRITON_TAKES_BFLOAT16 and variant.kv != "fp32"
         kv_dtype = PLAIN_DTYPES[variant.kv] if explicit else "auto"
     quantization = None
     if variant.weights == "fp8" and not checkpoint_quantization:

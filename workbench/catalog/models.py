@@ -42,7 +42,7 @@ def load_model(reference: "str | os.PathLike[str] | Model", local_files: bool = 
         if path.name == "config.json" or path.is_dir():
             folder = path if path.is_dir() else path.parent
             return _from_checkpoint(str(folder), checkpoint.read_folder(folder))
-        return model_from_config(checkpoint.read_json(path), text)
+        return model_from_config(checkpoint.read_json(path), path.name)
     text = re.sub(r"^https?://(huggingface|hf)\.co/([^/]+/[^/?#]+).*", r"\2", text)
     if name := catalogue_name(text):
         return _from_catalogue(name)

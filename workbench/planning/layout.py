@@ -184,7 +184,7 @@ def _keeps_every_state(setup: Setup) -> bool:
     shape = setup.model.architecture
     mamba = shape.state.dim > 0 and not {DELTA_NET, KIMI_DELTA} & set(shape.mixers)
     settings = resolve(setup)
-    old = setup.version < releases.HYBRID_PREFIX_BY_DEFAULT
+    old = setup.version < releases.LAST_STATES_ONLY
     return mamba and old and settings.prefix_caching and not settings.speculative_tokens
 
 

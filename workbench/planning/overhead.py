@@ -86,7 +86,8 @@ def overhead(setup: Setup, first_stage: bool = True, last_stage: bool = True) ->
 def _second_runner(setup: Setup) -> bool:
     dense = not setup.model.num_experts and not setup.model.has_recurrent_layers
     since = releases.SECOND_RUNNER_FOR_DENSE if dense else releases.SECOND_RUNNER_FOR_ALL
-    return setup.version >= since
+    early = {"qwen3": releases.SECOND_RUNNER_FOR_QWEN3, "llama": releases.SECOND_RUNNER_FOR_LLAMA}
+    return setup.version >= early.get(setup.model.architecture.family, since)
 
 
 def _rows_gib(setup: Setup, rows: float, width: float) -> float:

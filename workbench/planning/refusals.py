@@ -82,7 +82,7 @@ def _dtypes(
     backend = flags.attention_backend or default_backend(gpu, kv_dtype, version, model)
     hopper = generation(gpu) == 9
     old = version < releases.BACKEND_FLAG and not hopper
-    triton = backend == "TRITON_ATTN" and version < releases.EXPLICIT_BFLOAT16_WINS
+    triton = backend == "TRITON_ATTN" and version < releases.TRITON_TAKES_BFLOAT16
     if asked == "bfloat16" == kv_dtype and (old or triton):
         yield (
             "bfloat16_rejected",
