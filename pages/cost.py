@@ -1,0 +1,23 @@
+"""What a million tokens cost, and what caching saves."""
+
+import streamlit as st
+
+from workbench.ui import cost_sections, speed_inputs, state
+from workbench.ui.text import errors_shown
+
+OWN_SERVER = {
+    "Serving": cost_sections.show_serving,
+    "Reloading a cache": cost_sections.show_reloading,
+    "Prefix check": cost_sections.show_prefix_check,
+}
+
+st.title("Cost", anchor=False)
+with errors_shown():
+    view = state.tabs("View", "cost_view", [*OWN_SERVER, "API caching"])
+    if view in OWN_SERVER:
+        with st.sidebar:
+            question = speed_inputs.pick_question()
+        if question:
+            OWN_SERVER[view](*question)
+    else:
+        cost_sections.show_api_caching()

@@ -1,0 +1,30 @@
+"""Where FP8 starts to be faster: predicted, measured and published."""
+
+import streamlit as st
+
+from workbench.ui import speed_inputs, speed_results, speed_sections, state
+from workbench.ui.text import errors_shown
+
+PREDICTED = {
+    "Context": speed_sections.show_context,
+    "Concurrency": speed_sections.show_concurrency,
+    "Bandwidth": speed_sections.show_bandwidth,
+    "Recommendation": speed_sections.show_recommendation,
+}
+RECORDED = {
+    "Measurements": speed_results.show_measurements,
+    "Published": speed_results.show_published,
+}
+
+st.title("Speed", anchor=False)
+with errors_shown():
+    if speed_results.is_new_speed_experiment() and "speed_view" not in st.query_params:
+        state.put(speed_view="Measurements")
+    view = state.tabs("View", "speed_view", [*PREDICTED, *RECORDED])
+    if view in RECORDED:
+        RECORDED[view]()
+    else:
+        with st.sidebar:
+            question = speed_inputs.pick_question()
+        if question:
+            PREDICTED[view](*question)

@@ -1,0 +1,160 @@
+"""Importing the results of `vllm bench serve` and guidellm."""
+
+import hashlib
+from collections import defaultdict
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
+
+from workbench import catalog, store
+from workbench.analysis.speed_findings import load_words
+from workbench.errors import InputError
+from workbench.flags import ONLINE_FP8
+from workbench.importers.benchmark import BenchmarkResult, read_benchmark
+from workbench.variants import parse_variant, short_dtype
+
+_QUESTIONS = {
+    "model": "the model (--model)",
+    "gpu": "the GPU (--gpu)",
+    "variant": "the weights and KV dtypes (--variant, such as bf16/fp8)",
+}
+
+
+@dataclass(frozen=True)
+class ImportedBenchmark:
+    tool: str
+    experiment_id: str
+    model: str
+    gpu: str
+    variant: str  # several are joined by " and "
+    points: int  # in the file
+    new_points: int
+    kind: str = "benchmark"
+
+    @property
+    def stored(self) -> bool:
+        return self.new_points > 0
+
+    def __str__(self) -> str:
+        if not self.stored:
+            return (
+                f"Already stored, as experiment {self.experiment_id}. To change its GPU or dtypes, "
+                "delete that experiment and import the file again."
+            )
+        return (
+            f"Stored {self.new_points} of {self.points} {self.tool} results for {self.model} "
+            f"({self.variant}) on {self.gpu}, as experiment {self.experiment_id}."
+        )
+
+
+def unrecorded(text: str, name: str) -> list[str]:
+    """Which of `model`, `gpu` and `variant` the file leaves for the user to give."""
+    return _missing([_facts(result, {}) for result in read_benchmark(text, name)])
+
+
+def import_benchmark(
+    text: str,
+    name: str,
+    *,
+    gpu: str | None = None,
+    variant: str | None = None,
+    model: str | None = None,
+    vllm_version: str | None = None,
+) -> ImportedBenchmark:
+    """Store the results that are new. What is given here overrides the file's own metadata."""
+    given = {"gpu": gpu, "variant": variant, "model": model, "vllm_version": vllm_version}
+    results = {result.sha256: result for result in read_benchmark(text, name)}
+    facts = {sha256: _facts(result, given) for sha256, result in results.items()}
+    if missing := _missing(list(facts.values())):
+        raise InputError(f"{name} does not record {' or '.join(_QUESTIONS[m] for m in missing)}.")
+
+    stored = store.read(
+        "speed_points", ["result_sha256", "experiment_id"], result_sha256=[*results]
+    )
+    known = dict(zip(stored["result_sha256"], stored["experiment_id"], strict=True))
+    experiments = defaultdict(list)
+    for sha256, result in results.items():
+        if sha256 not in known:
+            experiments[facts[sha256]["model"], facts[sha256]["gpu"]].append(
+                (result, facts[sha256])
+            )
+    experiment_id, new_points = next(iter(known.values()), ""), 0
+    for members in experiments.values():
+        digest = hashlib.sha256("".join(result.sha256 for result, _ in members).encode())
+        experiment_id = digest.hexdigest()[:12]
+        if store.save(f"benchmark-{experiment_id}", _tables(experiment_id, name, members)):
+            new_points += len(members)
+
+    def joined(key: str) -> str:
+        return " and ".join(dict.fromkeys(each[key] for each in facts.values()))
+
+    tool = next(iter(results.values())).point["load_generator"]
+    return ImportedBenchmark(
+        tool, experiment_id, *map(joined, ("model", "gpu", "variant")), len(results), new_points
+    )
+
+
+def gpu_label(name: str) -> str:
+    """The catalogue's name for a card. Any other device keeps the name that it was given."""
+    try:
+        return catalog.find_gpu(name).name
+    except InputError:
+        return name.strip()
+
+
+def _facts(result: BenchmarkResult, given: dict[str, str | None]) -> dict[str, str]:
+    facts = result.labels | ({"model": result.model} if result.model else {})
+    facts |= {key: value.strip() for key, value in given.items() if value and value.strip()}
+    if "variant" not in facts and facts.keys() >= {"weights", "kv"}:
+        weights, kv = (short_dtype(facts[key].lower()) for key in ("weights", "kv"))
+        weights = "fp8" if weights in ONLINE_FP8 else weights
+        # "auto" and "none" depend on the checkpoint, so the user is asked instead.
+        if not {weights, kv} & {"auto", "none"}:
+            facts["variant"] = f"{weights}/{kv}"
+    if "variant" in facts:
+        facts["variant"] = parse_variant(facts["variant"]).name
+    if "gpu" in facts:
+        facts["gpu"] = gpu_label(facts["gpu"])
+    return facts
+
+
+def _missing(facts: list[dict[str, str]]) -> list[str]:
+    return [key for key in _QUESTIONS if any(key not in each for each in facts)]
+
+
+def _tables(
+    experiment_id: str, name: str, members: list[tuple[BenchmarkResult, dict[str, str]]]
+) -> dict[str, list[dict[str, Any]]]:
+    shared = {"experiment_id": experiment_id, "created_at": datetime.now(UTC), "origin": "imported"}
+    runs: dict[tuple[Any, ...], dict[str, Any]] = {}
+    points = []
+    for result, facts in members:
+        variant = parse_variant(facts["variant"])
+        eager = facts.get("enforce_eager")
+        settings = {
+            "variant": variant.name,
+            "weights_dtype": variant.weights,
+            "kv_dtype": variant.kv,
+            "settings_verified": False,
+            "backend": facts.get("backend"),
+            "engine_version": facts.get("vllm_version"),
+            "enforce_eager": eager and eager.lower() in ("true", "1", "yes"),
+        }
+        place = {"run_id": f"{experiment_id}-{len(runs)}", "position": len(runs)}
+        run = runs.setdefault(tuple(settings.values()), shared | settings | place)
+        points.append(
+            result.point
+            | {"experiment_id": experiment_id, "run_id": run["run_id"], "sweep": "imported"}
+            | {"start_index": 0, "repeat_index": 0, "result_sha256": result.sha256}
+        )
+    loads = list(dict.fromkeys(load_words(point) for point in points if "input_tokens" in point))
+    experiment = shared | {
+        "kind": "speed",
+        "name": name,
+        "model": members[0][1]["model"],
+        "engine": "vllm",
+        "device": members[0][1]["gpu"],
+        "workload": "; ".join(loads) if len(loads) <= 3 else f"{len(loads)} loads",
+        "variants": [run["variant"] for run in runs.values()],
+    }
+    return {"experiments": [experiment], "runs": list(runs.values()), "speed_points": points}

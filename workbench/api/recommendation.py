@@ -1,0 +1,95 @@
+"""The recommendation, from predictions and from what is stored about the same model."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from workbench import catalog, store
+from workbench.analysis.latency import Point
+from workbench.api.measurements import stored_points, timed_at
+from workbench.api.memory import ModelReference
+from workbench.api.speed import speed_setup
+from workbench.catalog import Gpu, Model
+from workbench.planning.recommendation import Quality, Recommendation, choose
+from workbench.planning.setup import Setup
+from workbench.planning.speed import DEFAULT_ACCEPTANCE_RATE, Workload
+from workbench.planning.speed_comparison import SpeedComparison, compare_pairs
+from workbench.variants import Variant, parse_variant
+
+_VERDICTS = """
+SELECT e.model, e.variants[1] AS baseline, r.variant, r.verdict, r.origin, experiment_id
+FROM runs r JOIN experiments e USING (experiment_id)
+WHERE r.position > 0 AND r.verdict IS NOT NULL
+ORDER BY r.origin = 'measured' DESC, r.created_at DESC
+"""
+_WORST_FIRST = ("degraded", "within_margin", "inconclusive")
+
+
+def recommend(
+    model: ModelReference,
+    gpu: str | Gpu | None = None,
+    *,
+    input_len: int,
+    output_len: int,
+    concurrency: int = 1,
+    priority: str = "throughput",
+    acceptance_rate: float = DEFAULT_ACCEPTANCE_RATE,
+    **options: Any,
+) -> Recommendation:
+    """Which weights × cache pair to serve. `priority` is `ttft`, `tpot` or `throughput`."""
+    load = Workload(input_len, output_len, concurrency, acceptance_rate)
+    return recommend_for(speed_setup(model, gpu, **options), load, priority)
+
+
+def recommend_for(
+    setup: Setup,
+    load: Workload,
+    priority: str,
+    stored: tuple[list[Point], list[dict[str, Any]]] | None = None,
+) -> Recommendation:
+    """`stored` is `(stored_points(), stored_verdicts())`, for a caller that has them already."""
+    points, verdicts = stored or (stored_points(), stored_verdicts())
+    comparison = compare_pairs(setup, load)
+    return choose(
+        comparison, priority, _quality(comparison, verdicts), timed_at(comparison, points)
+    )
+
+
+def stored_verdicts() -> list[dict[str, Any]]:
+    rows: list[Any] = store.query(_VERDICTS).to_dict("records")
+    return rows
+
+
+def _quality(comparison: SpeedComparison, verdicts: list[dict[str, Any]]) -> dict[str, Quality]:
+    """One degraded run outweighs any number of passes: it found prompts that break."""
+    model, reference = comparison.setup.model, parse_variant(comparison.baseline)
+    names = {parse_variant(name): name for name in comparison.rooflines}
+    found: dict[str, Quality] = {}
+    for row in sorted(verdicts, key=lambda row: _WORST_FIRST.index(row["verdict"])):
+        if not _same_model(row["model"], model):
+            continue
+        variant, baseline = (_plain_scales(row[key], model) for key in ("variant", "baseline"))
+        # A pass against an already quantized baseline leaves that baseline's own loss unknown.
+        exact = not baseline.kv_quantized and baseline.weights in (
+            "fp32",
+            "fp16",
+            reference.weights,
+        )
+        if variant in names and variant != baseline and (exact or row["verdict"] == "degraded"):
+            quality = Quality(row["verdict"], row["origin"], row["experiment_id"])
+            found.setdefault(names[variant], quality)
+    return found
+
+
+def _plain_scales(name: str, model: Model) -> Variant:
+    """Without scales in the checkpoint, `scales=none` is what vLLM does anyway."""
+    variant = parse_variant(name)
+    unscaled = variant.scales == 1 and not model.checkpoint_kv_fp8
+    return replace(variant, scales=None) if unscaled else variant
+
+
+def _same_model(name: str, model: Model) -> bool:
+    """The same checkpoint. Another tuning of the same shape can take FP8 quite differently."""
+    # An experiment stores a folder by its absolute path.
+    known = {each.lower() for each in (model.name, model.hf_id or str(Path(model.name).resolve()))}
+    return (catalog.catalogue_name(name) or name).lower() in known

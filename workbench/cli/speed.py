@@ -1,0 +1,104 @@
+"""`speed` predicts, `bench` measures, and `recommend` joins both with memory and quality."""
+
+import argparse
+from typing import TYPE_CHECKING, Any
+
+from workbench.cli._common import Commands, add_command, print_json
+from workbench.cli._engine import add_engine_arguments, engine_options
+from workbench.cli._setup import add_setup_arguments, setup_from
+from workbench.cli._terminal import printable
+
+if TYPE_CHECKING:
+    from workbench.planning.setup import Setup
+    from workbench.planning.speed import Workload
+
+_LISTS = {
+    "concurrencies": "the concurrency sweep; with no value, none (default: 8 32 64)",
+    "contexts": "prompt lengths at concurrency 1; with no value, none (default: 1,024 to 32,000)",
+}
+_COUNTS = {
+    "prefix_tokens": "also time a prefix-cache hit against a miss, at this prompt length",
+    "input_len": "prompt length of the concurrency sweep (default: 128)",
+    "output_len": "output length of every request (default: 128)",
+    "requests_per_client": "requests that each client sends in one load (default: 4)",
+    "repeats": "times that each load is sent to one server (default: 2)",
+    "starts": "fresh starts of each variant's server (default: 1)",
+}
+
+
+def register(commands: Commands) -> None:
+    speed = add_command(commands, "speed", _speed, "predict latency and throughput, without a GPU")
+    _add_prediction_arguments(speed)
+
+    bench = add_command(commands, "bench", _bench, "measure each variant's speed on vLLM")
+    for name, summary in (_LISTS | _COUNTS).items():
+        form: dict[str, Any] = {"nargs": "*"} if name in _LISTS else {}
+        bench.add_argument(
+            f"--{name.replace('_', '-')}", type=int, metavar="N", help=summary, **form
+        )
+    bench.add_argument(
+        "--load-generator",
+        choices=["auto", "vllm", "built-in"],
+        help="default: auto, which is `vllm bench serve` where it is installed",
+    )
+    bench.add_argument("--gpu", metavar="NAME", help="the card behind attached servers")
+    add_engine_arguments(bench)
+
+    summary = "choose the weights and cache dtypes for a workload"
+    recommend = add_command(commands, "recommend", _recommend, summary)
+    recommend.add_argument(
+        "--priority",
+        choices=["ttft", "tpot", "throughput"],
+        default="throughput",
+        help="what comes first (default: throughput)",
+    )
+    _add_prediction_arguments(recommend)
+
+
+def _add_prediction_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--input-len", type=int, required=True, metavar="N", help="tokens in a prompt")
+    add("--output-len", type=int, required=True, metavar="M", help="tokens in an output")
+    add("--concurrency", type=int, default=1, metavar="C", help="requests at once (default: 1)")
+    add("--acceptance-rate", type=float, metavar="A", help="of speculative tokens (default: 0.7)")
+    add("--bandwidth-gb-s", type=float, metavar="B", help="the card's peak, if it is not known")
+    add("--bf16-tflops", type=float, metavar="T", help="the card's dense peak, if it is not known")
+    add_setup_arguments(parser)
+
+
+def _question(args: argparse.Namespace) -> "tuple[Setup, Workload]":
+    from workbench.api.speed import with_rates
+    from workbench.planning.speed import Workload
+
+    load = Workload(**_given(args, "input_len", "output_len", "concurrency", "acceptance_rate"))
+    return with_rates(setup_from(args), args.bandwidth_gb_s, args.bf16_tflops), load
+
+
+def _speed(args: argparse.Namespace) -> None:
+    from workbench.api.speed import predict
+
+    _print(predict(*_question(args)), args)
+
+
+def _bench(args: argparse.Namespace) -> None:
+    from workbench.api.measurements import measure_speed
+
+    sweeps = _given(args, *_LISTS, *_COUNTS, "load_generator", "gpu")
+    _print(measure_speed(keep_warm=args.keep_warm, **engine_options(args), **sweeps), args)
+
+
+def _recommend(args: argparse.Namespace) -> None:
+    from workbench.api.recommendation import recommend_for
+
+    _print(recommend_for(*_question(args), args.priority), args)
+
+
+def _given(args: argparse.Namespace, *names: str) -> dict[str, Any]:
+    return {name: value for name in names if (value := getattr(args, name)) is not None}
+
+
+def _print(answer: Any, args: argparse.Namespace) -> None:
+    if args.json:
+        print_json(answer.to_dict())
+    else:
+        print("\n".join(map(printable, repr(answer).split("\n"))))

@@ -1,0 +1,84 @@
+"""What a speed experiment measures."""
+
+from dataclasses import dataclass
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from workbench.engines.spec import EngineSpec
+
+Tokens = Annotated[int, Field(ge=1, le=2**24)]
+DEFAULT_CONCURRENCIES = (8, 32, 64)
+DEFAULT_CONTEXTS = (1024, 4096, 16384, 32000)
+# `vllm bench serve` sends text, which may tokenize a little longer than it was meant to.
+SLACK_TOKENS = 16
+
+
+@dataclass(frozen=True)
+class SpeedLoad:
+    """Requests of one size. Each of `concurrency` clients sends its next as the last one ends."""
+
+    sweep: Literal["concurrency", "context", "prefix_miss", "prefix_hit"]
+    input_tokens: int
+    output_tokens: int
+    concurrency: int
+    requests: int
+
+
+class SpeedSpec(EngineSpec):
+    kind: Literal["speed"] = "speed"
+    concurrencies: list[Annotated[int, Field(ge=1, le=4096)]] = Field(
+        default=list(DEFAULT_CONCURRENCIES), max_length=32
+    )
+    # Prompt lengths, each at concurrency 1. None: the default ones, as far as the model reaches.
+    contexts: list[Tokens] | None = Field(default=None, max_length=32)
+    # The prompt length at which a prefix-cache hit is timed against a miss.
+    prefix_tokens: Tokens | None = None
+    input_len: Tokens = 128
+    output_len: Annotated[int, Field(ge=2, le=2**20)] = 128
+    requests_per_client: int = Field(default=4, ge=1, le=1000)
+    repeats: int = Field(default=2, ge=1, le=100)
+    starts: int = Field(default=1, ge=1, le=20)
+    load_generator: Literal["auto", "vllm", "built-in"] = "auto"
+    # The card behind attached servers, which do not report it.
+    gpu: str | None = None
+
+    @model_validator(mode="after")
+    def _can_be_timed(self) -> Self:
+        if self.engine != "vllm":
+            raise ValueError("speed needs the vllm engine: emulated FP8 says nothing about speed")
+        if self.urls and self.starts > 1:
+            raise ValueError("an attached server cannot be started afresh; use repeats instead")
+        if not self.loads(None):
+            raise ValueError("nothing to measure: give concurrencies, contexts or a prefix length")
+        return self
+
+    def loads(self, limit_tokens: int | None) -> list[SpeedLoad]:
+        """`limit_tokens` shortens the default contexts only."""
+        contexts = self.contexts
+        if contexts is None:
+            longest = (limit_tokens or 2**31) - self.output_len - SLACK_TOKENS
+            contexts = list(DEFAULT_CONTEXTS)
+            if longest < DEFAULT_CONTEXTS[-1]:
+                contexts = [max(1, longest // part) for part in (32, 8, 2, 1)]
+        output, each = self.output_len, self.requests_per_client
+        loads = [
+            SpeedLoad("concurrency", self.input_len, output, clients, clients * each)
+            for clients in sorted(set(self.concurrencies))
+        ]
+        loads += [SpeedLoad("context", length, output, 1, each) for length in sorted(set(contexts))]
+        if self.prefix_tokens:
+            loads.append(SpeedLoad("prefix_miss", self.prefix_tokens, output, 1, each))
+            loads.append(SpeedLoad("prefix_hit", self.prefix_tokens, output, 1, each))
+        return loads
+
+    def workload(self, loads: list[SpeedLoad]) -> str:
+        contexts = [load.input_tokens for load in loads if load.sweep == "context"]
+        parts = [
+            self.concurrencies
+            and f"concurrency {', '.join(map(str, self.concurrencies))} at {self.input_len} in",
+            contexts and f"context {', '.join(map(str, contexts))}",
+            self.prefix_tokens and f"prefix hit and miss at {self.prefix_tokens}",
+            f"{self.output_len} out",
+        ]
+        return "; ".join(str(part) for part in parts if part)
