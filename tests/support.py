@@ -5,9 +5,10 @@ import socket
 import subprocess
 import sys
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import psutil
 import pytest
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -68,3 +69,25 @@ def open_page(name, **query):
     app.run()
     assert not app.exception
     return app
+
+
+def cpu_vllm_environment(python):
+    """Settings under which the product launches the CPU build of vLLM."""
+    return {
+        "KV_WORKBENCH_VLLM_COMMAND": f"{python} -m vllm.entrypoints.openai.api_server --model",
+        "VLLM_HOST_IP": "127.0.0.1",
+        "GLOO_SOCKET_IFNAME": "lo",
+    }
+
+
+def group_members(group_id):
+    """The live processes of a process group."""
+    members = []
+    for process in psutil.process_iter(["status"]):
+        with suppress(OSError):
+            if (
+                process.info["status"] != psutil.STATUS_ZOMBIE
+                and os.getpgid(process.pid) == group_id
+            ):
+                members.append(process)
+    return members

@@ -8,11 +8,22 @@ from workbench.errors import InputError
 
 DEFAULT_VARIANTS = ("bf16/bf16", "bf16/fp8")
 FOUR_PAIRS = ("bf16/bf16", "bf16/fp8", "fp8/bf16", "fp8/fp8")
+# vLLM's flags that a variant decides.
+SET_BY_VARIANTS = (
+    "dtype",
+    "quantization",
+    "kv_cache_dtype",
+    "kv_cache_dtype_skip_layers",
+    "calculate_kv_scales",
+)
 
 PLAIN_DTYPES = {"bf16": "bfloat16", "fp16": "float16", "fp32": "float32"}
 WEIGHTS_DTYPES = (*PLAIN_DTYPES, "fp8")
 KV_DTYPES = (*PLAIN_DTYPES, "fp8", "fp8_e5m2", "int8")
-_ALIASES = {long: short for short, long in PLAIN_DTYPES.items()} | {"fp8_e4m3": "fp8"}
+_ALIASES = {long: short for short, long in PLAIN_DTYPES.items()} | {
+    "fp8_e4m3": "fp8",
+    "int8_per_token_head": "int8",
+}
 _CHOICES = {"granularity": ("tensor", "head"), "query": ("fp8",), "only": ("keys", "values")}
 
 
@@ -49,6 +60,31 @@ class Variant:
         """The skipped layers as `--kv-cache-dtype-skip-layers` takes them."""
         return sorted(map(str, self.skip), key=lambda word: (len(word), word))
 
+    @property
+    def scale_source(self) -> str | None:
+        """Where the scales come from, unless a checkpoint brings its own."""
+        if not self.kv_quantized:
+            return None
+        if self.kv == "int8":
+            return "dynamic, per token and head"
+        if self.calibrated:
+            source = "random tokens" if self.scales == "random" else "calibration set"
+            return f"{source}, per {self.granularity}"
+        return "none (1.0)" if self.scales in (None, 1.0) else f"fixed ({self.scales:g})"
+
+    def check_skip(self, layer_count: int, has_windows: bool) -> None:
+        """Refuse a skip that matches nothing, which vLLM would pass over in silence."""
+        if any(isinstance(layer, int) and layer >= layer_count for layer in self.skip):
+            raise InputError(f"Variant {self.name}: the model's layers are 0 to {layer_count - 1}.")
+        if "sliding_window" in self.skip and not has_windows:
+            raise InputError(f"Variant {self.name}: the model has no sliding-window layers.")
+
+
+def short_dtype(name: str) -> str:
+    """A dtype as variants spell it, from vLLM's or torch's spelling."""
+    name = name.removeprefix("torch.")
+    return _ALIASES.get(name, name)
+
 
 def parse_variant(text: str) -> Variant:
     """Read a variant such as `bf16/fp8,scales=dataset,skip=0+1`."""
@@ -62,8 +98,8 @@ def parse_variant(text: str) -> Variant:
         if len(settings) < len(options):
             raise InputError("an option is given twice")
         variant = Variant(
-            _one_of(_ALIASES.get(weights, weights), WEIGHTS_DTYPES, "the weights dtype"),
-            _one_of(_ALIASES.get(kv, kv), KV_DTYPES, "the KV dtype"),
+            _one_of(short_dtype(weights), WEIGHTS_DTYPES, "the weights dtype"),
+            _one_of(short_dtype(kv), KV_DTYPES, "the KV dtype"),
             name=name,
             **settings,
         )

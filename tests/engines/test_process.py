@@ -1,0 +1,62 @@
+"""No process of a server's group outlives it, whichever of them dies first."""
+
+import subprocess
+import sys
+
+import psutil
+import pytest
+
+from tests.support import group_members, wait_for
+from workbench.engines.vllm.process import GuardedProcess
+from workbench.engines.vllm.server import Launch, Server
+from workbench.errors import WorkbenchError
+from workbench.flags import VllmFlags
+from workbench.progress import Progress
+from workbench.releases import NEWEST
+
+# A parent, and a child that ignores SIGTERM as a stuck engine core would.
+FAMILY = ["sh", "-c", "(trap '' TERM; echo ready; sleep 600) & wait"]
+
+
+def started():
+    process = GuardedProcess(FAMILY, {})
+    wait_for(lambda: "ready" in process.read_log())
+    assert len(group_members(process.group_id)) >= 3
+    return process
+
+
+def test_stop_ends_the_whole_group():
+    process = started()
+    process.stop()
+    wait_for(lambda: not group_members(process.group_id), 10)
+
+
+def test_the_group_ends_when_the_server_dies():
+    process = started()
+    psutil.Process(process.group_id).children()[0].kill()
+    wait_for(lambda: not group_members(process.group_id), 10)
+    assert "status -9" in process.read_log()
+    process.stop()
+
+
+def test_the_group_ends_when_its_owner_is_killed():
+    script = (
+        "from tests.engines.test_process import *; print(started().group_id, flush=True); input()"
+    )
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", script], **pipes) as owner:
+        group_id = int(owner.stdout.readline())
+        owner.kill()
+    wait_for(lambda: not group_members(group_id), 20)
+
+
+@pytest.mark.parametrize(
+    ("program", "words"),
+    [(FAMILY, "not ready after 0.5 s"), (["no-such-program"], "cannot run no-such-program")],
+)
+def test_a_start_that_fails_or_takes_too_long_leaves_nothing(monkeypatch, program, words):
+    monkeypatch.setenv("KV_WORKBENCH_START_TIMEOUT_S", "0.5" if program is FAMILY else "60")
+    before = set(psutil.Process().children(recursive=True))
+    with pytest.raises(WorkbenchError, match=words):
+        Server(Launch(tuple(program), NEWEST, "m", VllmFlags(), VllmFlags(), (), 1), Progress())
+    assert set(psutil.Process().children(recursive=True)) <= before

@@ -1,0 +1,114 @@
+"""Real vLLM servers on the CPU, launched, queried, cancelled and failed by the product."""
+
+import re
+
+import numpy as np
+import psutil
+import pytest
+
+import workbench
+from tests.support import SMALL_MODEL, cpu_vllm_environment, group_members, wait_for
+from workbench.api.quality import quality_spec
+from workbench.engines.base import Load
+from workbench.engines.torch.engine import TorchEngine
+from workbench.engines.vllm.client import Client
+from workbench.experiments import jobs
+from workbench.experiments.jobs.queue import environment_tag, worker_file
+from workbench.experiments.prompt_sets import prompt_set
+from workbench.experiments.rendering import Renderer
+from workbench.progress import Progress
+from workbench.variants import parse_variant
+
+pytestmark = pytest.mark.slow
+VLLM = {"engine": "vllm", "enforce_eager": True}
+PAIR = ["bf16/bf16", "fp32/fp32"]
+PROMPTS = prompt_set("writing")[14:18]
+
+
+@pytest.fixture(autouse=True)
+def launch_command(home, cpu_vllm, monkeypatch):
+    for name, value in cpu_vllm_environment(cpu_vllm).items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setenv("KV_WORKBENCH_IDLE_S", "300")
+    yield
+    jobs.release()
+
+
+def worker():
+    return psutil.Process(int(worker_file(environment_tag(), "pid").read_text()))
+
+
+def server_groups():
+    """Each server's guard leads its process group."""
+    return [child.pid for child in worker().children() if "guard.py" in " ".join(child.cmdline())]
+
+
+def gone(groups):
+    return wait_for(lambda: not any(map(group_members, groups)), 30)
+
+
+def assert_agrees_with_torch(url, variant, mean_nats, worst_nats):
+    engine = TorchEngine(SMALL_MODEL)
+    renderer = Renderer(engine.prepare([variant], Progress())[0], True, None)
+    prompts = [renderer.encode(prompt) for prompt in PROMPTS]
+    texts = [Client(url).generate(prompt, 24, 20) for prompt in prompts]
+    session = engine.open(variant, Load(256, top_k=20), Progress())
+    ours = session.replay(prompts, texts, lambda done: None)
+    gaps = np.abs(
+        np.concatenate([a.logprobs - b.logprobs for a, b in zip(ours, texts, strict=True)])
+    )
+    print(f"{variant.name}: logprob gap mean {gaps.mean():.2g}, worst {gaps.max():.2g} nats")
+    assert gaps.mean() < mean_nats and gaps.max() < worst_nats
+
+
+def test_launch_query_stay_warm_attach_and_cancel():
+    result = workbench.run(SMALL_MODEL, PROMPTS, PAIR, max_tokens=12, **VLLM)
+    baseline, wide = result.run_rows
+    assert [run["resolved_kv_dtype"] for run in result.run_rows] == ["bf16", "fp32"]
+    assert (wide["origin"], wide["kl_method"]) == ("measured", "lower_bound")
+    assert wide["engine_version"].startswith("0.32.0") and wide["backend"] == "CPU_ATTN"
+    assert 8 * 2048 <= wide["kv_pool_tokens"] <= 10 * 2048
+    assert "KV cache size" in wide["log"] and "--host 127.0.0.1" in wide["command"]
+    assert 0 < wide["mean_kl_nats"] < 0.01
+
+    groups = server_groups()
+    assert len(groups) == 2
+    workbench.run(SMALL_MODEL, ["Another prompt."], PAIR, max_tokens=2, **VLLM)
+    assert server_groups() == groups
+
+    ports = [re.search(r"--port (\d+)", run["command"])[1] for run in result.run_rows]
+    urls = [f"http://127.0.0.1:{port}" for port in ports]
+    assert_agrees_with_torch(urls[0], parse_variant(PAIR[0]), mean_nats=0.05, worst_nats=0.3)
+    assert_agrees_with_torch(urls[1], parse_variant(PAIR[1]), mean_nats=0.001, worst_nats=0.01)
+
+    attached = workbench.run(SMALL_MODEL, PROMPTS, PAIR, max_tokens=12, urls=urls)
+    assert attached.prompts["prompt_sha256"].tolist() == result.prompts["prompt_sha256"].tolist()
+    assert attached.outputs_of(attached.run_rows[1])["text"].tolist() == list(
+        result.outputs_of(wide)["text"]
+    )
+
+    job = jobs.submit(quality_spec(SMALL_MODEL, "writing", PAIR, max_tokens=500, **VLLM))
+    wait_for(lambda: jobs.find_job(job.job_id).phase == "generate")
+    jobs.cancel(job.job_id)
+    assert (
+        wait_for(lambda: not (now := jobs.find_job(job.job_id)).active and now).state == "cancelled"
+    )
+    assert gone(groups)
+
+
+def test_a_failed_start_gives_its_cause_and_a_remedy():
+    # Every CPU refuses a cache of one megabyte; only some refuse an FP8 one.
+    with pytest.raises(workbench.WorkbenchError, match="vLLM did not start") as failure:
+        workbench.run(SMALL_MODEL, ["Hi"], ["bf16/bf16"], kv_cache_memory_bytes=2**20, **VLLM)
+    assert "--max-model-len" in str(failure.value)
+    assert "Engine core initialization failed" not in str(failure.value)
+
+
+def test_a_killed_worker_takes_its_server_with_it():
+    job = jobs.submit(quality_spec(SMALL_MODEL, ["Hi"], ["bf16/bf16"], **VLLM))
+    wait_for(lambda: "EngineCore" in jobs.find_job(job.job_id).log_tail(), 600)
+    groups = server_groups()
+    assert len(group_members(groups[0])) >= 3
+    worker().kill()
+    assert gone(groups)
+    assert jobs.find_job(job.job_id).state == "failed"

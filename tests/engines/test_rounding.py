@@ -1,0 +1,103 @@
+"""FP8 rounding against the formats' definitions, written out here bit by bit."""
+
+import itertools
+import math
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from workbench.engines.torch.linear import install
+from workbench.engines.torch.rounding import through_fp8, through_int8, to_fp8, widen
+
+# Exponent bits, mantissa bits, and the code of the largest finite value.
+FORMATS = {"fp8": (4, 3, 0x7E), "fp8_e5m2": (5, 2, 0x7B)}
+each_format = pytest.mark.parametrize("kind", FORMATS)
+
+
+def value_of(code, kind):
+    exponent_bits, mantissa_bits, largest = FORMATS[kind]
+    sign, magnitude = (-1.0 if code & 0x80 else 1.0), code & 0x7F
+    if magnitude > largest:
+        return sign * math.inf if (kind, magnitude) == ("fp8_e5m2", 0x7C) else math.nan
+    exponent, mantissa = divmod(magnitude, 2**mantissa_bits)
+    bias = 2 ** (exponent_bits - 1) - 1
+    return sign * ((exponent > 0) + mantissa / 2**mantissa_bits) * 2.0 ** (max(exponent, 1) - bias)
+
+
+def nearest_code(value, kind):
+    """Ties go to the even code, and anything too large to the largest finite one."""
+    largest = FORMATS[kind][2]
+    magnitude = min(abs(value), value_of(largest, kind))
+    code = min(range(largest + 1), key=lambda c: (abs(value_of(c, kind) - magnitude), c % 2))
+    return code | (0x80 if math.copysign(1, value) < 0 else 0)
+
+
+def codes(values, kind, scale=1.0):
+    return to_fp8(torch.tensor(values), scale, kind).view(torch.uint8).tolist()
+
+
+@each_format
+def test_all_256_codes(kind):
+    for code in range(256):
+        value = value_of(code, kind)
+        stored = to_fp8(torch.tensor([value]), 1.0, kind)
+        if math.isnan(value):
+            assert math.isnan(value_of(stored.view(torch.uint8).item(), kind))
+        elif math.isinf(value):
+            assert stored.view(torch.uint8).item() == code - 1
+        else:
+            assert stored.view(torch.uint8).item() == code
+            assert repr(widen(stored).item()) == repr(value)
+
+
+@each_format
+def test_every_tie_and_its_neighbours(kind):
+    finite = [value_of(code, kind) for code in range(FORMATS[kind][2] + 1)]
+    middles = [(low + high) / 2 for low, high in itertools.pairwise(finite)]
+    values = [
+        sign * m * nudge for m in middles for sign in (1, -1) for nudge in (1, 0.9999, 1.0001)
+    ]
+    assert codes(values, kind) == [nearest_code(value, kind) for value in values]
+    assert all(code % 2 == 0 for code in codes(middles, kind))
+
+
+@each_format
+@given(value=st.floats(allow_nan=False, width=32))
+def test_any_float(kind, value):
+    assert codes([value], kind) == [nearest_code(value, kind)]
+
+
+def test_saturation_and_underflow_follow_the_scale():
+    values = torch.tensor([1000.0, -1000.0, 3.0, 0.1])
+    assert through_fp8(values, 1.0).tolist() == [448, -448, 3, 0.1015625]
+    assert through_fp8(values, 2**-8).tolist() == [1.75, -1.75, 1.75, 0.1015625]
+    assert through_fp8(values, 256.0).tolist() == [1024, -1024, 3, 0]
+    assert through_fp8(values * 1000, 1.0, "fp8_e5m2")[:2].tolist() == [57344, -57344]
+
+
+def test_int8_scales_each_token_by_itself():
+    rounded = through_int8(torch.tensor([[127.0, 0.4, 1.6], [12.7, 0.04, 0.16]]))
+    torch.testing.assert_close(rounded, torch.tensor([[127.0, 0, 2], [12.7, 0, 0.2]]))
+
+
+def test_fp8_weights_share_a_scale_when_fused_and_scale_each_token():
+    torch.manual_seed(0)
+    names = ("q_proj", "k_proj", "v_proj", "o_proj")
+    block = torch.nn.ModuleDict({name: torch.nn.Linear(16, 8) for name in names})
+    block["q_proj"].weight.data *= 37
+    before = {name: (layer.weight.data, layer.bias.data) for name, layer in block.items()}
+    install(block, torch.float32).fp8 = True
+    rows = torch.randn(3, 16) * torch.tensor([[0.01], [1], [300]])
+
+    def rounded(tensor, scale):
+        scaled = (tensor / scale).flatten().tolist()
+        nearest = [value_of(nearest_code(value, "fp8"), "fp8") for value in scaled]
+        return torch.tensor(nearest).view(tensor.shape) * scale
+
+    activations = rounded(rows, rows.abs().amax(1, keepdim=True) / 448)
+    for name, scale_from in (("k_proj", "q_proj"), ("o_proj", "o_proj")):
+        weight, bias = before[name]
+        expected = activations @ rounded(weight, before[scale_from][0].abs().max() / 448).T + bias
+        torch.testing.assert_close(block[name](rows), expected, rtol=1e-4, atol=1e-4)

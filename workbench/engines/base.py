@@ -1,0 +1,78 @@
+"""The interface that both engines offer. Its callers do not know which engine they have."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from workbench.engines.tokenizer import Tokenizer
+from workbench.origin import Origin
+from workbench.progress import Progress
+from workbench.scores import Scores
+from workbench.variants import Variant
+
+# Called as work goes on, with the number of prompts just finished (often a fraction, or 0).
+Tick = Callable[[float], None]
+
+
+@dataclass(frozen=True)
+class Load:
+    """What an engine must have room for."""
+
+    max_len_tokens: int
+    concurrency: int = 1
+    output_tokens: int = 0
+    # None for a timing run, which asks for no logprobs and keeps vLLM's own backend and pool.
+    top_k: int | None = None
+    # Token ids from which `scales=dataset` is fitted.
+    calibration: Sequence[list[int]] = ()
+
+
+@dataclass(frozen=True)
+class Resolved:
+    """What an engine really ran. The fields are columns of the `runs` table; None is unknown."""
+
+    settings_verified: bool
+    kl_method: str
+    scored_by: str = "replay"
+    weights_dtype: str | None = None
+    resolved_kv_dtype: str | None = None
+    scale_source: str | None = None
+    backend: str | None = None
+    engine_version: str | None = None
+    max_model_len_tokens: int | None = None
+    kv_pool_tokens: int | None = None
+    prefix_caching: bool | None = None
+    speculation: str | None = None
+    enforce_eager: bool | None = None
+    warnings: tuple[str, ...] = ()
+    command: str | None = None
+    log: str | None = None
+
+
+class Session(Protocol):
+    """An engine that is ready to run one variant."""
+
+    resolved: Resolved
+
+    def batch_size(self, length_tokens: int) -> int:
+        """How many sequences of this length to pass in one call."""
+
+    def generate(self, prompts: list[list[int]], max_tokens: int, tick: Tick) -> list[Scores]:
+        """Continue each prompt greedily."""
+
+    def replay(self, prompts: list[list[int]], texts: list[Scores], tick: Tick) -> list[Scores]:
+        """Score the tokens of `texts`, each in the context of its prompt and the tokens before."""
+
+
+class Engine(Protocol):
+    """One model, for the length of one experiment. What stays warm belongs to the pool."""
+
+    name: str
+    origin: Origin
+    device: str | None
+
+    def prepare(self, variants: list[Variant], progress: Progress) -> tuple[Tokenizer, int | None]:
+        """Refuse what cannot run. Return the tokenizer, and the longest sequence if known."""
+
+    def open(self, variant: Variant, load: Load, progress: Progress, position: int = 0) -> Session:
+        """Make the variant at this position of the experiment ready. Earlier sessions may end."""

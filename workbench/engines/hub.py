@@ -1,0 +1,119 @@
+"""A model's files, from a folder or the Hugging Face hub. Only the worker imports this."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import huggingface_hub
+import jinja2
+from huggingface_hub import errors as hub_errors
+from transformers import AutoTokenizer
+
+from workbench.engines.tokenizer import Messages, Tokenizer
+from workbench.errors import InputError, WorkbenchError
+
+_SMALL_FILES = ["*.json", "*.txt", "*.jinja", "*.model", "*.tiktoken"]
+# Other exports of the same weights, which would multiply the download.
+_OTHER_EXPORTS = ["*/*", "consolidated*"]
+
+
+def fetch(model: str, weights: bool, remote_code: bool = False) -> Path:
+    """The folder with the model's config and tokenizer, and its weights if asked for."""
+    if Path(model).is_dir():
+        folder = Path(model)
+    else:
+        patterns = _SMALL_FILES + ["*.safetensors"] * weights + ["*.py"] * remote_code
+        with _hub_errors(model):
+            folder = Path(
+                huggingface_hub.snapshot_download(
+                    model, allow_patterns=patterns, ignore_patterns=_OTHER_EXPORTS
+                )
+            )
+    if not (folder / "config.json").is_file():
+        raise InputError(f"{model} has no config.json, so it is not a transformers model.")
+    if weights and not any(folder.glob("*.safetensors")):
+        raise InputError(f"{model} has no safetensors weights, the only kind that is loaded.")
+    return folder
+
+
+@contextmanager
+def _hub_errors(model: str) -> Iterator[None]:
+    try:
+        yield
+    except hub_errors.GatedRepoError:
+        raise InputError(
+            f"{model} is gated. Accept its terms on huggingface.co, and set HF_TOKEN."
+        ) from None
+    except (hub_errors.RepositoryNotFoundError, hub_errors.HFValidationError):
+        raise InputError(f"{model} is neither a folder nor a Hugging Face model.") from None
+    except (hub_errors.HfHubHTTPError, hub_errors.LocalEntryNotFoundError) as problem:
+        status = getattr(getattr(problem.__cause__ or problem, "response", None), "status_code", 0)
+        if status in (401, 403, 404):
+            raise InputError(
+                f"{model} is not a folder, and Hugging Face refused it (HTTP {status}). "
+                "Check the name, and set HF_TOKEN if the model is private."
+            ) from None
+        raise WorkbenchError(f"Could not download {model}: {problem}") from None
+
+
+@contextmanager
+def load_errors(model: str) -> Iterator[None]:
+    """Turn transformers' refusal of a model's files into an error for users."""
+    try:
+        yield
+    except InputError:
+        raise
+    except (ValueError, KeyError, OSError, hub_errors.StrictDataclassError) as problem:
+        if "trust_remote_code" in str(problem):
+            raise InputError(
+                f"{model} needs its own Python code. If you trust its authors, run it from the "
+                "command line with --trust-remote-code."
+            ) from None
+        cause = str(problem).strip().partition("\n")[0]
+        raise InputError(f"transformers cannot load {model}: {cause}") from None
+
+
+class LocalTokenizer(Tokenizer):
+    def __init__(self, model: str, folder: Path, remote_code: bool = False) -> None:
+        super().__init__()
+        with load_errors(model):
+            self.inner: Any = AutoTokenizer.from_pretrained(folder, trust_remote_code=remote_code)
+        if not self.encode("a", special_tokens=False):
+            raise InputError(f"{model} has no tokenizer files.")
+
+    @property
+    def has_chat_template(self) -> bool:
+        return bool(self.inner.chat_template)
+
+    def encode(self, text: str, special_tokens: bool = True) -> list[int]:
+        return list(self.inner.encode(text, add_special_tokens=special_tokens, verbose=False))
+
+    def encode_chat(
+        self, messages: Messages, tools: Messages | None = None, **template_options: Any
+    ) -> list[int]:
+        try:
+            text = self.inner.apply_chat_template(
+                [_with_parsed_arguments(message) for message in messages],
+                tools=tools,
+                tokenize=False,
+                **template_options,
+            )
+        except (jinja2.TemplateError, TypeError, ValueError) as problem:
+            raise InputError(f"the chat template refused it: {problem}") from None
+        return self.encode(text, special_tokens=False)
+
+    def decode_many(self, sequences: list[list[int]]) -> list[str]:
+        return list(self.inner.decode(sequences, clean_up_tokenization_spaces=False))
+
+
+def _with_parsed_arguments(message: dict[str, Any]) -> dict[str, Any]:
+    """OpenAI's format holds a call's arguments as JSON text; chat templates expect an object."""
+    if not message.get("tool_calls"):
+        return message
+    calls = []
+    for call in message["tool_calls"]:
+        arguments = json.loads(call["function"].get("arguments") or "{}")
+        calls.append(call | {"function": call["function"] | {"arguments": arguments}})
+    return message | {"tool_calls": calls}

@@ -1,0 +1,69 @@
+"""Text to token ids and back, by the model's own tokenizer or by a server's."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from functools import cached_property
+from typing import Any
+
+Messages = list[dict[str, Any]]
+
+BROKEN = "\ufffd"
+# A run of bytes that never forms a character must not swallow the text after it.
+_LONGEST_UNFINISHED_RUN = 12
+
+
+class Tokenizer(ABC):
+    def __init__(self) -> None:
+        self._texts: dict[int, str] = {}
+
+    @abstractmethod
+    def encode(self, text: str, special_tokens: bool = True) -> list[int]: ...
+
+    @abstractmethod
+    def encode_chat(
+        self, messages: Messages, tools: Messages | None = None, **template_options: Any
+    ) -> list[int]:
+        """Apply the chat template. Raises InputError when the template refuses the messages."""
+
+    @abstractmethod
+    def decode_many(self, sequences: list[list[int]]) -> list[str]: ...
+
+    @property
+    @abstractmethod
+    def has_chat_template(self) -> bool: ...
+
+    def token_texts(self, token_ids: Iterable[int]) -> dict[int, str]:
+        """Each token by itself. One that holds part of a character has U+FFFD in its text."""
+        wanted = set(token_ids)
+        missing = sorted(wanted - self._texts.keys())
+        self._texts.update(zip(missing, self._mid_text([[i] for i in missing]), strict=True))
+        return {token_id: self._texts[token_id] for token_id in sorted(wanted)}
+
+    def pieces(self, token_ids: list[int]) -> list[str]:
+        """The text that each token completes. A character goes whole to its last token."""
+        texts = self.token_texts(token_ids)
+        pieces: list[str] = []
+        pending: list[int] = []
+        for index, token_id in enumerate(token_ids):
+            pending.append(token_id)
+            text = self._mid_text([pending])[0] if len(pending) > 1 else texts[token_id]
+            more_follows = index + 1 < len(token_ids) and BROKEN in texts[token_ids[index + 1]]
+            if text.endswith(BROKEN) and more_follows and len(pending) < _LONGEST_UNFINISHED_RUN:
+                pieces.append("")
+            else:
+                pieces.append(text)
+                pending = []
+        return pieces
+
+    def _mid_text(self, sequences: list[list[int]]) -> list[str]:
+        """Decode as in the middle of a text: at the start, SentencePiece drops a leading space."""
+        if not sequences:
+            return []
+        anchor_ids, anchor_text = self._anchor
+        texts = self.decode_many([anchor_ids + sequence for sequence in sequences])
+        return [text.removeprefix(anchor_text) for text in texts]
+
+    @cached_property
+    def _anchor(self) -> tuple[list[int], str]:
+        token_ids = self.encode("a", special_tokens=False)
+        return token_ids, self.decode_many([token_ids])[0]

@@ -1,0 +1,144 @@
+"""The torch engine: one model, kept loaded, that runs any variant."""
+
+import gc
+import platform
+import random
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+import transformers
+
+from workbench.engines import hub
+from workbench.engines.base import Load, Resolved
+from workbench.engines.tokenizer import Tokenizer
+from workbench.engines.torch.attention import Cache, Rounding
+from workbench.engines.torch.network import Network
+from workbench.engines.torch.scales import CacheRounding, RangeWatcher, Scales, checkpoint_scales
+from workbench.engines.torch.session import TorchSession
+from workbench.engines.torch.support import Blueprint, best_device
+from workbench.origin import Origin
+from workbench.progress import Progress
+from workbench.variants import Variant
+
+_RANDOM_TOKENS = 512
+
+
+class TorchEngine:
+    name = "torch"
+    origin: Origin = "emulated"
+
+    def __init__(self, model: str, remote_code: bool = False) -> None:
+        transformers.logging.set_verbosity_error()
+        self.model = model
+        self.remote_code = remote_code
+        self._device = best_device()
+        self.device: str | None = _device_name(self._device)
+        self._network: Network | None = None
+        self._folder = hub.fetch(model, weights=False, remote_code=remote_code)
+        self.blueprint = Blueprint(model, self._folder, remote_code)
+        self._tokenizer: Tokenizer | None = None
+        self._watched: tuple[object, RangeWatcher] | None = None
+        self._written_ns = _last_written(model)
+
+    @property
+    def loaded(self) -> bool:
+        return self._network is not None
+
+    def holds(self, model: str, remote_code: bool) -> bool:
+        """False also when a folder's files have been written again."""
+        same = (model, remote_code) == (self.model, self.remote_code)
+        return same and (not Path(model).is_dir() or _last_written(model) == self._written_ns)
+
+    def prepare(self, variants: list[Variant], progress: Progress) -> tuple[Tokenizer, int | None]:
+        for variant in variants:
+            self.blueprint.check_variant(variant)
+        if self._network is None:
+            self.blueprint.check_fits(variants, self._device)
+        if self._tokenizer is None:
+            self._tokenizer = hub.LocalTokenizer(self.model, self._folder, self.remote_code)
+        return self._tokenizer, self.blueprint.max_len_tokens
+
+    def open(
+        self, variant: Variant, load: Load, progress: Progress, position: int = 0
+    ) -> TorchSession:
+        network = self._loaded(variant.model_dtype, progress)
+        rounding = self.rounding(variant, load, progress)
+        arithmetic = str(network.dtype).removeprefix("torch.")
+        resolved = Resolved(
+            settings_verified=True,
+            kl_method="exact",
+            weights_dtype=variant.weights,
+            resolved_kv_dtype=variant.kv,
+            scale_source="checkpoint" if self._from_checkpoint(variant) else variant.scale_source,
+            backend=f"emulation in {arithmetic}",
+            engine_version=f"torch {torch.__version__}, transformers {transformers.__version__}",
+            max_model_len_tokens=self.blueprint.max_len_tokens,
+            speculation="off",
+        )
+        return TorchSession(network, rounding, variant.weights == "fp8", resolved, load)
+
+    def rounding(self, variant: Variant, load: Load, progress: Progress) -> CacheRounding:
+        scales = self._calibrated(variant, load, progress) if variant.calibrated else {}
+        if self._from_checkpoint(variant):
+            scales = checkpoint_scales(self._folder, self.blueprint.layer_count)
+        return CacheRounding(variant, self.blueprint.skipped_layers(variant), scales)
+
+    def watch(
+        self,
+        variant: Variant,
+        sequences: Sequence[list[int]],
+        watcher: Rounding,
+        progress: Progress,
+    ) -> None:
+        """Show the watcher every query, key and value of these sequences."""
+        network = self._loaded(variant.model_dtype, progress)
+        network.weights.fp8 = variant.weights == "fp8"
+        for token_ids in sequences:
+            cache = Cache(1, len(token_ids), watcher)
+            network.prefill(cache, [token_ids], [len(token_ids)], lambda _: progress.advance())
+
+    def close(self) -> None:
+        self._network = None
+        gc.collect()
+        torch.cuda.empty_cache()
+
+    def _loaded(self, model_dtype: str, progress: Progress) -> Network:
+        if self._network is None or self._network.model_dtype != model_dtype:
+            self.close()
+            progress.phase("download", self.model)
+            self._folder = hub.fetch(self.model, weights=True, remote_code=self.remote_code)
+            progress.phase("load", self.model)
+            self._network = Network(self.blueprint, self._folder, model_dtype, self._device)
+        return self._network
+
+    def _from_checkpoint(self, variant: Variant) -> bool:
+        return variant.scales is None and variant.kv == "fp8" and self.blueprint.has_kv_scales
+
+    def _calibrated(self, variant: Variant, load: Load, progress: Progress) -> Scales:
+        sequences = load.calibration if variant.scales == "dataset" else [self._random_tokens()]
+        # A diagnosis asks for the same ranges once for every layer.
+        key = (variant.weights, variant.model_dtype, sequences)
+        if self._watched is None or self._watched[0] != key:
+            progress.phase("calibrate", variant.name)
+            watcher = RangeWatcher()
+            self.watch(variant, sequences, watcher, progress)
+            self._watched = key, watcher
+        return self._watched[1].scales(variant)
+
+    def _random_tokens(self) -> list[int]:
+        count = min(_RANDOM_TOKENS, self.blueprint.max_len_tokens or _RANDOM_TOKENS)
+        return random.Random(0).choices(range(self.blueprint.text_config.vocab_size), k=count)
+
+
+def _last_written(folder: str) -> int:
+    return max((path.stat().st_mtime_ns for path in Path(folder).glob("*.*")), default=0)
+
+
+def _device_name(device: torch.device) -> str:
+    if device.type == "cuda":
+        return torch.cuda.get_device_name(device)
+    cpu_info = Path("/proc/cpuinfo")
+    lines = cpu_info.read_text().splitlines() if cpu_info.exists() else []
+    names = [line.partition(":")[2].strip() for line in lines if line.startswith("model name")]
+    return f"CPU ({names[0] if names else platform.machine()})"

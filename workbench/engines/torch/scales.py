@@ -1,0 +1,102 @@
+"""Where an FP8 cache's scales come from, and how a variant rounds what enters its cache."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from safetensors import safe_open
+from torch import Tensor
+
+from workbench.engines.torch.rounding import FP8_MAX, FP8_TYPES, through_fp8, through_int8
+from workbench.engines.torch.support import torch_dtype
+from workbench.errors import InputError
+from workbench.variants import Variant
+
+# By layer and by "q", "k" or "v": one number, or one for each head.
+Scales = dict[tuple[int, str], Tensor]
+
+# `--calculate-kv-scales` divides the largest magnitude by these (vLLM 0.20, envs.py).
+_WARM_UP_RANGE = {"q": 200.0, "k": 200.0, "v": 100.0}
+_SCALE_NAME = re.compile(r"\.(\d+)\.(?:\w+\.)+([qkv])_scale$")
+
+
+@dataclass
+class CacheRounding:
+    variant: Variant
+    skipped_layers: set[int]
+    scales: Scales
+
+    def __call__(
+        self, layer: int, query: Tensor, key: Tensor, value: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        variant = self.variant
+        # In float32 arithmetic, keys and values still arrive as a 16-bit model would hand them on.
+        plain = torch_dtype(variant.model_dtype if variant.kv_quantized else variant.kv)
+        key, value = key.to(plain).to(query.dtype), value.to(plain).to(query.dtype)
+        if not variant.kv_quantized or layer in self.skipped_layers:
+            return query, key, value
+        return (
+            self._round(query, layer, "q") if variant.query else query,
+            self._round(key, layer, "k") if variant.only != "values" else key,
+            self._round(value, layer, "v") if variant.only != "keys" else value,
+        )
+
+    def scale(self, layer: int, part: str, head_count: int) -> Tensor:
+        """One for each head, on the CPU."""
+        if (fitted := self.scales.get((layer, part))) is not None:
+            return fitted.repeat_interleave(head_count // len(fitted))
+        fixed = self.variant.scales if isinstance(self.variant.scales, float) else 1.0
+        return torch.full([head_count], fixed)
+
+    def _round(self, heads: Tensor, layer: int, part: str) -> Tensor:
+        if self.variant.kv not in FP8_TYPES:
+            return through_int8(heads)
+        scale = self.scale(layer, part, len(heads)).to(heads.device)
+        return through_fp8(heads, scale[:, None, None], self.variant.kv)
+
+
+class RangeWatcher:
+    """Stands in for the rounding, and notes what an FP8 cache with scale 1 would be given."""
+
+    def __init__(self) -> None:
+        self.largest: Scales = {}
+
+    def __call__(
+        self, layer: int, query: Tensor, key: Tensor, value: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        for part, heads in zip("qkv", (query, key, value), strict=True):
+            # Query heads that share a KV head share its scale.
+            self.note((layer, part), heads.float().abs().reshape(len(key), -1))
+        return query, key, value
+
+    def note(self, where: tuple[int, str], magnitudes: Tensor) -> None:
+        largest = magnitudes.amax(-1)
+        self.largest[where] = torch.maximum(largest, self.largest.get(where, largest))
+
+    def scales(self, variant: Variant) -> Scales:
+        """A data set's largest value goes to the format's limit, as in llm-compressor."""
+        scales = {}
+        for (layer, part), largest in self.largest.items():
+            limit = _WARM_UP_RANGE[part] if variant.scales == "random" else FP8_MAX[variant.kv]
+            pooled = largest if variant.granularity == "head" else largest.amax(0, keepdim=True)
+            scales[layer, part] = (pooled / limit).clamp(min=1e-12).cpu()
+        return scales
+
+
+def checkpoint_scales(folder: Path, layer_count: int) -> Scales:
+    """The `k_scale`, `v_scale` and `q_scale` tensors of a compressed-tensors checkpoint."""
+    scales: Scales = {}
+    for path in folder.glob("*.safetensors"):
+        with safe_open(path, "pt") as tensors:
+            for name in tensors.keys():  # noqa: SIM118 - not a dict
+                if found := _SCALE_NAME.search(name):
+                    scales[int(found[1]), found[2]] = tensors.get_tensor(name).float().flatten()
+    for layer in range(layer_count):
+        if not all((layer, part) in scales and scales[layer, part].min() > 0 for part in "kv"):
+            raise InputError(
+                f"{folder} declares KV scales, but has no usable ones for layer {layer}."
+            )
+        if (layer, "q") in scales and len(scales[layer, "q"]) > 1:
+            scales[layer, "q"] = scales[layer, "q"].view(len(scales[layer, "k"]), -1).amax(-1)
+    return scales

@@ -1,0 +1,148 @@
+"""What this machine and this engine can run, judged from a model's config alone."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import psutil
+import torch
+from transformers import AutoConfig, AutoModelForCausalLM
+
+from workbench.engines.hub import load_errors
+from workbench.errors import InputError
+from workbench.variants import PLAIN_DTYPES, Variant
+
+ARITHMETIC_VARIABLE = "KV_WORKBENCH_ARITHMETIC"
+_GIB = 2**30
+# A batch's cache, activations and a few rows of logits.
+_WORKING_BYTES = _GIB
+_USE_VLLM = "Use the vllm engine for it."
+
+
+def torch_dtype(name: str) -> torch.dtype:
+    dtype: torch.dtype = getattr(torch, PLAIN_DTYPES[name])
+    return dtype
+
+
+def best_device() -> torch.device:
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def arithmetic_dtype(model_dtype: str, device: torch.device) -> torch.dtype:
+    """The model's own dtype where the device computes in it natively, else float32."""
+    chosen = os.environ.get(ARITHMETIC_VARIABLE, "auto")
+    if chosen not in ("auto", "float32", "model"):
+        raise InputError(f"{ARITHMETIC_VARIABLE} must be auto, float32 or model, not {chosen!r}.")
+    if device.type == "cuda":
+        native = model_dtype == "fp16" or torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        native = model_dtype == "bf16" and torch.cpu._is_avx512_bf16_supported()
+    use_model_dtype = native if chosen == "auto" else chosen == "model"
+    return torch_dtype(model_dtype) if use_model_dtype else torch.float32
+
+
+def free_bytes(device: torch.device) -> int:
+    if device.type == "cuda":
+        cached = torch.cuda.memory_reserved() - torch.cuda.memory_allocated()
+        return int(torch.cuda.mem_get_info()[0] + cached)
+    return int(psutil.virtual_memory().available)
+
+
+class Blueprint:
+    """A model without its weights. Building one refuses what the engine cannot emulate."""
+
+    def __init__(self, name: str, folder: Path, remote_code: bool) -> None:
+        self.name = name
+        self.remote_code = remote_code
+        with load_errors(name):
+            self.config: Any = AutoConfig.from_pretrained(folder, trust_remote_code=remote_code)
+        self.text_config = self.config.get_text_config()
+        self.has_kv_scales = self._take_quantization()
+        self._check_cache()
+        with load_errors(name), torch.device("meta"):
+            model = AutoModelForCausalLM.from_config(self.config, trust_remote_code=remote_code)
+        if not model.is_backend_compatible():
+            raise self.refusal("its attention does not go through transformers' interface")
+        self.parameter_count: int = model.num_parameters()
+        self.has_experts = any(weight.dim() > 2 for weight in model.get_decoder().parameters())
+
+    def refusal(self, cause: str) -> InputError:
+        return InputError(
+            f"The torch engine cannot intercept the cache of {self.name}: {cause}. {_USE_VLLM}"
+        )
+
+    @property
+    def layer_count(self) -> int:
+        return int(self.text_config.num_hidden_layers)
+
+    @property
+    def sliding_layers(self) -> set[int]:
+        kinds = getattr(self.text_config, "layer_types", None)
+        if kinds:
+            return {index for index, kind in enumerate(kinds) if kind == "sliding_attention"}
+        windowed = getattr(self.text_config, "sliding_window", None)
+        return set(range(self.layer_count)) if windowed else set()
+
+    @property
+    def max_len_tokens(self) -> int | None:
+        rope = getattr(self.text_config, "rope_parameters", None) or {}
+        if rope.get("rope_type") == "longrope":
+            # Past this, transformers changes its rotary factors mid-sequence and vLLM does not.
+            return int(rope["original_max_position_embeddings"])
+        return getattr(self.text_config, "max_position_embeddings", None)
+
+    def skipped_layers(self, variant: Variant) -> set[int]:
+        windowed = self.sliding_layers if "sliding_window" in variant.skip else set()
+        return windowed | {layer for layer in variant.skip if isinstance(layer, int)}
+
+    def check_variant(self, variant: Variant) -> None:
+        variant.check_skip(self.layer_count, has_windows=bool(self.sliding_layers))
+        if variant.weights == "fp8" and self.has_experts:
+            raise InputError(
+                f"Variant {variant.name}: the torch engine cannot round experts. {_USE_VLLM}"
+            )
+
+    def check_fits(self, variants: list[Variant], device: torch.device) -> None:
+        stored = max(torch_dtype(variant.model_dtype).itemsize for variant in variants)
+        working = max(arithmetic_dtype(v.model_dtype, device).itemsize for v in variants)
+        bytes_each = stored + (working if working > stored or device.type == "cpu" else 0)
+        if any(variant.weights == "fp8" for variant in variants):
+            bytes_each += 1 if device.type == "cuda" else working
+        needed = self.parameter_count * bytes_each + _WORKING_BYTES
+        if needed > (free := free_bytes(device)):
+            raise InputError(
+                f"{self.name} will not fit: its {self.parameter_count / 1e9:.1f} billion "
+                f"parameters need about {needed / _GIB:.0f} GiB in the torch engine, and "
+                f"{free / _GIB:.0f} GiB of {device.type.upper()} memory is free. "
+                "Choose a smaller model, or use vLLM."
+            )
+
+    def _take_quantization(self) -> bool:
+        """Remove a scheme that covers the cache alone, since the engine applies that itself."""
+        scheme = getattr(self.config, "quantization_config", None)
+        if not scheme:
+            return False
+        groups = (scheme.get("config_groups") or {}).values()
+        if not scheme.get("kv_cache_scheme") or any(group.get("weights") for group in groups):
+            raise InputError(
+                f"{self.name} has quantized weights ({scheme.get('quant_method')}), and the torch "
+                f"engine starts from 16-bit ones. {_USE_VLLM}"
+            )
+        del self.config.quantization_config
+        return True
+
+    def _check_cache(self) -> None:
+        config = self.text_config
+        kinds = set(getattr(config, "layer_types", None) or [])
+        if other := kinds - {"full_attention", "sliding_attention"}:
+            raise self.refusal(f"it has {', '.join(sorted(other))} layers")
+        signs = {
+            "is_encoder_decoder": "it has an encoder",
+            "kv_lora_rank": "it uses latent attention",
+            "num_kv_shared_layers": "its layers share keys and values",
+            "conv_kernel": "it has recurrent layers",
+            "mamba_d_conv": "it has recurrent layers",
+        }
+        for field, cause in signs.items():
+            if getattr(config, field, None):
+                raise self.refusal(cause)

@@ -1,0 +1,1 @@
+"""vLLM servers, launched or already running, over HTTP."""

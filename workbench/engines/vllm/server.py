@@ -1,0 +1,164 @@
+"""One `vllm serve` child, and the ones that are kept warm."""
+
+import os
+import shlex
+import socket
+import sys
+import time
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from workbench.engines.vllm.client import Client
+from workbench.engines.vllm.process import GuardedProcess
+from workbench.errors import WorkbenchError
+from workbench.flags import VllmFlags
+from workbench.importers.startup_log import read_log
+from workbench.progress import Progress
+from workbench.releases import Version
+from workbench.settings import seconds_setting
+
+_ENVIRONMENT = {"VLLM_NO_USAGE_STATS": "1", "VLLM_DO_NOT_TRACK": "1", "PYTHONUNBUFFERED": "1"}
+# Left free on the device for each server's CUDA context, which no budget counts.
+_USABLE_SHARE = 0.92
+
+
+@dataclass(frozen=True)
+class Launch:
+    """Everything that decides a server's command line."""
+
+    program: tuple[str, ...]
+    release: Version
+    model: str
+    flags: VllmFlags
+    # What we chose for the workload. A warm server with at least as much can be used again.
+    sizing: VllmFlags
+    extra_args: tuple[str, ...]
+    # The part of the device that it takes; 1 when it needs the device to itself.
+    share: float
+
+    def command(self, port: int) -> list[str]:
+        flags = replace(self.sizing, **self.flags.given())
+        return [
+            *self.program,
+            self.model,
+            *("--host", "127.0.0.1", "--port", str(port)),
+            # Without this, the model's generation config would change greedy output.
+            *("--generation-config", "vllm"),
+            *flags.to_args(self.release),
+            *self.extra_args,
+        ]
+
+    def covers(self, other: "Launch") -> bool:
+        mine, theirs = self.sizing.given(), other.sizing.given()
+        return (
+            replace(self, sizing=other.sizing, share=other.share) == other
+            and mine.keys() == theirs.keys()
+            and all(mine[name] >= theirs[name] for name in mine)
+        )
+
+
+class Server:
+    def __init__(self, launch: Launch, progress: Progress) -> None:
+        """Returns once the server answers. On any failure, its processes are gone."""
+        self.launch = launch
+        port = _free_port()
+        self.command = shlex.join(launch.command(port))
+        self.client = Client(f"http://127.0.0.1:{port}")
+        print(self.command, file=sys.stderr)
+        self.process = GuardedProcess(launch.command(port), _ENVIRONMENT | _tools_path(launch))
+        try:
+            self._wait_until_ready(progress)
+        except BaseException:
+            self.stop()
+            raise
+        self.startup_log = self.process.log
+        self.startup = read_log(self.startup_log)
+
+    def stop(self) -> None:
+        self.process.stop()
+        self.client.close()
+
+    def raise_if_crashed(self) -> None:
+        self._echo_log()
+        if not (self.process.running and self.client.healthy()):
+            raise self._failure("stopped")
+
+    def _wait_until_ready(self, progress: Progress) -> None:
+        limit_s = seconds_setting("KV_WORKBENCH_START_TIMEOUT_S", 1800)
+        deadline = time.monotonic() + limit_s
+        while not self.client.healthy():
+            progress.advance()
+            if not self.process.running:
+                raise self._failure("did not start")
+            self._echo_log()
+            if time.monotonic() > deadline:
+                raise WorkbenchError(
+                    f"vLLM was not ready after {limit_s:g} s, and was stopped. If its log shows "
+                    "progress, raise KV_WORKBENCH_START_TIMEOUT_S."
+                )
+            time.sleep(0.3)
+        self._echo_log()
+
+    def _echo_log(self) -> None:
+        print(self.process.read_log(), end="", file=sys.stderr, flush=True)
+
+    def _failure(self, what: str) -> WorkbenchError:
+        self._echo_log()
+        try:
+            failure = read_log(self.process.log).failure
+        except WorkbenchError:
+            failure = None
+        if failure:
+            return WorkbenchError(f"vLLM {what}. {failure.cause} {failure.remedy}")
+        last_lines = "\n".join(self.process.log.strip().splitlines()[-3:])
+        return WorkbenchError(f"vLLM {what}. Its log ends:\n{last_lines}\nIt ran: {self.command}")
+
+
+class WarmServers:
+    """Servers stay up together while they fit. Otherwise the least recently used one goes."""
+
+    def __init__(self) -> None:
+        self.servers: list[Server] = []
+
+    def has(self, launch: Launch) -> bool:
+        return any(server.launch.covers(launch) for server in self.servers)
+
+    def get(self, launch: Launch, progress: Progress) -> Server:
+        for server in list(self.servers):
+            outgrown = launch.covers(server.launch) and not server.launch.covers(launch)
+            if outgrown or not server.process.running:
+                self._stop(server)
+        for server in self.servers:
+            if server.launch.covers(launch):
+                self.servers.remove(server)
+                self.servers.append(server)
+                return server
+        while self.servers and launch.share + self._share_taken() > _USABLE_SHARE:
+            self._stop(self.servers[0])
+        self.servers.append(Server(launch, progress))
+        return self.servers[-1]
+
+    def release(self) -> None:
+        while self.servers:
+            self._stop(self.servers[0])
+
+    def _share_taken(self) -> float:
+        return sum(server.launch.share for server in self.servers)
+
+    def _stop(self, server: Server) -> None:
+        self.servers.remove(server)
+        server.stop()
+
+
+def _free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return int(probe.getsockname()[1])
+
+
+def _tools_path(launch: Launch) -> dict[str, str]:
+    """vLLM compiles kernels with tools, such as ninja, that are installed beside it."""
+    program = Path(launch.program[0])
+    if not program.is_absolute():
+        return {}
+    return {"PATH": os.pathsep.join([str(program.parent), *os.get_exec_path()])}
