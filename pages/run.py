@@ -1,0 +1,52 @@
+"""Launch an experiment, and follow it."""
+
+import streamlit as st
+
+from workbench.api.launch import engine_fields, launch_advice
+from workbench.ui import choices, comparison, job_panel, quality_form
+from workbench.ui.engine_form import engine_form, show_machine_note, show_size_note
+from workbench.ui.speed_form import speed_form
+from workbench.ui.text import errors_shown, plain
+from workbench.views.quality_tables import headline
+
+FORMS = {
+    "One prompt": quality_form.one_prompt_form,
+    "Prompt set": quality_form.prompt_set_form,
+    "Upload": quality_form.upload_form,
+    "Speed": lambda engine: speed_form(engine_fields(**engine)),
+}
+
+st.title("Run", anchor=False)
+show_machine_note()
+with errors_shown():
+    with st.sidebar:
+        engine = engine_form()
+    model, variants = plain(engine["model"]), plain(" and ".join(engine["variants"]))
+    origin = "emulated in torch" if engine["engine"] == "torch" else "measured on vLLM"
+    st.markdown(f"Runs **{model}** as **{variants}**, {origin}.")
+    if engine["engine"] == "torch":
+        show_size_note(engine["model"])
+    for advice in launch_advice(engine["model"], engine["variants"], engine["engine"]):
+        st.warning(plain(advice))
+    form = choices.tabs("What to run", "workload", list(FORMS))
+    if spec := FORMS[form](engine):
+        job_panel.launch(spec)
+
+with errors_shown():
+    job_panel.show_queue()
+    job_panel.show_warm_engines()
+    job = job_panel.followed_job()
+    if job and not job.active:
+        job_panel.show_ending(job)
+        target = {"experiment": job.job_id}
+        if job.kind == "speed":
+            st.page_link("pages/speed.py", label="See it on Speed", query_params=target)
+        elif result := comparison.open_experiment(job.job_id):
+            st.subheader(plain(headline(result.assess())), anchor=False)
+            st.page_link(
+                "pages/compare.py",
+                label="Open in Compare",
+                icon=":material/compare:",
+                query_params=target,
+            )
+            comparison.draw_tokens(result.token_view())

@@ -1,0 +1,114 @@
+"""The torch engine's speed and memory. Each figure is a ratio within one run, or a peak."""
+
+import json
+import subprocess
+import sys
+import time
+
+import pytest
+import torch
+import transformers
+
+from tests.support import SMALL_MODEL
+from workbench.api.quality import experiment, quality_spec
+from workbench.engines.torch.engine import TorchEngine
+from workbench.experiments.prompt_sets import prompt_set
+from workbench.experiments.runner import run_quality
+from workbench.progress import Progress
+from workbench.variants import FOUR_PAIRS
+
+pytestmark = pytest.mark.benchmark
+PROMPTS = prompt_set("writing")[:16]
+OUTPUT_TOKENS = 64
+
+
+def seconds(work):
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
+
+
+def plain_loops_s():
+    tokenizer = transformers.AutoTokenizer.from_pretrained(SMALL_MODEL)
+    model = transformers.AutoModelForCausalLM.from_pretrained(SMALL_MODEL, dtype=torch.bfloat16)
+
+    def generate(prompts):
+        for prompt in prompts:
+            inputs = tokenizer.apply_chat_template(
+                prompt.messages, add_generation_prompt=True, return_tensors="pt"
+            )
+            model.generate(**inputs, max_new_tokens=OUTPUT_TOKENS, do_sample=False)
+
+    generate(PROMPTS[:1])
+    return seconds(lambda: generate(PROMPTS * len(FOUR_PAIRS)))
+
+
+def peak_flops_per_s():
+    rows, weight = torch.randn(1024, 576), torch.randn(576, 1536)
+    return 2 * 1024 * 576 * 1536 / min(seconds(lambda: rows @ weight) for _ in range(30))
+
+
+def test_four_pairs_against_four_plain_generate_loops():
+    spec = quality_spec(SMALL_MODEL, PROMPTS, FOUR_PAIRS, engine="torch", max_tokens=OUTPUT_TOKENS)
+    engine = TorchEngine(SMALL_MODEL)
+    # This includes loading and rounding the weights, which the plain loops are spared.
+    ours_s = seconds(lambda: run_quality("timed", spec, engine, Progress()))
+    result = experiment("timed")
+    variants = result.outputs[result.outputs["run_id"] != "timed-0"]
+    lengths = variants["token_ids"].map(len)
+    decoded = (lengths - 1 - variants["first_divergence"].fillna(lengths - 1)).sum()
+    decoded += result.outputs["token_ids"].map(len).sum() - lengths.sum()
+    # Every run reads each prompt and replays each token, at two operations a parameter.
+    tokens = len(FOUR_PAIRS) * result.prompts["prompt_tokens"].sum() + len(result.tokens) + decoded
+    limit_s = 2 * engine.blueprint.parameter_count * tokens / peak_flops_per_s()
+    plain_s = plain_loops_s()
+    print(
+        f"\n{engine.device}: {plain_s:.0f} s plain, {ours_s:.1f} s ours, {plain_s / ours_s:.1f}×; "
+        f"matrix-multiply limit {plain_s / limit_s:.1f}×"
+    )
+    assert plain_s / ours_s >= 3
+
+
+MEASURE = """
+import json, resource, sys, time
+from workbench.api.quality import quality_spec
+from workbench.engines.torch.engine import TorchEngine
+from workbench.experiments.runner import run_quality
+from workbench.progress import Progress
+model, prompts, name = json.load(sys.stdin)
+engine = TorchEngine(model)
+warm_up = quality_spec(model, ["Hi"], None, engine="torch", max_tokens=2)
+run_quality(f"warm-{name}", warm_up, engine, Progress())
+start = time.perf_counter()
+run_quality(name, quality_spec(model, prompts, None, engine="torch"), engine, Progress())
+print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9)
+"""
+
+
+def seconds_and_peak_gb(prompts, name):
+    request = json.dumps([SMALL_MODEL, prompts, name])
+    done = subprocess.run(
+        [sys.executable, "-c", MEASURE],
+        input=request,
+        stdout=subprocess.PIPE,
+        text=True,
+        check=True,
+    )
+    return tuple(map(float, done.stdout.split()))
+
+
+def test_a_prompt_of_8000_tokens():
+    elapsed_s, peak_gb = seconds_and_peak_gb("needles,lengths=8100,depths=0.5", "long")
+    tokens = experiment("long").prompts["prompt_tokens"][0]
+    print(f"\n{tokens} tokens: {elapsed_s:.0f} s, peak {peak_gb:.2f} GB")
+    assert tokens >= 8000
+    assert peak_gb < 4
+
+
+def test_ten_times_the_prompts():
+    texts = [f"Task {n}. {PROMPTS[n % 16].messages[0]['content']}" for n in range(160)]
+    few_s, few_gb = seconds_and_peak_gb(texts[:16], "few")
+    many_s, many_gb = seconds_and_peak_gb(texts, "many")
+    print(f"\n10× the prompts: {many_s / few_s:.1f}× the time, {many_gb / few_gb:.2f}× the peak")
+    assert many_s / few_s <= 10
+    assert many_gb / few_gb < 1.25

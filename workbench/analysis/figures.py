@@ -1,0 +1,120 @@
+"""One run's statistics against the baseline, from rows of the `tokens` and `outputs` tables."""
+
+import math
+from dataclasses import dataclass
+
+import pandas as pd
+
+from workbench.analysis.intervals import (
+    Interval,
+    mean_interval,
+    paired_drop_interval,
+    share_interval,
+)
+from workbench.analysis.margins import Margins
+
+# A baseline that passes less often than this cannot show that a variant is as good.
+_INFORMATIVE_SCORE = 0.5
+
+
+@dataclass(frozen=True)
+class TaskChange:
+    task: str
+    prompts: int
+    baseline_right: int
+    right_to_wrong: int
+    wrong_to_right: int
+    drop: Interval
+    status: str  # degraded, uninformative, within_margin or undecided
+
+    @property
+    def right(self) -> int:
+        return self.baseline_right - self.right_to_wrong + self.wrong_to_right
+
+
+@dataclass(frozen=True)
+class Figures:
+    prompts: int  # distinct ones; a transcript counts once
+    tokens: int
+    kl_nats: Interval
+    kl_p99_nats: float
+    kl_max_nats: float
+    agreement: Interval
+    clear_flips: Interval
+    near_tie_flips: float
+    # The baseline's logprob of a replayed token less the variant's, on average.
+    logprob_loss_nats: Interval
+    tasks: list[TaskChange]
+    outputs: int
+    # The kind of each collapse that the baseline does not share, and how many it alone has.
+    new_collapses: list[str]
+    baseline_only_collapses: int
+
+    @property
+    def perplexity_ratio(self) -> Interval:
+        return Interval(*(math.exp(min(nats, 700)) for nats in self.logprob_loss_nats))
+
+
+def measure(
+    tokens: pd.DataFrame,
+    outputs: pd.DataFrame,
+    baseline_outputs: pd.DataFrame,
+    prompts: pd.DataFrame,
+    margins: Margins,
+) -> Figures:
+    prompts = prompts.set_index("prompt_index")
+    flipped = tokens["flipped"].astype(bool)
+    near_tie = tokens["baseline_margin_nats"] <= margins.near_tie_nats
+    per_token = pd.DataFrame(
+        {
+            "kl": tokens["kl_nats"],
+            "same": ~flipped,
+            "clear": flipped & ~near_tie,
+            "loss": tokens["baseline_logprob_nats"] - tokens["logprob_nats"],
+        }
+    ).astype(float)
+    clusters = per_token.groupby(tokens["prompt_index"].map(prompts["cluster"]))
+    totals, counts = clusters.sum(), clusters.count()
+    level = margins.confidence
+    kl = mean_interval(totals["kl"], counts["kl"], level)
+    columns = ["prompt_index", "correct", "collapse"]
+    paired = (
+        outputs[columns]
+        .merge(baseline_outputs[columns], on="prompt_index", suffixes=("", "_before"))
+        .join(prompts[["task", "cluster"]], on="prompt_index")
+    )
+    collapsed, collapsed_before = paired["collapse"].notna(), paired["collapse_before"].notna()
+    scored = paired[paired["correct"].notna()]
+    return Figures(
+        prompts=len(totals),
+        tokens=len(tokens),
+        kl_nats=kl._replace(low=0.0) if kl.low < 0 else kl,
+        kl_p99_nats=float(per_token["kl"].quantile(0.99)),
+        kl_max_nats=float(per_token["kl"].max()),
+        agreement=share_interval(totals["same"], counts["same"], level),
+        clear_flips=share_interval(totals["clear"], counts["clear"], level),
+        near_tie_flips=float((flipped & near_tie).mean()),
+        logprob_loss_nats=mean_interval(totals["loss"], counts["loss"], level),
+        tasks=[_task_change(str(task), rows, margins) for task, rows in scored.groupby("task")],
+        outputs=len(paired),
+        new_collapses=paired.loc[collapsed & ~collapsed_before, "collapse"].tolist(),
+        baseline_only_collapses=int((collapsed_before & ~collapsed).sum()),
+    )
+
+
+def _task_change(task: str, rows: pd.DataFrame, margins: Margins) -> TaskChange:
+    before, after = rows["correct_before"].astype(bool), rows["correct"].astype(bool)
+    changes = pd.DataFrame({"lost": before & ~after, "gained": after & ~before})
+    # The turns of one transcript together weigh as much as one prompt.
+    shares = changes.groupby(rows["cluster"]).mean()
+    drop = paired_drop_interval(
+        float(shares["lost"].sum()), float(shares["gained"].sum()), len(shares), margins.confidence
+    )
+    if drop.low > margins.task_drop:
+        status = "degraded"
+    elif before.mean() < _INFORMATIVE_SCORE:
+        status = "uninformative"
+    else:
+        status = "within_margin" if drop.high <= margins.task_drop else "undecided"
+    lost, gained = int(changes["lost"].sum()), int(changes["gained"].sum())
+    return TaskChange(task, len(rows), int(before.sum()), lost, gained, drop, status)

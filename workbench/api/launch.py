@@ -1,0 +1,130 @@
+"""What this machine would run an experiment with, and waiting for one to finish."""
+
+import contextlib
+import sys
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from workbench import catalog
+from workbench.engines.spec import DEFAULT_MODEL, EngineSpec
+from workbench.engines.vllm.launcher import launch_command
+from workbench.errors import InputError, WorkbenchError
+from workbench.experiments import jobs
+from workbench.flags import VllmFlags, for_variant
+from workbench.planning.traps import precision_warnings
+from workbench.releases import default_version
+from workbench.variants import DEFAULT_VARIANTS
+
+_FP8_CHECKPOINT_VARIANTS = ("fp8/bf16", "fp8/fp8")
+
+
+def default_engine() -> str:
+    return "vllm" if launch_command() and catalog.detect_gpus() else "torch"
+
+
+def default_variants(model: str) -> tuple[str, ...]:
+    """An FP8 checkpoint has no BF16 weights to start from."""
+    with contextlib.suppress(WorkbenchError):
+        if catalog.load_model(model).checkpoint_quantization == "fp8":
+            return _FP8_CHECKPOINT_VARIANTS
+    return DEFAULT_VARIANTS
+
+
+def model_source(model: str | Path) -> str:
+    """What an engine loads for a catalogue name, a Hugging Face id, a folder or a config.json."""
+    name = str(model).strip()
+    path = Path(name).expanduser()
+    with contextlib.suppress(OSError):
+        if name and path.is_dir():
+            return str(path.resolve())
+        if path.is_file() and path.name == "config.json":
+            return str(path.resolve().parent)
+        if path.is_file():
+            raise InputError(f"{name} has no weights to run. Give the model's folder or its id.")
+    if "/" not in name:
+        with contextlib.suppress(WorkbenchError):
+            return catalog.load_model(name).hf_id or name
+    return name
+
+
+def engine_fields(
+    model: str | Path = DEFAULT_MODEL,
+    variants: Sequence[str] | str | None = None,
+    engine: str | None = None,
+    urls: Sequence[str] = (),
+    extra_args: Sequence[str] = (),
+    name: str | None = None,
+    trust_remote_code: bool = False,
+    timeout_s: float | None = None,
+    **flags: Any,
+) -> dict[str, Any]:
+    """The fields of an `EngineSpec`, with this machine's defaults for whatever is left out."""
+    source = model_source(model)
+    engine = engine or ("vllm" if urls else default_engine())
+    if not variants:
+        variants = default_variants(source) if engine == "vllm" else DEFAULT_VARIANTS
+    return {
+        "model": source,
+        "variants": [variants] if isinstance(variants, str) else variants,
+        "engine": engine,
+        "urls": urls,
+        "extra_args": extra_args,
+        "name": name,
+        "trust_remote_code": trust_remote_code,
+        "timeout_s": timeout_s,
+        "flags": VllmFlags.from_keywords(**flags),
+    }
+
+
+def too_large_to_emulate(model: str) -> bool:
+    """True when not even 16-bit weights and one working copy would fit. The engine checks more."""
+    with contextlib.suppress(WorkbenchError):
+        weights_bytes = 2 * catalog.load_model(model_source(model)).parameters
+        if gpus := catalog.detect_gpus():
+            return weights_bytes > gpus[0].memory_gib * 2**30
+        return 2 * weights_bytes > psutil.virtual_memory().total
+    return False
+
+
+def launch_advice(model: str, variants: Sequence[str], engine: str) -> list[str]:
+    """Known traps of these variants on this model, and on this machine's GPU under vLLM."""
+    try:
+        known = catalog.load_model(model_source(model))
+    except WorkbenchError:
+        return []
+    gpu = next(iter(catalog.detect_gpus()), None) if engine == "vllm" else None
+    release = default_version()
+    advice = []
+    for name in variants:
+        flags = for_variant(VllmFlags(), name, release, known.checkpoint_quantization)
+        advice += [each.text for each in precision_warnings(known, gpu, flags, release)]
+    return list(dict.fromkeys(advice))
+
+
+def run_job(spec: EngineSpec, progress_bar: bool = True, keep_warm: bool = True) -> str:
+    """Queue a job and wait for it. Returns its experiment's id. An interrupt cancels it."""
+    from tqdm import tqdm
+
+    job = jobs.submit(spec, keep_warm)
+    # A notebook redraws a line as a terminal does; a log file would keep every state.
+    drawn = progress_bar and (sys.stderr.isatty() or "ipykernel" in sys.modules)
+    layout = "{percentage:3.0f}%|{bar:20}| {desc}"
+    try:
+        with tqdm(total=1.0, bar_format=layout, disable=not drawn, leave=False) as bar:
+            while (job := jobs.find_job(job.job_id)).active:
+                bar.n = job.done_share
+                bar.set_description_str(job.status_line)
+                time.sleep(0.2)
+    except KeyboardInterrupt:
+        jobs.cancel(job.job_id)
+        raise
+    if job.bad_input:
+        raise InputError(job.error)
+    if job.state != "done":
+        log = f"\nThe log is {job.folder / 'log.txt'}" if job.log_tail() else ""
+        raise WorkbenchError(f"{job.error or 'Cancelled.'}{log}")
+    return job.job_id

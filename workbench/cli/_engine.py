@@ -1,0 +1,53 @@
+"""The options of every command that starts an engine."""
+
+import argparse
+from typing import Any
+
+from workbench.errors import InputError
+from workbench.flags import VllmFlags, add_flag_arguments
+from workbench.variants import SET_BY_VARIANTS
+
+
+def add_engine_arguments(parser: argparse.ArgumentParser, vllm: bool = True) -> None:
+    parser.add_argument(
+        "model", metavar="MODEL", help="a catalogue name, Hugging Face id or folder"
+    )
+    parser.add_argument(
+        "--variant",
+        action="append",
+        metavar="V",
+        help="WEIGHTS/KV with options, once for each; the first is the baseline "
+        "(default: bf16/bf16 and bf16/fp8)",
+    )
+    parser.add_argument("--name", help="what to call the experiment")
+    parser.add_argument("--timeout-s", type=float, metavar="S", help="stop after this long")
+    parser.add_argument("--keep-warm", action="store_true", help="leave the engine loaded a while")
+    parser.add_argument("--trust-remote-code", action="store_true", help="run the model's own code")
+    if vllm:
+        parser.add_argument(
+            "--url", action="append", help="a running server, once for each variant"
+        )
+        parser.add_argument(
+            "--vllm-args",
+            metavar="'ARGS'",
+            help="more arguments for vllm serve, as one quoted word",
+        )
+        add_flag_arguments(parser, without=SET_BY_VARIANTS)
+
+
+def engine_options(args: argparse.Namespace) -> dict[str, Any]:
+    """The keywords of `api.launch.engine_fields`, but for `engine`."""
+    from workbench.engines.vllm.arguments import split_arguments
+
+    if not args.model.strip():
+        raise InputError("MODEL is empty.")
+    return {
+        "model": args.model,
+        "variants": args.variant,
+        "name": args.name,
+        "timeout_s": args.timeout_s,
+        "trust_remote_code": args.trust_remote_code,
+        "urls": getattr(args, "url", None) or [],
+        "extra_args": split_arguments(getattr(args, "vllm_args", None) or ""),
+        **VllmFlags.from_mapping(vars(args)).given(),
+    }

@@ -1,0 +1,30 @@
+"""`jobs`: the background queue."""
+
+import argparse
+import dataclasses
+
+from workbench.cli._common import Commands, add_command, print_json
+from workbench.cli._terminal import printable
+
+
+def register(commands: Commands) -> None:
+    parser = add_command(commands, "jobs", _jobs, "list background jobs, or stop one")
+    parser.add_argument("--cancel", metavar="ID", help="cancel this job")
+    parser.add_argument("--release", action="store_true", help="unload the engines that are warm")
+
+
+def _jobs(args: argparse.Namespace) -> None:
+    from workbench.experiments import jobs
+
+    if args.cancel:
+        jobs.cancel(jobs.find_job(args.cancel).job_id)
+    if args.release:
+        jobs.release()
+    listed = jobs.list_jobs()
+    if args.json:
+        print_json([dataclasses.asdict(job) for job in listed])
+        return
+    for job in listed:
+        print(printable(f"{job.job_id}  {job.title}  [{job.status_line}] {job.error or ''}"))
+    if not listed:
+        print("No jobs yet.")

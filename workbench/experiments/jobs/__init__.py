@@ -1,0 +1,14 @@
+"""Background jobs: a queue of folders, and a worker process that outlives whoever started it."""
+
+from workbench.experiments.jobs.job import Job
+from workbench.experiments.jobs.queue import (
+    cancel,
+    find_job,
+    forget,
+    list_jobs,
+    release,
+    submit,
+    warm_engines,
+)
+
+__all__ = ["Job", "cancel", "find_job", "forget", "list_jobs", "release", "submit", "warm_engines"]

@@ -1,0 +1,34 @@
+"""The kinds of job: each one's request, and what runs it."""
+
+from typing import Any
+
+from workbench.engines.pool import EnginePool
+from workbench.engines.spec import EngineSpec
+from workbench.experiments.calibration import CalibrationSpec, run_calibration
+from workbench.experiments.runner import run_quality
+from workbench.experiments.spec import QualitySpec
+from workbench.experiments.speed_runner import run_speed
+from workbench.experiments.speed_spec import SpeedSpec
+from workbench.progress import Progress
+
+_SPECS: dict[str, type[EngineSpec]] = {"speed": SpeedSpec, "calibration": CalibrationSpec}
+
+
+def spec_from(fields: dict[str, Any]) -> EngineSpec:
+    return _SPECS.get(fields["kind"], QualitySpec).checked(**fields)
+
+
+def run_experiment(job_id: str, spec: EngineSpec, pool: EnginePool, progress: Progress) -> None:
+    match spec:
+        case SpeedSpec():
+            run_speed(job_id, spec, pool, progress)
+        case CalibrationSpec():
+            pool.release()
+            run_calibration(spec, progress)
+        case QualitySpec(kind="diagnosis"):
+            # It imports torch, which is slow to load and of no use to attached servers.
+            from workbench.experiments.diagnosis import run_diagnosis
+
+            run_diagnosis(job_id, spec, pool.torch(spec), progress)
+        case QualitySpec():
+            run_quality(job_id, spec, pool.engine(spec), progress)

@@ -1,0 +1,134 @@
+"""A quality experiment from start to finish. Each run is saved as soon as it ends."""
+
+import textwrap
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from workbench import store
+from workbench.analysis.results import Results
+from workbench.engines.base import Engine, Load
+from workbench.experiments.passes import UNITS_PER_CASE, Outcome, Passes
+from workbench.experiments.records import experiment_row, run_row
+from workbench.experiments.rendering import Renderer
+from workbench.experiments.run_tables import run_tables
+from workbench.experiments.spec import QualitySpec
+from workbench.experiments.workload import Case, build_cases, calibration_tokens
+from workbench.progress import Progress
+
+# Requests in flight on a server. The torch engine chooses its own batches.
+_CONCURRENCY = 8
+
+
+@dataclass(frozen=True)
+class Workload:
+    cases: list[Case]
+    load: Load
+    renderer: Renderer
+
+
+def prepare(spec: QualitySpec, engine: Engine, progress: Progress) -> Workload:
+    variants = spec.parsed_variants
+    tokenizer, limit_tokens = engine.prepare(variants, progress)
+    renderer = Renderer(tokenizer, spec.chat_template, spec.thinking)
+    cases = build_cases(spec, renderer, limit_tokens)
+    calibration = []
+    if spec.kind == "diagnosis" or any(variant.scales == "dataset" for variant in variants):
+        calibration = calibration_tokens(spec.calibration, spec.prompts, renderer, limit_tokens)
+    load = Load(
+        max_len_tokens=max(case.length_tokens(spec.max_tokens) for case in cases),
+        concurrency=_CONCURRENCY,
+        output_tokens=spec.max_tokens,
+        top_k=spec.top_k,
+        calibration=calibration,
+    )
+    return Workload(cases, load, renderer)
+
+
+def run_quality(experiment_id: str, spec: QualitySpec, engine: Engine, progress: Progress) -> None:
+    workload = prepare(spec, engine, progress)
+    progress.expect(len(spec.variants) * len(workload.cases) * UNITS_PER_CASE)
+    compare(experiment_id, spec, engine, workload, progress)
+
+
+def compare(
+    experiment_id: str,
+    spec: QualitySpec,
+    engine: Engine,
+    workload: Workload,
+    progress: Progress,
+    findings: Mapping[str, pd.DataFrame] | None = None,
+) -> None:
+    """Run every variant on the workload. `findings` are more tables to save with the baseline."""
+    cases = workload.cases
+    info = experiment_row(experiment_id, spec, engine, spec.workload or _in_words(cases))
+    prompts = pd.DataFrame([case.row() for case in cases]).assign(
+        experiment_id=experiment_id, prompt_index=range(len(cases))
+    )
+    baseline: list[Outcome] = []
+    baseline_tables: dict[str, pd.DataFrame] = {}
+    for position, variant in enumerate(spec.parsed_variants):
+        session = engine.open(variant, workload.load, progress, position)
+        passes = Passes(session, variant.name, cases, spec.max_tokens, progress)
+        outcomes = passes.against(baseline) if baseline else passes.baseline()
+        baseline = baseline or outcomes
+        run = run_row(experiment_id, position, variant, engine, session.resolved)
+        tables = run_tables(run, cases, baseline, outcomes, workload.renderer.tokenizer)
+        if position == 0:
+            run["warnings"] += _workload_warnings(spec, workload, tables["outputs"])
+        else:
+            run["warnings"] += _backend_warnings(baseline_tables["runs"].iloc[0].to_dict(), run)
+        tables["runs"] = pd.DataFrame([run])
+        tables["runs"] = tables["runs"].assign(**_summary(info, prompts, baseline_tables, tables))
+        if position == 0:
+            baseline_tables = dict(tables)
+            tables |= {"experiments": pd.DataFrame([info]), "prompts": prompts, **(findings or {})}
+        store.save(run["run_id"], tables)
+
+
+def _in_words(cases: list[Case]) -> str:
+    if len(cases) > 1:
+        return f"{len(cases)} prompts"
+    return textwrap.shorten(cases[0].row()["text"], 60, placeholder="…")
+
+
+def _summary(
+    info: dict[str, Any],
+    prompts: pd.DataFrame,
+    baseline: dict[str, pd.DataFrame],
+    tables: dict[str, pd.DataFrame],
+) -> dict[str, Any]:
+    both = {name: pd.concat([baseline.get(name), table]) for name, table in tables.items()}
+    assessment = Results(info=info, prompts=prompts, **both).assess()[-1]
+    return {
+        "mean_kl_nats": assessment.figures.kl_nats.value,
+        "top1_agreement": assessment.figures.agreement.value,
+        "verdict": assessment.verdict.name,
+        "verdict_reason": assessment.verdict.reason,
+    }
+
+
+def _workload_warnings(spec: QualitySpec, workload: Workload, outputs: pd.DataFrame) -> list[str]:
+    warnings = []
+    if spec.chat_template and not workload.renderer.templated:
+        warnings.append("The model has no chat template, so the prompts were sent as plain text.")
+    if any(case.tool_format == "system prompt" for case in workload.cases):
+        warnings.append("The chat template does not render tools, so a system prompt listed them.")
+    cut_off = ((outputs["finish_reason"] == "length") & ~outputs["correct"].fillna(True)).sum()
+    if cut_off:
+        warnings.append(
+            f"{cut_off} of the baseline's wrong answers were cut off at {spec.max_tokens} tokens. "
+            "Allow more output tokens, or turn thinking off, to score them fairly."
+        )
+    return warnings
+
+
+def _backend_warnings(baseline: Mapping[Any, Any], run: dict[str, Any]) -> list[str]:
+    if baseline["backend"] == run["backend"] or not (baseline["backend"] and run["backend"]):
+        return []
+    return [
+        f"{run['variant']} ran on {run['backend']} and the baseline on {baseline['backend']}, so "
+        "the difference includes the kernel's. On vLLM, pin one with --attention-backend."
+    ]
