@@ -1,13 +1,16 @@
 """Memory plans."""
 
+import hashlib
 import os
+import re
 from dataclasses import replace
 from typing import Any
 
-from workbench import catalog
+from workbench import catalog, paths
 from workbench.catalog import Gpu, Model
 from workbench.errors import InputError
 from workbench.flags import VllmFlags
+from workbench.importers.text import decode, parse_json
 from workbench.planning.plan import Plan, make_plan
 from workbench.planning.setup import Setup
 from workbench.releases import Version, version_or_default
@@ -60,6 +63,17 @@ def make_setup(
     return replace(setup, overhead_shift_gib=shift)
 
 
+def keep_config(data: bytes, name: str) -> str:
+    """Check an uploaded config.json and save it, so that its path can stand in a URL."""
+    text = decode(data, name)
+    catalog.model_from_config(parse_json(text, name), name)
+    stem = re.sub(r"[^\w.-]", "_", name.removesuffix(".json"))[:60]
+    path = paths.home() / "configs" / f"{stem}-{hashlib.sha256(data).hexdigest()[:8]}.json"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text, encoding="utf-8")
+    return str(path)
+
+
 def _gpu(name: str | Gpu | None, memory_gib: float | None) -> Gpu:
     if name:
         return catalog.find_gpu(name, memory_gib)
@@ -71,7 +85,7 @@ def _gpu(name: str | Gpu | None, memory_gib: float | None) -> Gpu:
 
 
 def _draft(flags: VllmFlags) -> Model | None:
-    """A draft that is a whole model. One that cannot be read is assumed, with a warning."""
+    """A draft that is a whole model in the catalogue. Any other is assumed, with a warning."""
     settings = flags.speculation
     if not settings.get("model") or settings.get("method", "draft_model") != "draft_model":
         return None

@@ -127,7 +127,8 @@ def _fixed(cause: str, remedy: str, **changes: Any) -> Callable[[re.Match[str], 
 _KNOWN: list[tuple[str, str, Callable[[re.Match[str], str], Diagnosis]]] = [
     (
         "context",
-        rf"max seq len \((\d{{1,10}})\), \({_NUMBER} GiB KV cache is needed.{{0,80}}?\({_NUMBER} GiB",
+        rf"max seq len \((\d{{1,10}})\), \({_NUMBER} GiB KV cache is needed"
+        rf".{{0,80}}?\({_NUMBER} GiB",
         _context,
     ),
     (
@@ -140,7 +141,7 @@ _KNOWN: list[tuple[str, str, Callable[[re.Match[str], str], Diagnosis]]] = [
         r"No available memory for the cache blocks",
         _fixed(
             "The weights and overhead left no memory for the KV cache blocks.",
-            "Raise --gpu-memory-utilization, lower --max-num-seqs, use smaller weights, or add GPUs.",
+            "Raise --gpu-memory-utilization, lower --max-num-seqs, quantize, or add GPUs.",
         ),
     ),
     (

@@ -27,6 +27,7 @@ _ENGINE_KEYS = {
 }
 _OLD_BACKENDS = {"FLASH ATTENTION": "FLASH_ATTN", "TRITON": "TRITON_ATTN"}
 _TORCH_DTYPES = {"float8_e4m3fn": "fp8", "float8_e5m2": "fp8_e5m2", "fp8_e4m3": "fp8"}
+_TOTAL_MEMORY = r"(?:total_memory=|total capacity of |total_gpu_memory \(|device \S* ?\([\d.]+/)"
 _GPU_NAME = re.compile(r"\b(?:NVIDIA|Tesla)[ _][A-Za-z0-9 _-]{2,60}")
 
 
@@ -62,8 +63,9 @@ class Startup:
     def is_empty(self) -> bool:
         """Whether nothing in the text is particular to vLLM."""
         generic = self.failure is None or self.failure.code in ("other", "port", "arguments")
-        facts = (self.model, self.vllm_version, self.weights_gib, self.kv_pool_gib, self.kv_tokens)
-        facts += (self.max_concurrency, self.backend, self.cuda_graph_gib)  # type: ignore[assignment]
+        names = (self.model, self.vllm_version, self.backend)
+        sizes = (self.weights_gib, self.kv_pool_gib, self.kv_tokens, self.max_concurrency)
+        facts = (*names, *sizes, self.cuda_graph_gib)
         return generic and not self.flags.given() and all(fact is None for fact in facts)
 
 
@@ -87,10 +89,7 @@ def read_log(text: str) -> Startup:
         logged_kv_dtype=_kv_dtype(log, engine, arguments),
         backend=_backend(log),
         gpu=found[0].replace("_", " ").strip() if (found := _GPU_NAME.search(whole)) else None,
-        gpu_memory_gib=_largest(
-            rf"(?:total_memory=|total capacity of |total_gpu_memory \(|device \S* ?\([\d.]+/){_GIB}",
-            log,
-        ),
+        gpu_memory_gib=_largest(_TOTAL_MEMORY + _GIB, log),
         weights_gib=_largest(rf"(?:Model loading|Loading model weights) took {_GIB}", log)
         or _largest(rf"{_GIB} for weight", log),
         activation_gib=_largest(rf"{_GIB} for peak activation", log)
@@ -197,7 +196,7 @@ def _flags(log: str, engine: str, arguments: dict[str, Any]) -> VllmFlags:
     length = length or _last(r"User-specified max_model_len \((\d+)", log)
     values["max_model_len"] = values.get("max_model_len") or (length and length.rstrip(","))
     values["gpu_memory_utilization"] = _last(r"memory utilization (?:is )?\(([01]\.\d+)", log)
-    usable = {}
+    usable: dict[str, Any] = {}
     for name, value in (values | arguments).items():
         with contextlib.suppress(InputError):
             usable |= VllmFlags.from_mapping({name: value}).given()
@@ -206,7 +205,7 @@ def _flags(log: str, engine: str, arguments: dict[str, Any]) -> VllmFlags:
 
 def _kv_dtype(log: str, engine: str, arguments: dict[str, Any]) -> str | None:
     """Lines from the attention layers come first: a checkpoint may overrule the flag."""
-    per_layer = re.findall(r"\[kv_cache=(\w+)", log)
+    per_layer = re.findall(r"[\[ ]kv_cache=(\w+)", log)
     name = (
         next((each for each in per_layer if "float" not in each and each != "auto"), None)
         or _last(r"AttentionSelectorConfig\(.{0,80}?kv_cache_dtype=(fp8\w*)", log)
@@ -223,7 +222,7 @@ def _kv_dtype(log: str, engine: str, arguments: dict[str, Any]) -> str | None:
 def _backend(log: str) -> str | None:
     name = (
         _last(r"Using (\w+) attention backend out of", log)
-        or _last(r"\| *(\w+)[^|\n]{0,80}\[kv_cache=", log)
+        or _last(r"(?i)attention +\| +\d+ \| (\w+)", log)
         or _last(
             r"Using (?:AttentionBackendEnum\.|(?=\w*(?:ATTN|MLA)|FLASHINFER ))(\w+) backend\.", log
         )

@@ -32,7 +32,7 @@ def memory_warnings(plan: Sizing) -> Iterator[Advice]:
             f"{terms.activations.below:.1f} GiB more cache.",
         )
     # The sampler is warmed up again once the cache is in place, with its memory in fragments.
-    if plan.num_blocks and not settings.extensible and budget.free_gib < 0.6 * terms.sampler_gib:
+    if plan.num_blocks and not settings.extensible and budget.free_gib < 0.5 * terms.sampler_gib:
         yield Advice(
             "little_headroom",
             f"Only about {max(budget.free_gib, 0):.1f} GiB of the card stays free, so warm-up may "
@@ -74,7 +74,7 @@ def assumptions(plan: Sizing) -> Iterator[Advice]:
             "This plan relies on the extensible cache, the default from vLLM 0.34. It follows the "
             "source, but was checked against only one public 0.34 log, and no 0.35 log.",
         )
-    if not releases.OLDEST <= setup.version[:2] + (0,) <= releases.NEWEST:
+    if not releases.OLDEST <= setup.version._replace(patch=0) <= releases.NEWEST:
         nearest = min(max(setup.version, releases.OLDEST), releases.NEWEST)
         text = f"vLLM {setup.version} is outside the releases known. It is planned as {nearest}."
         yield Advice("unknown_release", text)

@@ -102,12 +102,13 @@ def _sampler(setup: Setup, settings: Settings) -> Estimate:
     elif _second_runner(setup):
         full = setup.version >= releases.FULL_SAMPLER_WARMUP
         each, spread = _SECOND_RUNNER_SAMPLER_BYTES if full else _GREEDY_SAMPLER_BYTES, 0.4
+    if settings.speculative_tokens:
+        # Checking drafts takes a float32 logit for each of them too.
+        each, spread = each + 4 * settings.speculative_tokens, 0.5
     sequences = min(settings.max_num_seqs, settings.max_num_batched_tokens)
     logits_gib = sequences * setup.model.vocab_size / GIB
     outputs = _rows_gib(setup, settings.max_num_batched_tokens, setup.model.hidden_size)
-    # Checking drafts takes float32 logits for each of them too.
-    drafts = _around(logits_gib * 4 * settings.speculative_tokens, 1)
-    return combined(_around(logits_gib * each + outputs, spread), drafts)
+    return _around(logits_gib * each + outputs, spread)
 
 
 def _batch(setup: Setup, settings: Settings) -> Estimate:

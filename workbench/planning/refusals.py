@@ -94,7 +94,7 @@ def _dtypes(
     if backend == "TRITON_ATTN" and not gpu.has_fp8:
         yield (
             "fp8_backend",
-            f"The {gpu.name} has no FP8 arithmetic, which the Triton backend needs for an FP8 cache: "
+            f"The {gpu.name} has no FP8 arithmetic, which Triton needs for an FP8 cache: "
             "it fails with “type fp8e4nv not supported”. Keep a 16-bit cache, or where the card "
             "and model allow it, use FlashInfer on a recent release.",
         )

@@ -94,7 +94,9 @@ def _batch_defaults(gpu: Gpu, version: Version) -> tuple[int, int]:
     """The server's `max_num_batched_tokens` and `max_num_seqs`."""
     if gpu.memory_gib >= 160 and version >= releases.LARGER_BATCH_ON_160_GIB:
         return 16384, 1024
-    slow = "a100" in gpu.name.lower() or (gpu.unified_memory and version >= releases.SMALL_BATCH_ON_GB10)
+    slow = "a100" in gpu.name.lower() or (
+        gpu.unified_memory and version >= releases.SMALL_BATCH_ON_GB10
+    )
     return (8192, 1024) if gpu.memory_gib >= 70 and not slow else (2048, 256)
 
 

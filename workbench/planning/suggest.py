@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 from workbench.flags import VllmFlags, option
@@ -11,7 +10,7 @@ from workbench.planning.command import serve_command
 from workbench.planning.refusals import valid_tensor_parallel_sizes
 from workbench.planning.setup import Setup
 from workbench.planning.sizing import Sizing
-from workbench.planning.weights import converted_format, weight_bytes
+from workbench.planning.weights import converted_format, reweighed
 
 Changes = dict[str, Any]
 Lever = Callable[[Sizing], Iterator[Changes]]
@@ -44,20 +43,11 @@ def suggestions(start: Sizing) -> list[Suggestion]:
     for repaired in _repairs(start):
         found += [repaired] if repaired.verdict == "fits" else _search(repaired)
     unique = {sizing.setup.flags: sizing for sizing in found}
-    return [_describe(start, sizing) for sizing in unique.values()][:_MOST_SUGGESTIONS]
+    return [describe(start, sizing) for sizing in unique.values()][:_MOST_SUGGESTIONS]
 
 
 def _changed(start: Sizing, changes: Changes) -> Sizing:
-    setup = start.setup.with_flags(**changes)
-    if setup.weights_gib is not None:
-        # Weights that were given still shrink with the flags, as the estimate does.
-        before, after = (
-            weight_bytes(replace(each, weights_gib=None)).total
-            / (each.flags.pipeline_parallel_size or 1)
-            for each in (start.setup, setup)
-        )
-        setup = replace(setup, weights_gib=setup.weights_gib * after / before)
-    return Sizing(setup)
+    return Sizing(reweighed(start.setup, start.setup.with_flags(**changes)))
 
 
 def _repairs(start: Sizing) -> list[Sizing]:
@@ -99,15 +89,22 @@ def _search(start: Sizing) -> list[Sizing]:
             base = furthest.get(levers[:-1])
             if base is None or any(known <= set(levers) for known in found):
                 continue
-            # All levers but the last stand at their end, and the last moves only as far as needed.
             for changes in levers[-1](base):
                 trial = furthest[levers] = _changed(base, changes)
                 if trial.verdict == "fits":
-                    found[frozenset(levers)] = trial
+                    found[frozenset(levers)] = _eased(start, trial, levers[:-1])
                     break
         if len(found) >= 2:
             break
     return list(found.values())
+
+
+def _eased(start: Sizing, fitting: Sizing, levers: tuple[Lever, ...]) -> Sizing:
+    """Levers that stood at their end during the search go back as far as the plan allows."""
+    for lever in levers:
+        trials = (_changed(fitting, changes) for changes in lever(start))
+        fitting = next((trial for trial in trials if trial.verdict == "fits"), fitting)
+    return fitting
 
 
 def _utilization(plan: Sizing) -> Iterator[Changes]:
@@ -193,13 +190,14 @@ _LEVERS: tuple[Lever, ...] = (
 )
 
 
-def _describe(start: Sizing, end: Sizing) -> Suggestion:
+def describe(start: Sizing, end: Sizing) -> Suggestion:
     before, after = vars(start.setup.flags), vars(end.setup.flags)
     changes = {name: value for name, value in after.items() if value != before[name]}
-    added = " ".join(VllmFlags(**changes).to_args(end.setup.version))
+    flags, version = VllmFlags(**changes), end.setup.version
+    variables = [f"{name}={value}" for name, value in flags.to_environment(version).items()]
+    added = " ".join([*variables, *flags.to_args(version)])
     removed = ", ".join(option(name) for name, value in changes.items() if value is None)
     action = " and ".join([f"use {added}"] * bool(added) + [f"drop {removed}"] * bool(removed))
-    action = action or f"use {' '.join(end.setup.flags.to_environment(end.setup.version).values())}"
     gpus = end.settings.tp * end.settings.pp
     where = f" on {gpus} GPUs" if gpus > 1 else ""
     text = (

@@ -1,11 +1,12 @@
 """The bytes of weights that each GPU holds."""
 
 import functools
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any
 
+from workbench import releases
 from workbench.catalog import Format, Model
 from workbench.catalog.model import Matrix
 from workbench.catalog.quantization import FP8, FP8_BLOCK, MXFP4, NVFP4, PLAIN, integers
@@ -14,7 +15,8 @@ from workbench.planning.backends import generation
 from workbench.planning.layers import stage_layers
 from workbench.planning.settings import DTYPE_BYTES, resolve
 from workbench.planning.setup import GIB, Setup
-from workbench.planning.speculation import draft_layers, method
+from workbench.planning.speculation import draft_layers
+from workbench.planning.tensors import Loading, allocated_bytes, fused_name
 
 # What `--quantization` means for a config that describes 16-bit weights.
 _NAMED_FORMATS = {
@@ -47,15 +49,6 @@ class Weights:
         return self.dense + self.experts + self.embedding + self.vision + self.draft
 
 
-class _Loading(NamedTuple):
-    """All that the size of a matrix depends on."""
-
-    tp: int
-    plain_bytes: int
-    converted_to: Format | None = None
-    mxfp4_tile: tuple[int, int] | None = None
-
-
 def converted_format(setup: Setup) -> Format | None:
     """The format that `--quantization` gives to a checkpoint with 16-bit weights."""
     if setup.model.checkpoint_quantization:
@@ -66,7 +59,7 @@ def converted_format(setup: Setup) -> Format | None:
 def weight_bytes(setup: Setup) -> Weights:
     """One GPU of each pipeline stage, added up: what a token passes through."""
     stages = stage_weights(setup)
-    sums = {
+    sums: dict[str, Any] = {
         name: sum(getattr(stage, name) for stage in stages)
         for name in (*_ROLES, "dense_parameters", "expert_parameters")
     }
@@ -91,24 +84,39 @@ def stage_weights(setup: Setup) -> list[Weights]:
     return [replace(s, **{role: getattr(s, role) * factor for role in _ROLES}) for s in stages]
 
 
+def reweighed(old: Setup, new: Setup) -> Setup:
+    """`new`, with weights that were given for `old` changed as much as their estimate changes."""
+    if old.weights_gib is None:
+        return new
+    before, after = (
+        max(stage.total for stage in stage_weights(replace(each, weights_gib=None)))
+        for each in (old, new)
+    )
+    return replace(new, weights_gib=old.weights_gib * after / before)
+
+
 @functools.lru_cache(maxsize=64)
 def _estimate(setup: Setup) -> tuple[Weights, ...]:
     model, settings = setup.model, resolve(setup)
-    # MXFP4 kernels pad each expert's matrices: Hopper's Triton kernel less than the others.
-    tile = (256, 128) if generation(setup.gpu) == 9 else (128, 256)
-    loading = _Loading(settings.tp, DTYPE_BYTES[settings.dtype], converted_format(setup), tile)
-    outer = {role: [] for role in ("embedding", "head", "vision")}  # type: dict[str, list[Matrix]]
-    for matrix in model.outer_matrices:
-        outer[matrix.role].append(matrix)
+    loading = Loading(
+        settings.tp,
+        DTYPE_BYTES[settings.dtype],
+        converted_format(setup),
+        mxfp4_columns=128 if generation(setup.gpu) == 9 else 256,
+    )
+    embedding, head, vision = (
+        tuple(matrix for matrix in model.outer_matrices if matrix.role == role)
+        for role in ("embedding", "head", "vision")
+    )
     if model.architecture.tied_embeddings and settings.pp == 1:
-        del outer["embedding"][0]
+        embedding = embedding[1:]
     stages = []
     for stage, layers in enumerate(stage_layers(len(model.layers), settings.pp)):
-        matrices = [matrix for index in layers for matrix in model.layers[index].matrices]
-        matrices += outer["vision"] * settings.vision + outer["embedding"] * (stage == 0)
+        blocks = [model.layers[index].matrices for index in layers]
+        blocks += [vision] * settings.vision + [embedding] * (stage == 0)
         if stage == settings.pp - 1:
-            matrices += outer["head"] + _draft_matrices(setup)
-        stages.append(_weigh(setup, Counter(matrices), loading))
+            blocks += [head, *((matrix,) for matrix in _draft_matrices(setup))]
+        stages.append(_weigh(setup, Counter(blocks), loading))
     return tuple(stages)
 
 
@@ -120,20 +128,26 @@ def _draft_matrices(setup: Setup) -> list[Matrix]:
     return [matrix._replace(role="draft") for matrix in matrices]
 
 
-def _weigh(setup: Setup, matrices: Counter[Matrix], loading: _Loading) -> Weights:
+def _weigh(setup: Setup, blocks: Counter[tuple[Matrix, ...]], loading: Loading) -> Weights:
     model = setup.model
     corrections, unlisted_vision = _header_corrections(model, loading.plain_bytes)
+    unsplit = setup.version >= releases.UNSPLIT_WEIGHT_BLOCKS
     sizes = dict.fromkeys(_ROLES, 0.0)
     parameters: dict[str, dict[Format, float]] = {"dense": {PLAIN: 0}, "experts": {PLAIN: 0}}
-    for matrix, count in matrices.items():
-        role = "dense" if matrix.role == "head" else matrix.role
-        own = matrix.role != "draft" or method(setup) == "mtp"
-        correction = corrections.get(_part(matrix), 1.0) if own else 1.0
-        stored, share = _format(matrix, loading), _share(model, matrix, loading.tp)
-        sizes[role] += count * correction * _matrix_bytes(matrix, share, loading)
-        if role in parameters:
-            held = parameters[role]
-            held[stored] = held.get(stored, 0) + count * matrix.parameters * share
+    for matrices, count in blocks.items():
+        tensors: dict[tuple[str, str], float] = defaultdict(float)
+        for matrix in matrices:
+            role: str = "dense" if matrix.role == "head" else matrix.role
+            stored, share = loading.format_of(matrix), loading.share_of(model, matrix)
+            size = loading.bytes_of(matrix, share) * corrections.get(_part(matrix), 1.0)
+            sizes[role] += count * size
+            # Scales are tensors of their own, and small.
+            tensors[role, fused_name(matrix)] += size * int(stored.bits) / stored.bits
+            if role in parameters:
+                held = parameters[role]
+                held[stored] = held.get(stored, 0) + count * matrix.parameters * share
+        for (role, _), size in tensors.items():
+            sizes[role] += count * (allocated_bytes(size, unsplit) - size)
     sizes["vision"] += unlisted_vision * resolve(setup).vision / loading.tp
     sizes["embedding"] += _rotary_values(model) * loading.plain_bytes
     dense, experts = parameters["dense"], parameters["experts"]
@@ -144,37 +158,6 @@ def _weigh(setup: Setup, matrices: Counter[Matrix], loading: _Loading) -> Weight
         expert_format=max(experts, key=experts.__getitem__),
         **sizes,
     )
-
-
-def _format(matrix: Matrix, loading: _Loading) -> Format:
-    return loading.converted_to if loading.converted_to and matrix.linear else matrix.format
-
-
-def _share(model: Model, matrix: Matrix, tp: int) -> float:
-    """The part of a matrix that one GPU holds."""
-    if matrix.split == "kv_heads":
-        attention = model.architecture.attention
-        wide = attention.full_kv_heads * attention.full_head_dim == matrix.rows
-        return 1 / min(tp, (attention.full_kv_heads if wide else attention.kv_heads) or 1)
-    return 1 if matrix.split == "none" else 1 / tp
-
-
-def _matrix_bytes(matrix: Matrix, share: float, loading: _Loading) -> float:
-    stored = _format(matrix, loading)
-    if stored == PLAIN:
-        return matrix.parameters * share * loading.plain_bytes
-    if stored.name != "mxfp4" or matrix.role != "experts" or not loading.mxfp4_tile:
-        return matrix.parameters * share * stored.bits / 8
-    rows, columns = loading.mxfp4_tile
-    if matrix.split == "rows":  # Gate and up are padded as one matrix.
-        values = _padded(2 * matrix.rows * share, 256) / 2 * _padded(matrix.columns, columns)
-    else:
-        values = _padded(matrix.rows, max(rows, columns)) * _padded(matrix.columns * share, 128)
-    return values * matrix.copies * stored.bits / 8
-
-
-def _padded(size: float, step: int) -> float:
-    return -(-size // step) * step
 
 
 def _rotary_values(model: Model) -> int:
@@ -212,6 +195,6 @@ def estimated_parts(model: Model, plain_bytes: int = 2) -> dict[str, float]:
     matrices: Iterable[Matrix] = (m for m in model.matrices() if not (tied and m.role == "head"))
     parts: dict[str, float] = {}
     for matrix in matrices:
-        size = _matrix_bytes(matrix, 1, _Loading(1, plain_bytes))
+        size = Loading(1, plain_bytes).bytes_of(matrix, 1)
         parts[_part(matrix)] = parts.get(_part(matrix), 0) + size
     return parts

@@ -1,6 +1,7 @@
 """A plan as plain text."""
 
 import textwrap
+from typing import Any
 
 from workbench.planning.plan import Plan
 
@@ -57,3 +58,25 @@ def plan_lines(plan: Plan) -> list[str]:
             "No change of three flags or fewer fits. Try a larger GPU or a smaller model.",
         ]
     return [*lines, "", plan.command]
+
+
+def startup_lines(result: dict[str, Any]) -> list[str]:
+    """An imported log, from the dictionary that `import_log` returns."""
+    names = ("model", "vllm_version", "gpu", "resolved_kv_cache_dtype")
+    model, version, gpu, kv_dtype = (result[name] or "unknown" for name in names)
+    lines = [f"Start-up log of {model}: vLLM {version}, GPU {gpu}, KV dtype {kv_dtype}."]
+    if result["failure"]:
+        lines += ["", f"It failed. {result['failure']}", result["remedy"]]
+    if result["comparison"]:
+        lines += ["", f"{'':26}{'predicted':>12}{'logged':>12}"]
+        for row in result["comparison"]:
+            digits = 0 if "tokens" in row["component"] else 2
+            figures = f"{row['predicted']:12,.{digits}f}{row['actual']:12,.{digits}f}"
+            lines.append(f"{row['component']:26}{figures}")
+    else:
+        logged = ("weights_gib", "kv_pool_gib", "kv_tokens", "max_concurrency")
+        lines += [f"  {name}: {result[name]:,}" for name in logged if result[name] is not None]
+    if result["suggestions"]:
+        changes = [f"  - {text}" for text in result["suggestions"]]
+        lines += ["", "Changes that the planner says will fit:", *changes, "", result["command"]]
+    return [*lines, *result["notes"]]

@@ -1,0 +1,39 @@
+"""Will it fit, and where does the memory go?"""
+
+import streamlit as st
+
+from workbench.planning.plan import make_plan
+from workbench.ui.memory import answer, claims, settings, views
+from workbench.ui.text import errors_shown
+
+setup = None
+with st.sidebar, errors_shown():
+    setup = settings.choose_setup()
+
+top = st.container()
+left, right = st.columns(2)
+pasting = left.expander("Paste a command or a log", key="paste_open", on_change="rerun")
+with right:
+    claims.picker()
+if pasting.open or "pasted_result" in st.session_state:
+    # Loaded late, because the store behind it would slow the first page.
+    from workbench.ui.memory import paste
+
+    with pasting:
+        paste.form()
+    if "pasted_result" in st.session_state:
+        with errors_shown():
+            paste.result(setup)
+claims.comparison()
+
+if setup is None:
+    top.info("Choose a model and a GPU in the sidebar, where a message says what is missing.")
+else:
+    with errors_shown():
+        plan = make_plan(setup)
+        with top:
+            answer.verdict(plan)
+        views.show(plan)
+        answer.ways_out(plan)
+        answer.command(plan)
+        answer.warnings(plan)

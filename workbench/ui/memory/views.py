@@ -1,0 +1,150 @@
+"""The Memory page's views. Only the open one is computed."""
+
+import re
+from collections.abc import Callable
+
+import streamlit as st
+
+from workbench import catalog
+from workbench.errors import InputError
+from workbench.planning import what_if
+from workbench.planning.layers import cache_layers
+from workbench.planning.plan import Plan
+from workbench.ui import state
+from workbench.ui.text import errors_shown
+from workbench.views import memory_charts as charts
+from workbench.views.memory_formula import formula_lines
+
+_MOST_USERS = 2048
+_MIX_PART = re.compile(r"(\d{1,9}):(\d{1,6}(?:\.\d{1,6})?)%?")
+
+
+def show(plan: Plan) -> None:
+    chosen = state.get("memory_view")
+    chosen = chosen if chosen in _VIEWS else "pairs"
+    st.segmented_control(
+        "View",
+        list(_VIEWS),
+        format_func=lambda key: _VIEWS[key][0],
+        required=True,
+        label_visibility="collapsed",
+        **state.bound("memory_view", chosen),
+    )
+    with errors_shown():
+        _VIEWS[chosen][1](plan)
+
+
+def _pairs(plan: Plan) -> None:
+    st.plotly_chart(charts.breakdown(what_if.four_pairs(plan.setup)))
+    if plan.setup.model.checkpoint_quantization:
+        st.caption("The bf16 weights are those of this checkpoint's unquantized original.")
+
+
+def _context(plan: Plan) -> None:
+    users = _users()
+    st.plotly_chart(charts.cache_by_context(what_if.four_pairs(plan.setup), users))
+    st.caption(
+        "A context fits up to where a rising line meets a flat one, the card's limit. The KV dtype "
+        "sets the slope, and the weights dtype sets the limit."
+    )
+
+
+def _concurrency(plan: Plan) -> None:
+    st.plotly_chart(charts.users_by_context(what_if.four_pairs(plan.setup)))
+    st.caption(
+        "These are the users whose whole context the cache holds. vLLM runs at most "
+        f"{plan.settings.max_num_seqs:,} at once (`--max-num-seqs`)."
+    )
+
+
+def _layers(plan: Plan) -> None:
+    growing = sum(cache.grows for cache in cache_layers(plan.setup) if not cache.draft)
+    st.plotly_chart(charts.cache_by_layer(plan))
+    st.caption(
+        f"One request of {plan.max_model_len:,} tokens on one GPU, before blocks and padding. "
+        f"{growing} of {len(plan.setup.model.layers)} layers keep every token."
+    )
+
+
+def _formula(plan: Plan) -> None:
+    st.code("\n".join(formula_lines(plan)), language=None, wrap_lines=True)
+    st.caption("A GiB is 2³⁰ bytes and a GB is 10⁹. vLLM logs GiB.")
+
+
+def _attention(plan: Plan) -> None:
+    st.plotly_chart(charts.attention_kinds(what_if.attention_kinds(plan)))
+    st.caption(
+        "The same layers and weights, on each GPU. Multi-head keeps a key and value for every "
+        "head. Grouped-query shares them: the model's own groups, or 8. Latent keeps one vector, "
+        "the model's own or DeepSeek's 576 values, on every tensor-parallel GPU."
+    )
+
+
+def _paging(plan: Plan) -> None:
+    usual = " ".join(f"{n}:{share:g}" for n, share in what_if.usual_mix(plan.max_model_len).items())
+    text = st.text_input(
+        "Mix of request lengths (tokens:share)",
+        placeholder=usual,
+        help="For example `1000:80 8000:20` is 80% of requests at 1,000 tokens and 20% at 8,000.",
+        **state.bound("length_mix", state.get("length_mix", "")),
+    )
+    mix: dict[int, float] = {}
+    for word in re.sub(r"\s*:\s*", ":", text or usual).split():
+        if not (found := _MIX_PART.fullmatch(word.rstrip(",;"))):
+            raise InputError(
+                f"Write each part as tokens:share, such as 1000:80, not {word[:30]!r}."
+            )
+        mix[int(found[1])] = mix.get(int(found[1]), 0) + float(found[2])
+    st.plotly_chart(charts.allocations(what_if.allocations(plan, mix)))
+    st.caption(
+        f"Paging hands out blocks as a request grows. Older servers reserved all "
+        f"{plan.max_model_len:,} tokens for each. “Used” is the share that holds real tokens."
+    )
+
+
+def _gpus(plan: Plan) -> None:
+    users = _users()
+    cards = map(catalog.find_gpu, catalog.gpu_names())
+    found = {gpu: what_if.fewest_gpus(plan.setup, gpu, users) for gpu in cards}
+    serving = sorted(
+        (each for each in found.values() if each),
+        key=lambda each: (each.settings.tp, each.setup.gpu.memory_gib),
+    )
+    st.markdown(
+        f"{len(serving)} of {len(found)} cards can hold {users:,} × {plan.max_model_len:,} tokens "
+        f"on up to 8 GPUs, with `--max-num-seqs {users}`."
+    )
+    rows = [
+        {
+            "GPU": each.setup.gpu.name,
+            "GPUs needed": each.settings.tp,
+            "Memory of each (GiB)": each.setup.gpu.memory_gib,
+            "Memory is": "estimated" if each.setup.gpu.memory_estimated else "published",
+            "Requests held (predicted)": round(each.max_concurrency, 2),
+            "Verdict": each.verdict,
+            "FP8 arithmetic": each.setup.gpu.has_fp8,
+        }
+        for each in serving
+    ]
+    if rows:
+        st.dataframe(rows, hide_index=True)
+    if others := [gpu.name for gpu, each in found.items() if each is None]:
+        st.caption(f"These cannot: {', '.join(others)}.")
+
+
+def _users() -> int:
+    shown = int(state.number("users", 1, _MOST_USERS) or 1)
+    bound = state.bound("users", shown)
+    return int(st.number_input("Concurrent users", 1, _MOST_USERS, width=200, **bound))
+
+
+_VIEWS: dict[str, tuple[str, Callable[[Plan], None]]] = {
+    "pairs": ("Breakdown", _pairs),
+    "context": ("Context", _context),
+    "users": ("Users", _concurrency),
+    "layers": ("Layers", _layers),
+    "formula": ("Formula", _formula),
+    "attention": ("What if: attention", _attention),
+    "paging": ("What if: no paging", _paging),
+    "gpus": ("Which GPUs", _gpus),
+}
