@@ -18,6 +18,11 @@ TEXT_FAMILIES = """
     olmo3 olmoe opt phi phi3 phimoe qwen2 qwen2_moe qwen3 qwen3_5_moe_text qwen3_5_text qwen3_moe
     qwen3_next seed_oss smollm3 stablelm starcoder2
 """
+# Where the class's defaults are incomplete, or contradict their own text config.
+COMPLETIONS = {
+    "deepseek_v2": {"num_experts_per_tok": 6},
+    "mistral3": {"tie_word_embeddings": False},
+}
 VISION_FAMILIES = "gemma3 llava mistral3 qwen2_vl qwen3_vl qwen3_5"
 
 
@@ -26,7 +31,7 @@ def test_a_default_config_has_the_parameters_of_its_modules(family):
     import torch
     import transformers
 
-    config = transformers.AutoConfig.for_model(family)
+    config = transformers.AutoConfig.for_model(family, **COMPLETIONS.get(family, {}))
     sees = family in VISION_FAMILIES.split()
     builder = (
         transformers.AutoModelForImageTextToText if sees else transformers.AutoModelForCausalLM

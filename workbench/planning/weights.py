@@ -141,8 +141,8 @@ def _weigh(setup: Setup, blocks: Counter[tuple[Matrix, ...]], loading: Loading) 
             stored, share = loading.format_of(matrix), loading.share_of(model, matrix)
             size = loading.bytes_of(matrix, share) * corrections.get(_part(matrix), 1.0)
             sizes[role] += count * size
-            # Scales are tensors of their own, and small.
-            tensors[role, fused_name(matrix)] += size * int(stored.bits) / stored.bits
+            # Kernels repack quantized matrices, so their final tensors are not known.
+            tensors[role, fused_name(matrix)] += size * (stored == PLAIN)
             if role in parameters:
                 held = parameters[role]
                 held[stored] = held.get(stored, 0) + count * matrix.parameters * share

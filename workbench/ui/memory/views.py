@@ -10,7 +10,7 @@ from workbench.errors import InputError
 from workbench.planning import what_if
 from workbench.planning.layers import cache_layers
 from workbench.planning.plan import Plan
-from workbench.ui import state
+from workbench.ui import choices, state
 from workbench.ui.text import errors_shown
 from workbench.views import memory_charts as charts
 from workbench.views.memory_formula import formula_lines
@@ -20,18 +20,9 @@ _MIX_PART = re.compile(r"(\d{1,9}):(\d{1,6}(?:\.\d{1,6})?)%?")
 
 
 def show(plan: Plan) -> None:
-    chosen = state.get("memory_view")
-    chosen = chosen if chosen in _VIEWS else "pairs"
-    st.segmented_control(
-        "View",
-        list(_VIEWS),
-        format_func=lambda key: _VIEWS[key][0],
-        required=True,
-        label_visibility="collapsed",
-        **state.bound("memory_view", chosen),
-    )
+    chosen = choices.tabs("View", "memory_view", list(_VIEWS))
     with errors_shown():
-        _VIEWS[chosen][1](plan)
+        _VIEWS[chosen](plan)
 
 
 def _pairs(plan: Plan) -> None:
@@ -138,13 +129,13 @@ def _users() -> int:
     return int(st.number_input("Concurrent users", 1, _MOST_USERS, width=200, **bound))
 
 
-_VIEWS: dict[str, tuple[str, Callable[[Plan], None]]] = {
-    "pairs": ("Breakdown", _pairs),
-    "context": ("Context", _context),
-    "users": ("Users", _concurrency),
-    "layers": ("Layers", _layers),
-    "formula": ("Formula", _formula),
-    "attention": ("What if: attention", _attention),
-    "paging": ("What if: no paging", _paging),
-    "gpus": ("Which GPUs", _gpus),
+_VIEWS: dict[str, Callable[[Plan], None]] = {
+    "Breakdown": _pairs,
+    "Context": _context,
+    "Users": _concurrency,
+    "Layers": _layers,
+    "Formula": _formula,
+    "What if: attention": _attention,
+    "What if: no paging": _paging,
+    "Which GPUs": _gpus,
 }
