@@ -66,7 +66,7 @@ def _messages(turn: Any, where: str) -> list[Message]:
         for part in _of_type(parts, "tool_result")
     ]
     calls = calls + _of_type(parts, "tool_use")
-    message = {"role": _ROLES[speaker], "content": _text(parts, where)}
+    message: Message = {"role": _ROLES[speaker], "content": _text(parts, where)}
     message |= {key: turn[key] for key in _KEPT if isinstance(turn.get(key), str)}
     if thoughts := _of_type(parts, "thinking"):
         message["reasoning_content"] = "\n".join(str(part.get("thinking", "")) for part in thoughts)

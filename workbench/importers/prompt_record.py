@@ -75,12 +75,15 @@ def to_prompt(record: Record, field: str | None) -> tuple[Prompt, list[str]]:
     if messages[0]["role"] != "system" and (system := take(_OTHER_FIELDS["system"])):
         messages = read_messages([{"role": "system", "content": system}], where) + messages
     tools, task, language = (take(_OTHER_FIELDS[name]) for name in ("tools", "task", "language"))
+    expected = _expected(take(_OTHER_FIELDS["expected"]), structured=bool(tools or task))
+    if tools and task is None and isinstance(expected, dict):
+        task = "tool_call"
     prompt = Prompt(
         messages=messages,
         tools=None if tools is None else read_tools(tools, where),
         task=None if task is None else _text(task, where),
         language=None if language is None else _text(language, where),
-        expected=_expected(take(_OTHER_FIELDS["expected"])),
+        expected=expected,
         label=where,
     )
     return prompt, [key for key, value in unused.items() if not _blank(value)]
@@ -125,11 +128,11 @@ def _text(value: Any, where: str) -> str:
     return value
 
 
-def _expected(value: Any) -> Any:
+def _expected(value: Any, structured: bool = False) -> Any:
     """A number becomes text, so that JSON and a spreadsheet give the same answer."""
     if isinstance(value, str):
         # A cell can hold a tool call's object, or several answers, only as JSON.
-        if re.match(r'\{\s*"name"|\[\s*"', value):
+        if re.match(r'\[\s*"', value) or (structured and re.match(r'\{\s*"name"', value)):
             with suppress(InputError):
                 return _expected(parse_json(value, "the answer"))
         # GSM8K's worked answers end with the result after four hashes.

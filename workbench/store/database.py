@@ -53,8 +53,7 @@ def open_reader() -> duckdb.DuckDBPyConnection:
 def reading() -> Iterator[duckdb.DuckDBPyConnection]:
     """A brief connection that sees every committed write."""
     try:
-        if spool.folders():
-            take_in_spool()
+        take_in_spool()
         with open_reader() as connection:
             pending.show(connection)
             yield connection
@@ -64,6 +63,8 @@ def reading() -> Iterator[duckdb.DuckDBPyConnection]:
 
 def take_in_spool() -> None:
     """Empty the spool if nobody is in the way. If this fails, its writes are still safe there."""
+    if not spool.folders():
+        return
     with suppress(BusyError, OSError, duckdb.Error), _writer_lock(0):
         # Opening a newer store for writing could change it, so look first.
         open_reader().close()

@@ -7,7 +7,7 @@ from typing import Any
 import duckdb
 import pandas as pd
 
-from workbench.store import database
+from workbench.store import database, demo, pending, schema
 
 
 def read(table: str, columns: Sequence[str] | None = None, **equals: Any) -> pd.DataFrame:
@@ -27,13 +27,30 @@ def read(table: str, columns: Sequence[str] | None = None, **equals: Any) -> pd.
 
 
 def query(statement: str, parameters: Sequence[Any] = ()) -> pd.DataFrame:
-    """Run the product's own SQL. Users' SQL goes through `store.guarded`."""
+    """Run the product's own SQL. Users' SQL goes through `guarded`."""
     with database.reading() as connection:
         return connection.execute(statement, parameters).df()
 
 
 def holding(experiment_id: object) -> AbstractContextManager[duckdb.DuckDBPyConnection]:
-    return database.reading()
+    """A brief connection to wherever this experiment is."""
+    is_demo = isinstance(experiment_id, str) and experiment_id == demo.DEMO_ID
+    return demo.connect() if is_demo else database.reading()
+
+
+def snapshot(extra_tables: schema.Tables, of_demo: bool = False) -> duckdb.DuckDBPyConnection:
+    """A connection that may stay open: it sees the store as it is now, and holds up no save."""
+    if of_demo:
+        connection = demo.connect()
+    else:
+        database.take_in_spool()
+        connection = database.open_reader()
+        pending.show(connection, copy=True)
+    for name, rows in extra_tables.items():
+        connection.register("incoming", rows)
+        connection.execute(f"CREATE TEMP TABLE {name} AS FROM incoming")
+        connection.unregister("incoming")
+    return connection
 
 
 def _quoted(name: str) -> str:

@@ -1,0 +1,33 @@
+"""Everything that has been kept: list it, compare it, query it, and bring more in."""
+
+import streamlit as st
+
+from workbench.api.results import list_experiments
+from workbench.ui import choices, experiment_list
+from workbench.ui.text import errors_shown
+
+st.title("Results", anchor=False)
+with errors_shown():
+    headline = st.empty()
+    view = choices.tabs("View", "results", ["Experiments", "Two runs", "SQL", "Import"])
+    if view == "Import":
+        experiment_list.show_import()
+    listed = list_experiments(include_demo=True)
+    own = listed[~listed["is_demo"]]
+    degraded = int((own["verdict"] == "degraded").sum())
+    headline.markdown(
+        f"**{len(own):,} {'experiment is' if len(own) == 1 else 'experiments are'} kept**, "
+        f"{degraded or 'none'} with a degraded variant."
+        if len(own)
+        else "**You have no experiments yet.** Launch one on Run, import one, or try the demo."
+    )
+    if view == "Experiments":
+        experiment_list.show_experiments(listed)
+    elif view == "Two runs":
+        from workbench.ui.run_pair import show_run_pair
+
+        show_run_pair(listed)
+    elif view == "SQL":
+        from workbench.ui.sql_box import show_sql
+
+        show_sql(has_own_results=len(own) > 0)

@@ -1,0 +1,149 @@
+"""Files in and out: exported experiments, start-up logs and benchmark results."""
+
+import dataclasses
+import os
+import uuid
+from pathlib import Path
+from typing import Any, get_args
+
+import pyarrow as pa
+
+from workbench import store
+from workbench.api.results import find_experiment
+from workbench.errors import InputError, WorkbenchError
+from workbench.importers import text
+from workbench.origin import Origin
+from workbench.store import archive, schema
+from workbench.store.demo import DEMO_ID
+from workbench.store.reads import holding
+from workbench.variants import parse_variant
+
+
+class Imported(dict[str, Any]):
+    """What a file held. `kind` is experiment, log or benchmark."""
+
+    def __init__(self, facts: dict[str, Any], lines: list[str]) -> None:
+        super().__init__(facts)
+        self.lines = lines
+
+
+def import_file(path: str | Path, **labels: str | None) -> Imported:
+    """Keep an exported experiment, a vLLM start-up log or a benchmark result, once.
+
+    Give `gpu`, `variant`, `model` or `vllm_version` where the file does not record them.
+    """
+    return import_bytes(text.read_bytes(path, _limit_bytes(path)), Path(path).name, **labels)
+
+
+def import_bytes(data: bytes, name: str, **labels: str | None) -> Imported:
+    if archive.is_archive(data):
+        return _import_experiment(data, name)
+    from workbench.api.benchmarks import import_benchmark
+    from workbench.api.startups import import_log
+    from workbench.importers.benchmark import looks_like_benchmark
+    from workbench.importers.startup_log import read_log
+    from workbench.views.plan_text import startup_lines
+
+    content = text.decode(data, name, lossy=True)
+    if looks_like_benchmark(content):
+        result = import_benchmark(content, name, **labels)
+        return Imported(dataclasses.asdict(result) | {"stored": result.stored}, [str(result)])
+    if not read_log(content).is_empty:
+        facts = import_log(content, name, gpu=labels.get("gpu"))
+        return Imported(facts, startup_lines(facts))
+    if name.lower().endswith(".json"):
+        # Its own error says more than the one below.
+        text.parse_json(content, name)
+    raise InputError(
+        f"{name} is not an exported experiment, a vLLM start-up log, or a result of `vllm bench "
+        "serve` or guidellm. To use a file of prompts, give it to `kv-workbench run --prompts`."
+    )
+
+
+def export_experiment(experiment_id: str, path: str | Path | None = None) -> Path:
+    """Write an experiment to one file, which `import_file` reads on another machine."""
+    experiment_id = find_experiment(experiment_id)["experiment_id"]
+    return write_file(path or export_name(experiment_id), export_bytes(experiment_id))
+
+
+def export_name(experiment_id: str) -> str:
+    return f"{experiment_id}{archive.SUFFIX}"
+
+
+def export_bytes(experiment_id: str) -> bytes:
+    with holding(experiment_id) as connection:
+        return archive.pack(archive.collect(connection, experiment_id))
+
+
+def write_file(path: str | Path, data: bytes) -> Path:
+    """A file that was there stays whole if the new one cannot be written."""
+    target = Path(path).expanduser()
+    if target.is_dir() or not target.parent.is_dir():
+        raise InputError(f"Cannot write {path}: give a file's name, in a folder that exists.")
+    if target.exists() and not target.is_file():
+        target.write_bytes(data)
+        return target
+    draft = target.resolve().with_name(f".{uuid.uuid4().hex}.part")
+    try:
+        with draft.open("wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target.resolve())
+    except OSError as problem:
+        draft.unlink(missing_ok=True)
+        raise WorkbenchError(f"Cannot write {path}: {problem.strerror}.") from None
+    return target
+
+
+def _limit_bytes(path: str | Path) -> int:
+    """An export may be larger than a text. A pipe can be read only once, so is not looked into."""
+    file = Path(path).expanduser()
+    if os.path.isfile(file) and os.access(file, os.R_OK):  # noqa: PTH113 - this one never raises
+        with file.open("rb") as opened:
+            if archive.is_archive(opened.read(100)):
+                return archive.MAX_FILE_BYTES
+    return text.MAX_FILE_BYTES
+
+
+def _import_experiment(data: bytes, name: str) -> Imported:
+    experiment_id, tables = archive.unpack(data, name)
+    known = experiment_id == DEMO_ID or len(store.read("experiments", experiment_id=experiment_id))
+    if not known:
+        _check_usable(experiment_id, tables, name)
+    stored = not known and store.save(f"import-{experiment_id}", tables)
+    facts = {"kind": "experiment", "experiment_id": experiment_id, "stored": stored}
+    facts |= {"model": tables["experiments"]["model"][0].as_py(), "runs": len(tables["runs"])}
+    outcome = "was imported" if stored else "is here already, so nothing was changed"
+    return Imported(facts, [f"Experiment {experiment_id} {outcome}."])
+
+
+def _check_usable(experiment_id: str, tables: dict[str, pa.Table], name: str) -> None:
+    """Rows of the right types can still make no sense. Refuse them now, not on every page."""
+    from workbench.api.experiment import Experiment
+
+    [info], runs = tables["experiments"].to_pylist(), tables["runs"].to_pylist()
+    try:
+        for row in [info, *runs]:
+            if row["origin"] not in get_args(Origin):
+                raise ValueError(f"the origin {row['origin']!r} is not known")
+        for run in runs:
+            if run["verdict"] not in (None, "within_margin", "degraded", "inconclusive"):
+                raise ValueError(f"the verdict {run['verdict']!r} is not known")
+            if not run["run_id"].startswith(f"{experiment_id}-"):
+                raise ValueError(f"run {run['run_id']!r} belongs to another experiment")
+        for variant in [*info["variants"], *(run["variant"] for run in runs)]:
+            parse_variant(variant)
+        if info["kind"] == "speed":
+            if "speed_points" not in tables:
+                raise ValueError("it has no speed results")
+            return
+        with schema.filled(tables) as connection:
+            names = ("runs", "prompts", "outputs", "tokens", "vocabulary")
+            result = Experiment(info, *(connection.table(table).df() for table in names))
+        result.assess()
+        result.token_view()
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as problem:
+        raise InputError(
+            f"{name} cannot be imported, as its rows do not agree: {problem}"
+        ) from None

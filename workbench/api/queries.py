@@ -1,0 +1,95 @@
+"""SQL over the results, and saved queries."""
+
+import re
+import uuid
+import warnings
+from datetime import UTC, datetime
+
+import duckdb
+import pandas as pd
+import pyarrow as pa
+
+from workbench import store
+from workbench.api.published import published_comparisons
+from workbench.errors import InputError
+from workbench.paths import DATA_DIR
+from workbench.store import guarded, reads
+
+MAX_NAME_CHARACTERS = 200
+_PUBLISHED_FIGURES = ("concurrency", "ttft_ms", "tpot_ms", "output_tokens_per_s")
+
+
+def sql(
+    query: str,
+    max_rows: int = guarded.DEFAULT_ROWS,
+    timeout_s: float = guarded.DEFAULT_TIMEOUT_S,
+    demo: bool = False,
+) -> pd.DataFrame:
+    """Query the results, read-only and within limits. `demo` queries the shipped experiment."""
+    found = answer(query, max_rows, timeout_s, demo)
+    if found.truncated:
+        warnings.warn(f"{found.truncation_note} Raise max_rows, or use connect().", stacklevel=2)
+    return found.frame
+
+
+def answer(
+    query: str,
+    max_rows: int = guarded.DEFAULT_ROWS,
+    timeout_s: float = guarded.DEFAULT_TIMEOUT_S,
+    demo: bool = False,
+) -> guarded.Answer:
+    return guarded.run(guarded.Request(query, max_rows, timeout_s, demo, published_tables()))
+
+
+def connect() -> duckdb.DuckDBPyConnection:
+    """A read-only DuckDB connection without limits, which sees the results as they are now.
+
+    Unlike `duckdb.connect`, it lets the app and other writers go on while it is open.
+    """
+    return reads.snapshot(published_tables())
+
+
+def published_tables() -> dict[str, pa.Table]:
+    """Other people's figures, in a table of their own."""
+    rows = [
+        {"model": each.model, "gpu": each.gpu, "vllm_version": each.vllm_version}
+        | {"variant": point["variant"], "input_tokens": each.input_len}
+        | {"output_tokens": each.output_len}
+        | {name: point.get(name) for name in _PUBLISHED_FIGURES}
+        | {"origin": "published", "source": each.source, "url": each.url}
+        for each in published_comparisons()
+        for point in each.points
+    ]
+    return {"published_speeds": pa.Table.from_pylist(rows)}
+
+
+def shipped_queries() -> dict[str, str]:
+    text = (DATA_DIR / "queries.sql").read_text(encoding="utf-8")
+    return dict(re.findall(r"^-- (.+)\n([^;]+);", text, re.MULTILINE))
+
+
+def saved_queries() -> dict[str, str]:
+    """The team's own, by name."""
+    edits = store.read("saved_queries").sort_values("edited_at", kind="stable")
+    latest = edits.drop_duplicates("name", keep="last").dropna().sort_values("name")
+    return dict(zip(latest["name"], latest["query"], strict=True))
+
+
+def save_query(name: str, query: str) -> None:
+    """Keep a query under a name, in place of any that has it."""
+    if not 0 < len(name.strip()) <= MAX_NAME_CHARACTERS:
+        raise InputError(f"Give the query a name of 1 to {MAX_NAME_CHARACTERS} characters.")
+    if name.strip() in shipped_queries():
+        raise InputError(f"A built-in query is named {name.strip()!r}. Choose another name.")
+    if not 0 < len(query.strip()) <= guarded.MAX_QUERY_CHARACTERS:
+        raise InputError(f"A query must have 1 to {guarded.MAX_QUERY_CHARACTERS:,} characters.")
+    _edit(name.strip(), query)
+
+
+def remove_query(name: str) -> None:
+    _edit(name, None)
+
+
+def _edit(name: str, query: str | None) -> None:
+    row = {"name": name, "query": query, "edited_at": datetime.now(UTC)}
+    store.save(f"query-{uuid.uuid4()}", {"saved_queries": [row]})

@@ -1,0 +1,48 @@
+"""Comparing two runs, whatever experiments they come from."""
+
+import re
+
+import pandas as pd
+
+from workbench import store
+from workbench.analysis.run_pairs import RunPair, Side, compare
+from workbench.api.published import same_shapes
+from workbench.api.results import records
+from workbench.errors import InputError
+
+
+def compare_runs(first_run_id: str, second_run_id: str) -> RunPair:
+    """Two runs by `run_id`. If they cannot be compared, the result's `summary` says why."""
+    first, second = _side(first_run_id), _side(second_run_id)
+    models = first.run["model"], second.run["model"]
+    # Another tuning of one shape runs as fast, but writes other text.
+    if first.run["kind"] == "speed":
+        return compare(first, second, same_shapes(*models))
+    return compare(first, second, _tuning(models[0]) == _tuning(models[1]))
+
+
+def _tuning(model: str) -> str:
+    """The same for a model's id, its folder and its FP8 export."""
+    name = model.rstrip("/").rpartition("/")[2].lower()
+    return re.sub(r"^meta-|-fp8(-(dynamic|block|kv))*$", "", name)
+
+
+def _side(run_id: str) -> Side:
+    experiment_id = run_id.rpartition("-")[0]
+    runs = store.read("runs", experiment_id=experiment_id, run_id=run_id)
+    if runs.empty:
+        raise InputError(f"There is no run {run_id!r}. Write EXPERIMENT-POSITION, as in demo-1.")
+    facts = store.read(
+        "experiments", ["kind", "model", "device", "workload"], experiment_id=experiment_id
+    )
+    run = records(runs)[0] | records(facts)[0]
+    if run["kind"] == "speed":
+        points = records(store.read("speed_points", experiment_id=experiment_id, run_id=run_id))
+        return Side(run, pd.DataFrame(), pd.DataFrame(), [run | point for point in points])
+    prompts = store.read(
+        "prompts", ["prompt_index", "prompt_sha256", "text"], experiment_id=experiment_id
+    )
+    outputs = store.read("outputs", experiment_id=experiment_id, run_id=run_id)
+    tokens = store.read("tokens", experiment_id=experiment_id, run_id=run_id)
+    outputs = outputs.merge(prompts.rename(columns={"text": "prompt"}), on="prompt_index")
+    return Side(run, outputs, tokens.sort_values("position"), [])

@@ -1,0 +1,64 @@
+"""`kv-workbench import`, `export` and `report`."""
+
+import argparse
+
+from workbench.cli._common import Commands, add_command, print_json
+from workbench.cli._terminal import printable
+
+EXPERIMENT_HELP = "an experiment's id, latest or demo"
+
+
+def register(commands: Commands) -> None:
+    summary = "Keep an exported experiment, a vLLM start-up log or a benchmark result."
+    parser = add_command(commands, "import", import_, summary)
+    parser.add_argument("file", metavar="FILE")
+    labels = parser.add_argument_group("what a log or a benchmark result may not record")
+    labels.add_argument("--gpu", metavar="NAME")
+    labels.add_argument("--variant", metavar="V", help="such as bf16/fp8")
+    labels.add_argument("--model")
+    labels.add_argument("--vllm-version", metavar="V")
+
+    parser = add_command(commands, "export", export, "Write an experiment to one file.")
+    parser.add_argument("experiment", metavar="EXPERIMENT", help=EXPERIMENT_HELP)
+    parser.add_argument("-o", "--output", metavar="FILE", help="default: EXPERIMENT.kvwb")
+
+    parser = add_command(commands, "report", report, "Write an experiment's report.")
+    parser.add_argument("experiment", metavar="EXPERIMENT", help=EXPERIMENT_HELP)
+    parser.add_argument("-o", "--output", metavar="FILE", help="default: EXPERIMENT.html")
+    parser.add_argument("--markdown", action="store_true", help="print it for a pull request")
+    parser.add_argument("--gpu", metavar="NAME", help="recommend for this card, not the one used")
+
+
+def import_(args: argparse.Namespace) -> None:
+    from workbench.api.files import import_file
+
+    labels = {key: vars(args)[key] for key in ("gpu", "variant", "model", "vllm_version")}
+    imported = import_file(args.file, **labels)
+    if args.json:
+        print_json(imported)
+    else:
+        print(*map(printable, "\n".join(imported.lines).splitlines()), sep="\n")
+
+
+def export(args: argparse.Namespace) -> None:
+    from workbench.api.files import export_experiment
+
+    _announce(args, export_experiment(args.experiment, args.output))
+
+
+def report(args: argparse.Namespace) -> None:
+    from workbench.api import reports
+
+    if not args.markdown or args.output:
+        _announce(args, reports.write_report(args.experiment, args.output, args.gpu, args.markdown))
+    elif args.json:
+        print_json({"markdown": reports.report(args.experiment, args.gpu).markdown()})
+    else:
+        print(reports.report(args.experiment, args.gpu).markdown(), end="")
+
+
+def _announce(args: argparse.Namespace, path: object) -> None:
+    if args.json:
+        print_json({"path": str(path)})
+    else:
+        print(f"Wrote {path}")

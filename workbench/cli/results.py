@@ -1,0 +1,81 @@
+"""`kv-workbench results`, `label`, `delete` and `compare`."""
+
+import argparse
+import sys
+
+from workbench.cli._common import Commands, add_command, print_json
+from workbench.cli._terminal import print_table, printable
+from workbench.errors import InputError
+
+
+def register(commands: Commands) -> None:
+    parser = add_command(commands, "results", list_results, "List experiments, newest first.")
+    parser.add_argument("words", nargs="*", metavar="WORD", help="keep those with all of these")
+    parser.add_argument("--tag", action="append", default=[], help="keep those with this tag")
+
+    parser = add_command(commands, "label", label, "Name, tag or annotate an experiment.", False)
+    parser.add_argument("experiment", metavar="EXPERIMENT", help="an id, or latest")
+    parser.add_argument("--name")
+    parser.add_argument("--tag", action="append", help="once for each; they replace the old ones")
+    parser.add_argument("--note")
+
+    parser = add_command(commands, "delete", delete, "Delete an experiment for good.", False)
+    parser.add_argument("experiment", metavar="EXPERIMENT", help="an id, or latest")
+    parser.add_argument("--yes", action="store_true", help="do not ask first")
+
+    parser = add_command(commands, "compare", compare, "Compare two runs of any experiments.")
+    parser.add_argument("runs", nargs=2, metavar="RUN", help="EXPERIMENT-N, with 0 the baseline")
+
+
+def list_results(args: argparse.Namespace) -> None:
+    from workbench.api.results import list_experiments, records, title
+
+    rows = records(list_experiments(search=" ".join(args.words), tags=args.tag))
+    if args.json:
+        print_json(rows)
+    elif not rows:
+        print("No experiments found. Make one with `kv-workbench run`, or see `report demo`.")
+    else:
+        for row in rows:
+            row |= {"created_at": f"{row['created_at']:%Y-%m-%d %H:%M} UTC", "name": title(row)}
+            row |= {"verdict": row["verdict"] or "", "tags": ", ".join(row["tags"])}
+        columns = ["experiment_id", "created_at", "origin", "verdict", "name", "tags"]
+        print_table(columns, ([row[column] for column in columns] for row in rows))
+
+
+def label(args: argparse.Namespace) -> None:
+    from workbench.api.results import label_experiment
+
+    if (args.name, args.tag, args.note) == (None, None, None):
+        raise InputError("Give --name, --tag or --note.")
+    label_experiment(args.experiment, args.name, args.tag, args.note)
+
+
+def delete(args: argparse.Namespace) -> None:
+    from workbench.api.results import delete_experiment, find_experiment, title
+
+    row = find_experiment(args.experiment)
+    named = f"{row['experiment_id']} ({printable(title(row))})"
+    if not args.yes and not (
+        sys.stdin.isatty() and input(f"Delete {named}? [y/N] ").lower() == "y"
+    ):
+        raise InputError(f"Nothing was deleted. Add --yes to delete {named} without a question.")
+    delete_experiment(row["experiment_id"])
+    print(f"Deleted {named}.")
+
+
+def compare(args: argparse.Namespace) -> None:
+    from workbench.api.results import records
+    from workbench.api.run_pairs import compare_runs
+
+    pair = compare_runs(*args.runs)
+    tables = {"figures": pair.figures, "differences": pair.differences}
+    if args.json:
+        facts = {"comparable": pair.comparable, "summary": pair.summary, "cautions": pair.cautions}
+        print_json(facts | {name: records(table) for name, table in tables.items()})
+        return
+    print(*map(printable, [pair.summary, *pair.cautions]), sep="\n")
+    for table in tables.values():
+        if len(table):
+            print()
+            print_table(list(table.columns), (row.values() for row in records(table)))

@@ -1,0 +1,117 @@
+"""One experiment as one file: a zip of a manifest and a Parquet file for each table.
+
+Nothing is ever unpacked to disk, and only members with a table's name are read.
+"""
+
+import io
+import json
+import re
+import zipfile
+import zlib
+from collections.abc import Iterator
+
+import duckdb
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from workbench.errors import InputError
+from workbench.store import schema
+from workbench.store.rows import conform
+
+SUFFIX = ".kvwb"
+MAX_FILE_BYTES = 2**30
+MAX_UNPACKED_BYTES = 4 * 2**30
+MAX_ROWS = 20_000_000
+_MANIFEST = "kv-workbench.json"
+
+
+def is_archive(data: bytes) -> bool:
+    """By the first member's name, which a file that was cut short still has."""
+    return data.startswith(b"PK\x03\x04") and data[30:].startswith(_MANIFEST.encode())
+
+
+def collect(connection: duckdb.DuckDBPyConnection, experiment_id: str) -> dict[str, pa.Table]:
+    """An experiment's rows of every table."""
+    chosen = duckdb.ColumnExpression("experiment_id") == duckdb.ConstantExpression(experiment_id)
+    return {
+        name: connection.sql(f"FROM {name}").filter(chosen).to_arrow_table()
+        for name in schema.experiment_tables()
+    }
+
+
+def pack(tables: schema.Tables) -> bytes:
+    packed = io.BytesIO()
+    with zipfile.ZipFile(packed, "w") as archive:
+        archive.writestr(zipfile.ZipInfo(_MANIFEST), json.dumps({"schema_version": schema.VERSION}))
+        for name, rows in tables.items():
+            if len(rows):
+                with archive.open(zipfile.ZipInfo(f"{name}.parquet"), "w") as member:
+                    pq.write_table(rows, member, compression="zstd")
+    return packed.getvalue()
+
+
+def unpack(data: bytes, name: str) -> tuple[str, dict[str, pa.Table]]:
+    """The experiment's id, and its rows in today's schema."""
+    try:
+        with zipfile.ZipFile(io.BytesIO(data)) as archive:
+            if sum(member.file_size for member in archive.infolist()) > MAX_FILE_BYTES:
+                raise InputError(f"it unpacks to more than {MAX_FILE_BYTES / 2**30:g} GiB")
+            version = _version(archive, name)
+            tables = {
+                table: conform(table, rows, version) for table, rows in _tables(archive, version)
+            }
+        experiment_id = _only_id(tables)
+    except InputError as problem:
+        raise InputError(f"{name} cannot be imported: {str(problem).rstrip('.')}.") from None
+    except (
+        *(zipfile.BadZipFile, zlib.error, pa.ArrowException),
+        *(OSError, EOFError, KeyError, TypeError, ValueError, RuntimeError),
+    ) as problem:
+        raise InputError(f"{name} is damaged or incomplete: {problem}") from None
+    if version < schema.VERSION:
+        with schema.filled(tables, version) as connection:
+            tables = collect(connection, experiment_id)
+    return experiment_id, tables
+
+
+def _version(archive: zipfile.ZipFile, name: str) -> int:
+    with archive.open(_MANIFEST) as manifest:
+        version = json.loads(manifest.read(4096))["schema_version"]
+    if not isinstance(version, int) or version < 1:
+        raise ValueError("it has no schema version")
+    if version > schema.VERSION:
+        raise InputError(str(schema.NewerStoreError("it", version)))
+    return version
+
+
+def _tables(archive: zipfile.ZipFile, version: int) -> Iterator[tuple[str, pa.Table]]:
+    known = {f"{table}.parquet": table for table in schema.experiment_tables(version)}
+    if strangers := set(archive.namelist()) - {_MANIFEST, *known}:
+        raise InputError(f"it holds {min(strangers)[:80]!r}, which is not an experiment's table")
+    too_large = InputError(
+        f"it is past the limit of {MAX_ROWS:,} rows a table, or of "
+        f"{MAX_UNPACKED_BYTES / 2**30:g} GiB in memory"
+    )
+    room_bytes = MAX_UNPACKED_BYTES
+    for member in known.keys() & archive.namelist():
+        file = pq.ParquetFile(io.BytesIO(archive.read(member)))
+        groups = map(file.metadata.row_group, range(file.metadata.num_row_groups))
+        if file.metadata.num_rows > MAX_ROWS or sum(g.total_byte_size for g in groups) > room_bytes:
+            raise too_large
+        batches = []
+        # Repeated values are stored once, so the true size shows only as they are read.
+        for batch in file.iter_batches(1024):
+            batches.append(batch)
+            if (room_bytes := room_bytes - batch.nbytes) < 0:
+                raise too_large
+        yield known[member], pa.Table.from_batches(batches, file.schema_arrow).combine_chunks()
+
+
+def _only_id(tables: schema.Tables) -> str:
+    ids = {each for rows in tables.values() for each in rows["experiment_id"].unique().to_pylist()}
+    if len(ids) != 1 or len(tables.get("experiments", ())) != 1 or not len(tables.get("runs", ())):
+        raise InputError("it must hold exactly one experiment, with at least one run")
+    [experiment_id] = ids
+    if not re.fullmatch(r"[A-Za-z0-9][\w-]{0,63}", experiment_id, re.ASCII):
+        raise InputError(f"{experiment_id[:80]!r} is not an experiment's id")
+    return str(experiment_id)
