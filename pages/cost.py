@@ -2,7 +2,7 @@
 
 import streamlit as st
 
-from workbench.ui import cost_sections, speed_inputs, state
+from workbench.ui import choices, cost_sections, speed_inputs
 from workbench.ui.text import errors_shown
 
 OWN_SERVER = {
@@ -13,7 +13,7 @@ OWN_SERVER = {
 
 st.title("Cost", anchor=False)
 with errors_shown():
-    view = state.tabs("View", "cost_view", [*OWN_SERVER, "API caching"])
+    view = choices.tabs("View", "cost_view", [*OWN_SERVER, "API caching"])
     if view in OWN_SERVER:
         with st.sidebar:
             question = speed_inputs.pick_question()

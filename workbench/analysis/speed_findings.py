@@ -25,9 +25,9 @@ def variants_of(points: Iterable[Point]) -> list[str]:
     return list(dict.fromkeys(point["variant"] for point in points))
 
 
-def decode_ms(point: Point) -> float | None:
-    """The median gap between tokens. guidellm keeps only each request's mean gap."""
-    return point.get("itl_p50_ms") or point.get("tpot_p50_ms")
+def decode_ms(point: Point) -> float:
+    """The median gap between tokens. guidellm keeps only each request's mean gap; 0 is unknown."""
+    return point.get("itl_p50_ms") or point.get("tpot_p50_ms") or 0.0
 
 
 def context_tokens(point: Point) -> float:
@@ -79,7 +79,7 @@ def fit_lines(points: list[Point]) -> dict[str, Line]:
     for variant in variants_of(points):
         own = single_requests(point for point in points if point["variant"] == variant)
         starts = [hash((point["run_id"], point["start_index"])) for point in own]
-        line = fit_line([*map(context_tokens, own)], [decode_ms(p) or 0 for p in own], starts)
+        line = fit_line([*map(context_tokens, own)], [*map(decode_ms, own)], starts)
         if line:
             lines[variant] = line
     return lines
@@ -102,7 +102,8 @@ def findings(points: list[Point]) -> list[str]:
         if variant != baseline:
             sentences += _against_baseline(rows, variant, baseline)
             sentences += _what_the_cache_buys(points, variant, baseline)
-        sentences += _prefix_cache(points, variant)
+    for variant in variants_of(rows):
+        sentences += _best_load(rows, variant) + _prefix_cache(points, variant)
     sentences += [
         f"{name} decodes in {line.intercept_ms:.2f} ms, and {1000 * line.slope_ms_per_token:+.3g} "
         "ms for every 1,000 tokens of context."
@@ -135,8 +136,8 @@ def cautions(points: list[Point]) -> list[str]:
     starts = {(point["run_id"], point["start_index"]) for point in points}
     if break_evens(points) and len(starts) < 2 * len(variants_of(points)):
         sentences.append(
-            "The interval (95%) leaves out how one start of a server differs from the next. "
-            "Measure across several starts to include that."
+            "The interval (95%) leaves out how one start of a server differs from the next, "
+            "and a machine that drifts meanwhile. Measure across several starts to include both."
         )
     return sentences
 
@@ -163,6 +164,16 @@ def _against_baseline(rows: list[Point], variant: str, baseline: str) -> list[st
     return sentences
 
 
+def _best_load(rows: list[Point], variant: str) -> list[str]:
+    own = [row for row in rows if row["variant"] == variant and row["output_tokens_per_s"]]
+    if not own:
+        return []
+    row = max(own, key=lambda row: row["output_tokens_per_s"])
+    return [
+        f"{variant} reaches {row['output_tokens_per_s']:,.1f} output tokens a second, at {load_words(row)}."
+    ]
+
+
 def _what_the_cache_buys(points: list[Point], variant: str, baseline: str) -> list[str]:
     if "/fp8" not in variant or "/fp8" in baseline:
         return []
@@ -177,7 +188,7 @@ def _what_the_cache_buys(points: list[Point], variant: str, baseline: str) -> li
 def load_words(point: Point) -> str:
     pace = f"concurrency {point['concurrency']}" if point["concurrency"] else "no set concurrency"
     if point.get("request_rate_per_s"):
-        pace = f"{point['request_rate_per_s']:.3g} requests a second"
+        pace = f"a request rate of {point['request_rate_per_s']:.3g} a second"
     return f"{point['input_tokens']:,.0f} tokens in and {pace}"
 
 

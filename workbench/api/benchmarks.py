@@ -89,9 +89,8 @@ def import_benchmark(
         return " and ".join(dict.fromkeys(each[key] for each in facts.values()))
 
     tool = next(iter(results.values())).point["load_generator"]
-    return ImportedBenchmark(
-        tool, experiment_id, *map(joined, ("model", "gpu", "variant")), len(results), new_points
-    )
+    model, gpu, variant = map(joined, ("model", "gpu", "variant"))
+    return ImportedBenchmark(tool, experiment_id, model, gpu, variant, len(results), new_points)
 
 
 def gpu_label(name: str) -> str:

@@ -47,6 +47,10 @@ class SpeedResult:
         return str(self.rows[0]["experiment_id"])
 
     @property
+    def origin(self) -> str:
+        return " and ".join(dict.fromkeys(row["origin"] for row in self.rows))
+
+    @property
     def points(self) -> pd.DataFrame:
         return pd.DataFrame(self.rows)
 
@@ -54,6 +58,22 @@ class SpeedResult:
     def summary(self) -> list[Point]:
         """One row for each variant and load, with the range of its repeats."""
         return speed_findings.merge_repeats(self.rows)
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """The summary for reading: each figure with half the range of its repeats."""
+
+        def shown(row: Point, name: str) -> str:
+            spread = row[f"{name}_range"]
+            text = "unknown" if row[name] is None else f"{row[name]:,.1f}"
+            return f"{text} ± {(spread[1] - spread[0]) / 2:,.1f}" if spread else text
+
+        load = ("variant", "sweep", "input_tokens", "output_tokens", "concurrency")
+        return pd.DataFrame(
+            {name: row[name] for name in load}
+            | {name: shown(row, name) for name in speed_findings.FIGURES}
+            for row in self.summary
+        )
 
     @cached_property
     def findings(self) -> list[str]:
@@ -66,8 +86,12 @@ class SpeedResult:
         cautions += [text for row in self.rows for text in row["warnings"] if "replay" not in text]
         if any(_meets_wide_heads(*key) for key in self._distinct("model", "device", "variant")):
             cautions.append(WIDE_HEAD_ADVICE)
-        if len(self._distinct("device")) > 1:
-            cautions.append("These results come from different devices, so they do not compare.")
+        first, sources = self.rows[0], self._distinct("model", "device")
+        if any(
+            not same_shapes(model, first["model"]) or device != first["device"]
+            for model, device in sources
+        ):
+            cautions.append("These results are of different models or devices, so do not compare.")
         return list(dict.fromkeys(cautions))
 
     def figures(self) -> "list[go.Figure]":
@@ -97,11 +121,13 @@ class SpeedResult:
         return {tuple(row[column] for column in columns) for row in self.rows}
 
     def __repr__(self) -> str:
-        return "\n".join(self.findings + self.cautions)
+        notes = (f"Note: {caution}" for caution in self.cautions)
+        origin = f"Experiment {self.experiment_id}, {self.origin}. Medians of the repeats:"
+        return "\n".join([*self.findings, *notes, "", origin, self.table.to_string(index=False)])
 
     def _repr_html_(self) -> str:
         items = "".join(f"<li>{html.escape(text)}</li>" for text in self.findings + self.cautions)
-        return f"<ul>{items}</ul>{pd.DataFrame(self.summary).to_html(index=False)}"
+        return f"<ul>{items}</ul>{self.table.to_html(index=False)}"
 
 
 def measure_speed(
@@ -123,7 +149,8 @@ def speed_spec(**options: Any) -> "SpeedSpec":
 
     names = SpeedSpec.model_fields.keys() - EngineSpec.model_fields.keys()
     sweeps = {name: options.pop(name) for name in names if name in options}
-    return SpeedSpec.checked(**engine_fields(**{"engine": "vllm"} | options), **sweeps)
+    options.setdefault("engine", "vllm")
+    return SpeedSpec.checked(**engine_fields(**options), **sweeps)
 
 
 def measurements(experiment_id: str | Sequence[str]) -> SpeedResult:

@@ -17,7 +17,8 @@ _INTERVAL_S = 0.25
 @contextlib.contextmanager
 def watching(client: Client, server_pid: int | None) -> Iterator[Point]:
     """Yields a point, which is filled in on leaving. What could not be read stays out of it."""
-    samples, memory_gib = [read_load_metrics(client)], []
+    samples = [read_load_metrics(client)]
+    memory_gib: list[float] = []
     finished = threading.Event()
 
     def sample() -> None:

@@ -29,13 +29,12 @@ def run_speed(experiment_id: str, spec: SpeedSpec, pool: EnginePool, progress: P
     experiment = records.experiment_row(experiment_id, spec, engine, spec.workload(loads))
     unsaved = {"experiments": [experiment | {"device": engine.device or spec.gpu}]}
     run_ids: list[str] = []
-    # Variants take turns, so that a machine that drifts does not favour one of them.
-    for start in range(spec.starts):
+    for turn, (start, repeats) in enumerate(_turns(spec)):
         for position, variant in enumerate(variants):
             if spec.starts > 1:
                 pool.servers.release()
             session = engine.open(variant, room, progress, position)
-            if start == 0:
+            if turn == 0:
                 run = records.run_row(experiment_id, position, variant, engine, session.resolved)
                 unsaved["runs"] = [run | {"kl_method": None, "scored_by": None}]
                 run_ids.append(run["run_id"])
@@ -46,12 +45,23 @@ def run_speed(experiment_id: str, spec: SpeedSpec, pool: EnginePool, progress: P
             }
             points: list[dict[str, Any]] = []
             try:
-                for point in meter.measure(session, variant.name, loads):
+                for point in meter.measure(session, variant.name, loads, repeats):
                     points.append(ids | point)
             finally:
                 if points:
-                    store.save(f"{run_ids[position]}-{start}", unsaved | {"speed_points": points})
+                    store.save(f"{run_ids[position]}-{turn}", unsaved | {"speed_points": points})
             unsaved = {}
+
+
+def _turns(spec: SpeedSpec) -> list[tuple[int, range]]:
+    """The start and the repeats of each turn.
+
+    Variants take turns, so that a machine that drifts favours none of them. Attached servers are
+    all up and can do so at every repeat; launched ones each need the whole device.
+    """
+    if spec.urls:
+        return [(0, range(repeat, repeat + 1)) for repeat in range(spec.repeats)]
+    return [(start, range(spec.repeats)) for start in range(spec.starts)]
 
 
 def _room_for(loads: list[SpeedLoad], limit_tokens: int | None) -> Load:
@@ -77,8 +87,10 @@ class _Meter:
                 "`vllm bench serve` is not installed. Use the built-in load generator."
             )
 
-    def measure(self, session: VllmSession, name: str, loads: list[SpeedLoad]) -> Iterator[Point]:
-        for repeat in range(self.spec.repeats):
+    def measure(
+        self, session: VllmSession, name: str, loads: list[SpeedLoad], repeats: range
+    ) -> Iterator[Point]:
+        for repeat in repeats:
             for seed, load in enumerate(loads):
                 what = f"{name}, {load.input_tokens:,} tokens in, concurrency {load.concurrency}"
                 if repeat == 0:

@@ -14,7 +14,7 @@ from workbench.importers.text import parse_json_at
 VLLM_BENCH = "vllm bench serve"
 MAX_RESULTS = 10_000
 
-_SPACE = re.compile(r"\s*")
+_NOT_SPACE = re.compile(r"\S")
 _MARK = re.compile(r'"(?:(?:mean|median)_(?:ttft|tpot)_ms|output_throughput|benchmarks)"\s*:')
 # Neither tool records these by itself. They come from vLLM's --metadata or guidellm's --label.
 _LABELS = {
@@ -68,8 +68,8 @@ def _records(text: str, name: str) -> list[Any]:
     """`--append-result` writes objects one after another; `jq -s` makes a list of them."""
     records: list[Any] = []
     end = 0
-    while (start := _SPACE.match(text, end).end()) < len(text):  # type: ignore[union-attr]
-        value, end = parse_json_at(text, start, name)
+    while start := _NOT_SPACE.search(text, end):
+        value, end = parse_json_at(text, start.start(), name)
         records += value if isinstance(value, list) else [value]
         if len(records) > MAX_RESULTS:
             raise InputError(f"{name} holds more than the limit of {MAX_RESULTS:,} results.")
@@ -110,14 +110,14 @@ def _vllm(record: dict[str, Any]) -> BenchmarkResult:
 
 
 def _timings(record: dict[str, Any]) -> list[Timing]:
-    columns = [record.get(key) for key in ("input_lens", "output_lens", "ttfts", "itls")]
+    columns = [record.get(key) or [] for key in ("input_lens", "output_lens", "ttfts", "itls")]
     if not all(columns):
         return []
     errors = record.get("errors") or [""] * len(record["ttfts"])
-    if any(len(column or ()) != len(errors) for column in columns):
+    if any(len(column) != len(errors) for column in columns):
         raise ValueError("its lists of single requests differ in length")
     timings = []
-    for inputs, outputs, ttft_s, gaps_s, error in zip(*columns, errors, strict=True):  # type: ignore[call-overload]
+    for inputs, outputs, ttft_s, gaps_s, error in zip(*columns, errors, strict=True):
         output_tokens = _count(outputs, "output_lens")
         timings.append(
             Timing(

@@ -137,12 +137,13 @@ def _candidate(
     ratio = getattr(timed, _FIGURES[priority]) / getattr(base, _FIGURES[priority])
     speed = comparison.speeds[name]
     ruled_out = _degraded(name, comparison.baseline, quality)
-    if comparison.load.total_len > comparison.rooflines[name].plan.settings.max_model_len:
-        ruled_out = "the requests are longer than the model's limit"
-    elif not (ruled_out or name in measured) and (
-        not speed.fits or comparison.rooflines[name].plan.verdict == "fails"
-    ):
-        ruled_out = "it does not fit in memory (predicted)"
+    plan = comparison.rooflines[name].plan
+    if comparison.load.total_len > plan.settings.max_model_len:
+        ruled_out = (
+            f"the requests are longer than its limit of {plan.settings.max_model_len:,} tokens"
+        )
+    elif plan.verdict == "fails" and not ruled_out and name not in measured:
+        ruled_out = f"it is predicted not to start. {plan.problems[0].text.removesuffix('.')}"
     gain = ratio if priority == "throughput" else 1 / ratio
     return Candidate(
         name,
@@ -194,10 +195,11 @@ def _why(choice: Candidate, candidates: list[Candidate], priority: str) -> str:
 
 def _capacity_reason(choice: Candidate, comparison: SpeedComparison) -> str:
     load = comparison.load
+    tight = comparison.rooflines[choice.variant].plan.verdict == "tight"
     return (
         f"Its cache holds {choice.capacity_requests:,.1f} requests of {load.total_len:,} tokens, "
         f"and the load has {load.concurrency:,} (predicted)."
-    )
+    ) + " That is tight, so it may fail to start." * tight
 
 
 def _quality_reason(choice: Candidate, baseline: Candidate) -> list[str]:
@@ -213,14 +215,14 @@ def _unmeasured(choice: Candidate, baseline: Candidate, comparison: SpeedCompari
     if choice is not baseline and not _passed(choice):
         gaps.append(
             f"The quality of {choice.variant}. Compare it with {baseline.variant} on your prompts, "
-            "on the Run page or with `kv-workbench run`."
+            "on the Run page or with kv-workbench run."
         )
     elif choice is not baseline and choice.quality and choice.quality.origin == "emulated":
         gaps.append("Its quality on vLLM's own kernels: the verdict comes from emulated FP8.")
     if choice.timed.origin == "predicted":
         untested = "; ".join(comparison.unvalidated)
         gaps.append(
-            "Speed under this load. Measure it on the Run page or with `kv-workbench bench`."
+            "Speed under this load. Measure it on the Run page or with kv-workbench bench."
             + (f" The prediction has not been validated for: {untested}." if untested else "")
         )
-    return [*gaps, "Cache capacity. Import a start-up log to check it."]
+    return [*gaps, "Cache capacity is predicted here. A start-up log checks it on the Memory page."]

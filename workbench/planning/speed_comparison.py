@@ -153,13 +153,19 @@ def compare_caches(setup: Setup, load: Workload) -> tuple[str, SpeedComparison]:
 
 
 def _compare(setups: dict[str, Setup], load: Workload) -> SpeedComparison:
+    """The length and batch limits that the user left open are fitted to the load."""
     rooflines = {}
     for name, setup in setups.items():
         if (setup.flags.max_model_len or -1) < 0:
             # The model's own limit may not fit where this load does.
             rounded_up = -(-load.total_len // 1024) * 1024
             setup = setup.with_flags(max_model_len=min(rounded_up, setup.model.max_model_len))
-        rooflines[name] = build_roofline(make_plan(setup))
+        plan = make_plan(setup)
+        too_few_states = any(problem.code == "state_blocks" for problem in plan.problems)
+        if too_few_states and not setup.flags.max_num_seqs and plan.blocks_low:
+            # vLLM's default would not start, and no more requests than this could run anyway.
+            plan = make_plan(setup.with_flags(max_num_seqs=plan.blocks_low))
+        rooflines[name] = build_roofline(plan)
     return SpeedComparison(load, rooflines)
 
 

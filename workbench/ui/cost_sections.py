@@ -1,6 +1,7 @@
 """The Cost page's views."""
 
 from dataclasses import replace
+from typing import Any
 
 import streamlit as st
 
@@ -130,7 +131,7 @@ def show_api_caching() -> None:
 
 
 def _edited(preset: CachePrices) -> CachePrices:
-    values = {}
+    values: dict[str, Any] = {}
     for key, (label, empty) in _PRICE_FIELDS.items():
         # An emptied field needs a word of its own, or the preset's value would come back.
         emptied = empty is not None and state.get(key) == "none"

@@ -7,7 +7,7 @@ import streamlit as st
 from workbench.analysis.latency import Point
 from workbench.api import measurements, recommendation
 from workbench.api.speed import with_rates
-from workbench.flags import SET_BY_VARIANTS, VllmFlags
+from workbench.flags import VllmFlags
 from workbench.paths import home
 from workbench.planning.setup import Setup
 from workbench.planning.speed import (
@@ -17,6 +17,7 @@ from workbench.planning.speed import (
     Workload,
 )
 from workbench.ui import pickers, state
+from workbench.variants import SET_BY_VARIANTS
 
 Number = TypeVar("Number", int, float)
 

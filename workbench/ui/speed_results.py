@@ -55,7 +55,7 @@ def show_measurements() -> None:
     )
     result = measurements.pooled([point for point in points if point["experiment_id"] in chosen])
     with answer:
-        lead(f"{result.rows[0]['origin'].title()}: {result.findings[0]}")
+        lead(f"{result.origin.capitalize()}: {result.findings[0]}")
     with results:
         _show_result(result)
 
@@ -77,6 +77,8 @@ def _show_result(result: measurements.SpeedResult) -> None:
     for index, figure in enumerate(result.figures()):
         columns[index % 2].plotly_chart(figure, key=f"measured-{index}")
     bullets(result.findings[1:])
+    st.caption("Medians of the repeats, ± half their range.")
+    st.dataframe(result.table, hide_index=True)
     with st.expander("Every load, with its percentiles"):
         st.dataframe(result.points.drop(columns=list(_HIDDEN_COLUMNS)), hide_index=True)
 

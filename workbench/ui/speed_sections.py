@@ -14,7 +14,7 @@ from workbench.planning.recommendation import PRIORITIES, PRIORITY_WORDS
 from workbench.planning.setup import Setup
 from workbench.planning.speed import Workload
 from workbench.planning.speed_comparison import SpeedComparison, compare_pairs
-from workbench.ui import speed_inputs, state
+from workbench.ui import choices, speed_inputs, state
 from workbench.ui.text import plain
 from workbench.views import speed as charts
 
@@ -56,10 +56,10 @@ def show_context(setup: Setup, load: Workload) -> None:
         loaded = comparison.break_even(variant, load.concurrency).describe(variant, baseline)
         notes.append(f"Predicted: with {load.concurrency:,} requests at once, {loaded}")
     if points:
-        rows = measurements.pooled(points).rows
+        stored = measurements.pooled(points)
         notes += [
-            f"{rows[0]['origin'].title()}: {found.describe(name, rows[0]['variant'])}"
-            for name, found in speed_findings.break_evens(rows).items()
+            f"{stored.origin.capitalize()}: {found.describe(name, stored.rows[0]['variant'])}"
+            for name, found in speed_findings.break_evens(stored.rows).items()
         ]
     bullets(notes + _claims(published))
     st.markdown(
@@ -81,7 +81,7 @@ def show_concurrency(setup: Setup, load: Workload) -> None:
     if best != baseline and speeds[baseline].fits:
         sentence += f", against {speeds[baseline].output_tokens_per_s:,.0f} for {baseline}"
     lead(f"{sentence}." if speeds[best].fits else "One request does not fit under any variant.")
-    figure = _FIGURE_NAMES[state.tabs("Figure", "speed_figure", list(_FIGURE_NAMES))]
+    figure = _FIGURE_NAMES[choices.tabs("Figure", "speed_figure", list(_FIGURE_NAMES))]
     lengths = (load.input_len, load.output_len)
     same = [each for each in published if (each.input_len, each.output_len) == lengths]
     given = [point for each in same for point in each.points]

@@ -22,7 +22,7 @@ def serving_figure(costs: list[ServingCost]) -> go.Figure:
             "color": [theme.variant_colour(cost.variant) for cost in shown],
             "pattern": {"shape": ["/" if cost.origin == "predicted" else "" for cost in shown]},
         },
-        "texttemplate": "$%{y:,.3~f}",
+        "texttemplate": "$%{y:,.3f}",
         "textposition": "outside",
         "cliponaxis": False,
         "hoverinfo": "skip",

@@ -81,8 +81,12 @@ def load_figure(
     series += _series(rows, lambda row: row["concurrency"], column)
     given = ({"origin": "published", column: row.get(figure)} | row for row in published)
     series += _series(given, lambda row: row["concurrency"], column)
-    # Queueing multiplies the time to first token, which would flatten everything before it.
-    y_axis = {"type": "log"} if figure == "ttft_ms" else {"rangemode": "tozero"}
+    # Both span decades, and a linear axis would hide what happens at low concurrency.
+    y_axis = (
+        {"rangemode": "tozero"}
+        if figure == "tpot_ms"
+        else {"type": "log", "dtick": "D2", "tickformat": ",d", "minorloglabels": "complete"}
+    )
     return overlay(series, _CONCURRENCY, title, xaxis=_log_axis(levels), yaxis=y_axis)
 
 
@@ -111,6 +115,29 @@ def measured_figures(points: list[Point]) -> list[go.Figure]:
             figures.append(
                 overlay(series, _CONCURRENCY, title, xaxis=axis, yaxis_rangemode="tozero")
             )
+    return figures or _bars(merge_repeats(points))
+
+
+def _bars(rows: list[Point]) -> list[go.Figure]:
+    """For loads that lie on no sweep, such as one request rate."""
+    figures = []
+    for column, title in (LOAD_FIGURES["ttft_ms"], LOAD_FIGURES["tpot_ms"]):
+        traces = [
+            {
+                "type": "bar",
+                "name": theme.literal(f"{variant} {own[0]['origin']}"),
+                "x": [
+                    speed_findings.load_words(row)
+                    + " (prefix hit)" * (row["sweep"] == "prefix_hit")
+                    for row in own
+                ],
+                "y": [row[column] for row in own],
+                "marker": {"color": theme.variant_colour(variant)},
+            }
+            for variant in speed_findings.variants_of(rows)
+            for own in [[row for row in rows if row["variant"] == variant]]
+        ]
+        figures += [theme.figure(traces, "", title, showlegend=True, bargap=0.5)] if traces else []
     return figures
 
 
