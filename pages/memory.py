@@ -10,7 +10,7 @@ setup = None
 with st.sidebar, errors_shown():
     setup = settings.choose_setup()
 
-top = st.container()
+review, top = st.container(), st.container()
 left, right = st.columns(2)
 pasting = left.expander("Paste a command or a log", key="paste_open", on_change="rerun")
 with right:
@@ -22,7 +22,7 @@ if pasting.open or "pasted_result" in st.session_state:
     with pasting:
         paste.form()
     if "pasted_result" in st.session_state:
-        with errors_shown():
+        with review, errors_shown():
             paste.result(setup)
 claims.comparison()
 

@@ -1,5 +1,7 @@
 """Two first visits: will it fit, and why did it not start?"""
 
+import json
+
 import pytest
 from playwright.sync_api import expect
 
@@ -115,7 +117,8 @@ def test_a_pasted_command_fills_every_part_of_the_form(page, app_url):
     expect(page.get_by_role("spinbutton", name="max-num-seqs")).to_have_value("8")
     expect(page.get_by_text("Add these back")).to_contain_text("--port")
 
-    config = b'{"model_type": "gpt2", "n_layer": 2, "n_embd": 64, "n_head": 2, "vocab_size": 64, "n_positions": 99}'
+    sizes = {"n_layer": 2, "n_embd": 64, "n_head": 2, "vocab_size": 64, "n_positions": 99}
+    config = json.dumps({"model_type": "gpt2", **sizes}).encode()
     upload = {"name": "tiny.json", "mimeType": "application/json", "buffer": config}
     page.get_by_test_id("stSidebar").locator("input[type=file]").set_input_files(upload)
     expect(verdict(page)).to_contain_text("requests of 99 tokens")

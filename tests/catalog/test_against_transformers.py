@@ -16,7 +16,7 @@ TEXT_FAMILIES = """
     glm4_moe_lite glm_moe_dsa gpt2 gpt_bigcode gpt_neox gpt_oss gptj granite granitemoe helium jamba
     lfm2 llama llama4_text mamba mamba2 minimax_m2 ministral3 mistral mixtral nemotron_h olmo olmo2
     olmo3 olmoe opt phi phi3 phimoe qwen2 qwen2_moe qwen3 qwen3_5_moe_text qwen3_5_text qwen3_moe
-    qwen3_next seed_oss smollm3 stablelm starcoder2
+    qwen3_next seed_oss smollm3 stablelm starcoder2 ernie4_5_moe exaone_moe solar_open
 """
 # Where the class's defaults are incomplete, or contradict their own text config.
 COMPLETIONS = {

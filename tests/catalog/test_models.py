@@ -127,6 +127,14 @@ def test_what_is_not_understood_is_refused(changes, cause):
         model_from_config(CONFIG | changes, "m")
 
 
+def test_gemma_4_heads_saved_layer_by_layer():
+    config = CONFIG | {"model_type": "gemma4_text", "attention_k_eq_v": True, "sliding_window": 8}
+    config["layer_types"] = ["sliding_attention", "full_attention"]
+    config["per_layer_config"] = {"1": {"head_dim": 384, "num_key_value_heads": 1}}
+    layers = model_from_config(config, "m").layers
+    assert [(layer.kv_heads, layer.head_dim) for layer in layers] == [(2, 256), (1, 384)]
+
+
 def test_a_folder_is_weighed_by_its_headers(tmp_path):
     (tmp_path / "config.json").write_text(json.dumps(CONFIG), encoding="utf-16")
     tensors = {

@@ -15,11 +15,12 @@ FLAGS = "--max-model-len 32768 --tensor-parallel-size 2 --kv-cache-dtype fp8"
         f"python3 -m vllm.entrypoints.openai.api_server {FLAGS} --model Qwen/Qwen3-8B | tee log",
         f"vllm serve --trust-remote-code Qwen/Qwen3-8B {FLAGS}",
         "vllm serve “Qwen/Qwen3-8B” —max_model_len=32K -tp 2 --kv-cache-dtype='fp8'",
-        "```bash\r\n# mine\r\nvllm serve Qwen/Qwen3-8B \\ \r\n --max-model-len 32768 \\ # it's long\r\n"
-        " -tp 2 `\r\n --kv-cache-dtype fp8\r\n```",
-        'export M="Qwen/Qwen3-8B"\nvllm serve $M --max-model-len ${L:-32768} -tp 2 --kv-cache-dtype fp8',
-        f"docker run --rm -it --name vllm --gpus '\"device=0,1\"' -v ~/c:/c -p 8000:8000 --ipc=host "
-        f"vllm/vllm-openai:latest --model Qwen/Qwen3-8B {FLAGS}",
+        "```bash\r\n# mine\r\nvllm serve Qwen/Qwen3-8B \\ \r\n --max-model-len 32768 \\ "
+        "# it's long\r\n -tp 2 `\r\n --kv-cache-dtype fp8\r\n```",
+        'export M="Qwen/Qwen3-8B"\nvllm serve $M --max-model-len ${L:-32768} '
+        "-tp 2 --kv-cache-dtype fp8",
+        f"docker run --rm -it --name vllm --gpus '\"device=0,1\"' -v ~/c:/c -p 8000:8000 "
+        f"--ipc=host vllm/vllm-openai:latest --model Qwen/Qwen3-8B {FLAGS}",
         f"sudo docker run -d vllm/vllm-openai Qwen/Qwen3-8B {FLAGS}",
         f'docker run --entrypoint bash image -c "vllm serve Qwen/Qwen3-8B {FLAGS}"',
     ],

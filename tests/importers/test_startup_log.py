@@ -68,7 +68,7 @@ def test_the_final_size_and_the_layers_dtype_overrule_earlier_lines():
         ENGINE.replace("=fp8", "=auto"),
         "  Attention |    36 | FLASH_ATTN [version=3, kv_cache=fp8] | model.layers.0-35",
         "Available KV cache memory: 8.73 GiB",
-        "Memory after warmup: 1.0 GiB free; 4832 KV cache blocks (8.26 GiB) fit within the requested",
+        "Memory after warmup: 1.0 GiB free; 4832 KV cache blocks (8.26 GiB) fit within",
     ]
     startup = read_log("\n".join(lines))
     assert (startup.kv_pool_gib, startup.kv_cache_dtype) == (8.26, "fp8")

@@ -1,4 +1,4 @@
-"""Plans against figures that real vLLM servers logged. Each group names where they were published."""
+"""Plans against figures that real vLLM servers logged. Each group names its source."""
 
 import pytest
 

@@ -60,17 +60,33 @@ class Review:
         }
 
 
-def import_log(text: str, name: str = "pasted log", gpu: str | Gpu | None = None) -> dict[str, Any]:
-    """Read a start-up log, compare it with its plan, and store it. Logs rarely name their GPU."""
-    review = review_log(text, gpu)
+def import_log(
+    text: str,
+    name: str = "pasted log",
+    gpu: str | Gpu | None = None,
+    model: str | None = None,
+    vllm_version: str | None = None,
+) -> dict[str, Any]:
+    """Read a start-up log, compare it with its plan, and store it.
+
+    The last three arguments fill in what the log does not say. It rarely names its GPU.
+    """
+    review = review_log(text, gpu, catalog.load_model(model) if model else None, vllm_version)
     return review.to_dict() | {"stored": save_review(review, name)}
 
 
-def review_log(text: str, gpu: str | Gpu | None = None, model: Model | None = None) -> Review:
+def review_log(
+    text: str,
+    gpu: str | Gpu | None = None,
+    model: Model | None = None,
+    vllm_version: str | None = None,
+) -> Review:
     """`model` is used where the log names none that can be found."""
     startup = read_log(text)
     if startup.is_empty:
         raise InputError("No line of a vLLM start-up log was found in it.")
+    if vllm_version and not startup.vllm_version:
+        startup = replace(startup, vllm_version=str(releases.parse_version(vllm_version)))
     card = catalog.find_gpu(gpu, startup.gpu_memory_gib or None) if gpu else logged_gpu(startup)
     try:
         return _compared(startup, card, _model(startup, model))
@@ -80,6 +96,8 @@ def review_log(text: str, gpu: str | Gpu | None = None, model: Model | None = No
 
 def _compared(startup: Startup, card: Gpu | None, model: Model) -> Review:
     notes = [] if startup.vllm_version else ["The log names no release, so the default is used."]
+    if findable_name(startup.model or "") != model.name:
+        notes.append(f"The model is taken to be {model.name}.")
     flags = startup.flags
     if (startup.logged_kv_dtype or "").startswith("fp8") and not flags.kv_cache_dtype:
         flags = replace(flags, kv_cache_dtype=startup.logged_kv_dtype)

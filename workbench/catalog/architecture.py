@@ -83,6 +83,7 @@ class Architecture:
     hidden_size: int
     vocab_size: int
     max_model_len: int
+    length_is_limit: bool = True  # false where the config names none, and vLLM takes any
     dtype: str = "bfloat16"
     tied_embeddings: bool = False
     other_embedding_parameters: int = 0  # learned positions, per-layer embeddings

@@ -30,7 +30,7 @@ class Fields:
         least = 1 if default is None else 0
         if type(value) not in (int, float) or not least <= value <= _LARGEST or value % 1:
             name = next(n for n in names if self.values.get(n) is not None)
-            raise InputError(f"{name} must be a positive whole number, not {str(value)[:40]}")
+            raise InputError(f"{name} must be a positive whole number, not {repr(value)[:40]}")
         return int(value)
 
     def items(self, *names: str) -> list[Any]:

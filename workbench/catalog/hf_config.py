@@ -12,6 +12,20 @@ from workbench.catalog.quantization_config import read_quantization
 from workbench.catalog.towers import read_towers
 from workbench.errors import InputError
 
+_EXPERT_COUNTS = ("n_routed_experts", "num_local_experts", "num_experts", "moe_num_experts")
+_ACTIVE_COUNTS = (
+    "num_experts_per_tok",
+    "num_experts_per_token",
+    "top_k_experts",
+    "moe_k",
+    "moe_topk",
+)
+_SHARED_COUNTS = (
+    "n_shared_experts",
+    "num_shared_experts",
+    "moe_num_shared_experts",
+    "num_shared_expert",
+)
 _DTYPES = ("bfloat16", "float16", "float32")
 _LENGTHS = ("max_position_embeddings", "n_positions", "max_seq_len", "model_max_length")
 # What vLLM takes when a config names no limit.
@@ -23,6 +37,7 @@ def read_architecture(values: Any) -> Architecture:
         raise InputError("it is not a JSON object")
     outer = Fields(values)
     family, config = _language_model(outer)
+    config = _with_full_layer_overrides(config)
     hidden = config.size("hidden_size", "n_embd", "d_model")
     count = config.size("num_hidden_layers", "n_layer", "num_layers", default=0)
     count = count or len(patterns.layer_names(config)) or config.size("num_hidden_layers")
@@ -34,7 +49,7 @@ def read_architecture(values: Any) -> Architecture:
     has_mlp = bool({kinds.DENSE, kinds.DENSE_AND_EXPERTS} & set(feed_forwards))
     towers, notes = read_towers(outer, family, hidden)
     if config.get(*_LENGTHS) is None:
-        notes.append(f"The config names no context limit, so vLLM takes {_FALLBACK_LENGTH:,}.")
+        notes.append(f"The config names no context limit, so the default is {_FALLBACK_LENGTH}.")
     quantization = ("quantization_config", "compression_config")
     return Architecture(
         family=family,
@@ -42,6 +57,7 @@ def read_architecture(values: Any) -> Architecture:
         hidden_size=hidden,
         vocab_size=config.size("vocab_size"),
         max_model_len=_max_model_len(config, family),
+        length_is_limit=config.get(*_LENGTHS) is not None,
         dtype=_dtype(outer.get("dtype", "torch_dtype") or config.get("dtype", "torch_dtype")),
         tied_embeddings=bool(config.get("tie_embedding", "tie_word_embeddings")),
         other_embedding_parameters=_other_embeddings(config, count, hidden),
@@ -82,6 +98,19 @@ def _language_model(outer: Fields) -> tuple[str, Fields]:
     values = FAMILIES[family] | (NESTED_LLAMA if inner.values and family == "llama" else {})
     tied = {key: value for key, value in outer.values.items() if key == "tie_word_embeddings"}
     return family, Fields(values | tied | dict(inner.values or outer.values))
+
+
+def _with_full_layer_overrides(config: Fields) -> Fields:
+    """Recent transformers saves the wider heads of Gemma 4's full layers layer by layer."""
+    listed = config.section("per_layer_config")
+    overrides = [listed.section(index).values for index in listed.values]
+    if not overrides:
+        return config
+    names = {"head_dim": "global_head_dim", "num_key_value_heads": "num_global_key_value_heads"}
+    alike = all(each == overrides[0] for each in overrides) and overrides[0].keys() <= names.keys()
+    if not alike or not config.get("global_head_dim"):
+        raise InputError("its per_layer_config varies the layers in a way that is not known")
+    return Fields({**config.values, **{names[key]: size for key, size in overrides[0].items()}})
 
 
 def _dtype(value: Any) -> str:
@@ -198,14 +227,14 @@ def _state(config: Fields, mixers: str, hidden: int) -> State:
 
 
 def _experts(config: Fields, family: str) -> Experts:
-    count = config.size("n_routed_experts", "num_local_experts", "num_experts", default=0)
+    count = config.size(*_EXPERT_COUNTS, default=0)
     if count <= 1 or config.get("enable_moe_block") is False:
         return Experts()
     size = config.size("moe_intermediate_size", "expert_intermediate_size", "intermediate_size")
-    shared = config.size("n_shared_experts", "num_shared_experts", default=int(family == "llama4"))
+    shared = config.size(*_SHARED_COUNTS, default=int(family == "llama4"))
     return Experts(
         count=count,
-        active=config.size("num_experts_per_tok", "num_experts_per_token", "top_k_experts"),
+        active=config.size(*_ACTIVE_COUNTS),
         size=size,
         shared_size=config.size(
             "moe_shared_expert_intermediate_size",

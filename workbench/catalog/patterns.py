@@ -106,7 +106,9 @@ def feed_forwards(config: Fields, family: str, count: int, has_experts: bool) ->
         return kinds.DENSE_AND_EXPERTS * count
     if listed := config.words("mlp_layer_types"):
         return "".join(kinds.DENSE if name == "dense" else kinds.EXPERTS for name in listed)
-    first = config.size("first_k_dense_replace", "num_dense_layers", default=0)
+    first = config.size(
+        "first_k_dense_replace", "num_dense_layers", "moe_layer_start_index", default=0
+    )
     step = config.size("decoder_sparse_step", "interleave_moe_layer_step", default=1) or 1
     period = config.size("moe_layer_freq", "expert_layer_period", default=1) or 1
     offset = config.size("expert_layer_offset", default=0)

@@ -74,7 +74,7 @@ def _words(text: str) -> list[str]:
     text = re.sub(r"(?m)[ \t]#[ \t].*$", "", text)
     variables = dict(re.findall(r"""(?m)^[ \t]*(?:export )?(\w+)=["']?([^\s"']*)""", text))
     text = re.sub(
-        r"\$\{(\w+)(?::?-([^}\n]*))?\}|\$(\w+)",
+        r"\$\{(\w+)(?::?-([^}\n]{0,200}))?\}|\$(\w+)",
         lambda found: str(variables.get(found[1] or found[3], found[2] or found[0])),
         text,
     )

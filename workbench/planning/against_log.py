@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from workbench.planning.plan import Plan
 from workbench.planning.setup import GIB, Setup
 from workbench.planning.suggest import Suggestion, describe
+from workbench.planning.weights import reweighed
 
 _COMPONENTS = {
     "weights_gib": "Weights (GiB)",
@@ -19,6 +20,7 @@ _COMPONENTS = {
 }
 # The plan's figure for these follows from the logged pool when the GPU is unknown.
 _NEED_NO_GPU = ("weights_gib", "kv_tokens", "max_concurrency")
+_MOST_FIXES = 5
 
 
 class Difference(NamedTuple):
@@ -66,12 +68,26 @@ def overheads_gib(setup: Setup, weights_gib: float, pool_gib: float) -> tuple[fl
 
 
 def fixes(setup: Setup, hinted: Mapping[str, Any]) -> list[Suggestion]:
-    """Ways out of a failed start that the planner says will fit, the log's own hint among them."""
+    """Ways out of a failed start, the log's own hint among them.
+
+    Each fits both with the log's weights and overhead, which `setup` carries, and without them.
+    """
+    estimated = replace(setup, weights_gib=None, overhead_shift_gib=None)
     failed = Plan(setup)
-    found = list(failed.suggestions)
-    hint = Plan(setup.with_flags(**hinted))
-    if hint.setup.flags != setup.flags:
-        ends = [hint] if hint.verdict == "fits" else [Plan(s.setup) for s in hint.suggestions]
-        # Where the planner saw no fault of its own, only what follows the log's hint can help.
-        found = [describe(failed, end) for end in ends] + found * (failed.verdict != "fits")
-    return list({each.setup.flags: each for each in found}.values())[:6]
+    candidates = []
+    for start in (setup, estimated):
+        hint = Plan(start.with_flags(**hinted))
+        if hint.setup.flags != setup.flags:
+            candidates += [hint.setup.flags, *(each.setup.flags for each in hint.suggestions)]
+    # Where the planner sees no fault of its own, only what follows the log's hint can help.
+    if failed.verdict != "fits":
+        candidates += [
+            s.setup.flags for plan in (failed, Plan(estimated)) for s in plan.suggestions
+        ]
+    found = []
+    for flags in dict.fromkeys(candidates):
+        logged = Plan(reweighed(setup, replace(setup, flags=flags)))
+        plain = Plan(replace(estimated, flags=flags))
+        if logged.verdict == "fits" == plain.verdict:
+            found.append(describe(failed, logged))
+    return sorted(found, key=lambda each: len(each.changes))[:_MOST_FIXES]

@@ -8,23 +8,12 @@ from workbench.planning.advice import Advice
 from workbench.planning.sizing import Sizing
 from workbench.planning.weights import converted_format
 
-_NOTABLE_SHARE = 0.25
-_USUAL_BATCH_TOKENS = 8192
+_NOTABLE_PADDING_SHARE = 1 / 8
 
 
 def memory_warnings(plan: Sizing) -> Iterator[Advice]:
     settings, budget, model = plan.settings, plan.budget, plan.setup.model
     terms = budget.overhead
-    if settings.max_num_batched_tokens > _USUAL_BATCH_TOKENS:
-        smaller = Sizing(plan.setup.with_flags(max_num_batched_tokens=_USUAL_BATCH_TOKENS))
-        if smaller.max_concurrency > max(1.1 * plan.max_concurrency, 0):
-            yield Advice(
-                "large_batch",
-                f"--max-num-batched-tokens {settings.max_num_batched_tokens} makes the activation "
-                f"peak {terms.activations.gib:.1f} GiB, which comes out of the cache. A smaller "
-                f"limit of {_USUAL_BATCH_TOKENS} gives {smaller.kv_pool_gib:.1f} GiB of cache in "
-                f"place of {plan.kv_pool_gib:.1f}, and long prompts still run, in chunks.",
-            )
     if terms.peak_cause == "compilation" and terms.activations.below > 0.1 * plan.kv_pool_gib > 0:
         yield Advice(
             "cold_compile",
@@ -47,7 +36,7 @@ def memory_warnings(plan: Sizing) -> Iterator[Advice]:
             "shrink the cache on each. Pipeline stages do.",
         )
     padding = plan.layout.padding_layers
-    if padding > _NOTABLE_SHARE / 2 * len(model.layers):
+    if padding > _NOTABLE_PADDING_SHARE * len(model.layers):
         text = f"vLLM pads its cache groups with {padding} empty layers, which take memory."
         yield Advice("padding", text)
 

@@ -48,7 +48,7 @@ def _shape(model: Model, flags: VllmFlags) -> Iterator[tuple[str, str]]:
         )
     if pp > len(model.layers):
         yield "pipeline_parallel", f"{pp} pipeline stages are more than the model has layers."
-    if (flags.max_model_len or 0) > model.max_model_len:
+    if model.architecture.length_is_limit and (flags.max_model_len or 0) > model.max_model_len:
         yield (
             "context_limit",
             f"--max-model-len {flags.max_model_len} is beyond the model's limit of "

@@ -7,15 +7,18 @@ from workbench.catalog import Gpu, Model
 from workbench.flags import VllmFlags
 from workbench.planning.advice import Advice
 from workbench.planning.backends import PLAIN_KV_DTYPES, default_backend
+from workbench.planning.overhead import overhead
 from workbench.planning.refusals import refusals
 from workbench.planning.settings import resolve_dtype, resolve_kv_dtype
-from workbench.planning.setup import GIB
+from workbench.planning.setup import GIB, Setup
 from workbench.releases import Version
 
 _ISSUES = "github.com/vllm-project/vllm/issues"
 _COLLAPSING_FAMILIES = ("qwen2", "qwen2_moe", "qwen2_vl", "qwen2_5_vl")
 # Above this share of the card, a published RTX 5090 comparison advises a ready FP8 checkpoint.
 _SAFE_LOADING_SHARE = 0.6
+_USUAL_BATCH_TOKENS = 8192
+_NOTABLE_SHARE_OF_CARD = 0.02
 _PREQUANTIZED = "Serve a prequantized FP8 checkpoint, such as one made with llm-compressor"
 
 
@@ -26,6 +29,7 @@ def precision_warnings(
     found = [*refusals(model, gpu, flags, version), *_cache(model, gpu, flags, version)]
     if gpu:
         found += [*_card(model, gpu, flags, version), *loading_peak(model, gpu, flags, version)]
+        found += _large_batch(Setup(model, gpu, flags, version))
     return sorted(found, key=lambda advice: not advice.stops)
 
 
@@ -107,6 +111,22 @@ def _card(model: Model, gpu: Gpu, flags: VllmFlags, version: Version) -> Iterato
             "backend_changes",
             f"On this GPU a {kv_dtype} cache also changes the attention backend, from {plain} to "
             f"{chosen}. To compare the dtype alone, pass --attention-backend {chosen} to both.",
+        )
+
+
+def _large_batch(setup: Setup) -> Iterator[Advice]:
+    tokens = setup.flags.max_num_batched_tokens or 0
+    if tokens <= _USUAL_BATCH_TOKENS:
+        return
+    peak = overhead(setup).activations.gib
+    usual = overhead(setup.with_flags(max_num_batched_tokens=_USUAL_BATCH_TOKENS)).activations.gib
+    if peak - usual > _NOTABLE_SHARE_OF_CARD * setup.gpu.memory_gib:
+        yield Advice(
+            "large_batch",
+            f"--max-num-batched-tokens {tokens} makes the activation peak about {peak:.1f} GiB, "
+            f"which comes out of the cache. A smaller limit of {_USUAL_BATCH_TOKENS} gives "
+            f"{peak - usual:.1f} GiB back, and long prompts still run, in chunks "
+            f"({_ISSUES}/28228).",
         )
 
 
