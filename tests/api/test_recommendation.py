@@ -101,3 +101,18 @@ def test_a_quantized_checkpoint_varies_its_cache_alone(model, variants, capsys):
     answer = json.loads(capsys.readouterr().out)
     assert [row["variant"] for row in answer["candidates"]] == variants
     assert "--quantization" not in answer["command"]
+
+
+def test_a_plain_cache_is_not_offered_where_the_checkpoint_overrules_it():
+    old, new = (
+        recommend("GLM-5.1-NVFP4", "B200", tensor_parallel_size=8, vllm_version=version, **SHORT)
+        for version in ("0.20.1", "0.35.0")
+    )
+    assert (old.variant, new.variant) == ("bf16/fp8", "bf16/bf16")
+    assert "the checkpoint forces an FP8 cache" in " ".join(old.reasons)
+
+
+def test_the_known_traps_of_the_choice_are_among_its_reasons():
+    found = recommend("Qwen2.5-7B-Instruct", "H100", **LONG)
+    assert found.variant == "fp8/fp8"
+    assert "collapse" in " ".join(found.reasons)

@@ -169,9 +169,8 @@ def _best_load(rows: list[Point], variant: str) -> list[str]:
     if not own:
         return []
     row = max(own, key=lambda row: row["output_tokens_per_s"])
-    return [
-        f"{variant} reaches {row['output_tokens_per_s']:,.1f} output tokens a second, at {load_words(row)}."
-    ]
+    rate = row["output_tokens_per_s"]
+    return [f"{variant} reaches {rate:,.1f} output tokens a second, at {load_words(row)}."]
 
 
 def _what_the_cache_buys(points: list[Point], variant: str, baseline: str) -> list[str]:

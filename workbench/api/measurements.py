@@ -82,8 +82,7 @@ class SpeedResult:
     @cached_property
     def cautions(self) -> list[str]:
         cautions = speed_findings.cautions(self.rows)
-        # The launcher's note on replay concerns quality alone.
-        cautions += [text for row in self.rows for text in row["warnings"] if "replay" not in text]
+        cautions += [text for row in self.rows for text in row["warnings"]]
         if any(_meets_wide_heads(*key) for key in self._distinct("model", "device", "variant")):
             cautions.append(WIDE_HEAD_ADVICE)
         first, sources = self.rows[0], self._distinct("model", "device")

@@ -8,7 +8,7 @@ from workbench import store
 from workbench.analysis.latency import Point
 from workbench.engines.base import Load
 from workbench.engines.pool import EnginePool
-from workbench.engines.vllm.session import VllmSession
+from workbench.engines.vllm.session import VllmSession, scoring_of
 from workbench.errors import InputError, WorkbenchError
 from workbench.experiments import load_generator, records, vllm_bench
 from workbench.experiments.load_monitor import watching
@@ -36,7 +36,11 @@ def run_speed(experiment_id: str, spec: SpeedSpec, pool: EnginePool, progress: P
             session = engine.open(variant, room, progress, position)
             if turn == 0:
                 run = records.run_row(experiment_id, position, variant, engine, session.resolved)
-                unsaved["runs"] = [run | {"kl_method": None, "scored_by": None}]
+                # How tokens would be scored concerns quality alone.
+                notes = [
+                    text for text in run["warnings"] if text not in scoring_of(engine.model)[1]
+                ]
+                unsaved["runs"] = [run | {"kl_method": None, "scored_by": None, "warnings": notes}]
                 run_ids.append(run["run_id"])
             ids = {
                 "experiment_id": experiment_id,

@@ -5,7 +5,7 @@ from typing import Any, Literal, get_args
 
 from workbench.errors import InputError
 from workbench.origin import Origin
-from workbench.planning.speed_comparison import SpeedComparison, Timed
+from workbench.planning.speed_comparison import OVERRULED, SpeedComparison, Timed
 from workbench.variants import parse_variant
 
 Priority = Literal["ttft", "tpot", "throughput"]
@@ -116,12 +116,13 @@ def choose(
         sentence += ", once a quality run on your prompts has passed it"
     why = _why(choice, candidates, priority)
     reasons = [_capacity_reason(choice, comparison), *_quality_reason(choice, baseline), *reasons]
+    plan = comparison.rooflines[choice.variant].plan
     return Recommendation(
         choice.variant,
         f"{sentence}: {why}.",
-        reasons + comparison.advice([choice.variant]),
+        reasons + comparison.advice([choice.variant]) + [trap.text for trap in plan.traps],
         _unmeasured(choice, baseline, comparison),
-        comparison.rooflines[choice.variant].plan.command,
+        plan.command,
         candidates,
     )
 
@@ -142,6 +143,8 @@ def _candidate(
         ruled_out = (
             f"the requests are longer than its limit of {plan.settings.max_model_len:,} tokens"
         )
+    elif comparison.is_overruled(name):
+        ruled_out = f"on this release {OVERRULED}"
     elif plan.verdict == "fails" and not ruled_out and name not in measured:
         ruled_out = f"it is predicted not to start. {plan.problems[0].text.removesuffix('.')}"
     gain = ratio if priority == "throughput" else 1 / ratio

@@ -38,8 +38,8 @@ def load_advice(roofline: Roofline, load: Workload, speed: Speed) -> list[str]:
         )
     elif speed.running_requests < load.concurrency:
         advice.append(
-            f"About {speed.running_requests:,.0f} of the {load.concurrency:,} requests run at once, "
-            "and the others wait: --max-num-seqs or the rate of prefill admits no more."
+            f"About {speed.running_requests:,.0f} of the {load.concurrency:,} requests run at "
+            "once, and the others wait: --max-num-seqs or the rate of prefill admits no more."
         )
     if load.total_len > limit:
         advice.append(
@@ -48,8 +48,8 @@ def load_advice(roofline: Roofline, load: Workload, speed: Speed) -> list[str]:
         )
     if model.checkpoint_quantization not in (None, "fp8"):
         advice.append(
-            f"This checkpoint's weights are {model.checkpoint_quantization} in every variant. The "
-            "first half of a variant's name is then the dtype of what stays unquantized."
+            f"This checkpoint's weights are {model.checkpoint_quantization} in every variant. "
+            "The first half of a variant's name is then the dtype of what stays unquantized."
         )
     if plan.settings.eager:
         advice.append(EAGER_ADVICE)

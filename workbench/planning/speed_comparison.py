@@ -16,6 +16,8 @@ from workbench.planning.speed import Speed, Workload, predict_break_even, predic
 from workbench.planning.weights import weight_bytes
 from workbench.variants import PLAIN_DTYPES, parse_variant, short_dtype
 
+OVERRULED = "the checkpoint forces an FP8 cache"
+
 
 @dataclass(frozen=True)
 class Timed:
@@ -62,6 +64,11 @@ class SpeedComparison:
         load = replace(self.load, concurrency=concurrency)
         return {name: predict_speed(roofline, load) for name, roofline in self.rooflines.items()}
 
+    def is_overruled(self, variant: str) -> bool:
+        """Whether vLLM would give an FP8 cache to a variant that asks for a plain one."""
+        asks_plain = variant.partition("/")[2] in PLAIN_DTYPES
+        return asks_plain and self.rooflines[variant].plan.settings.kv_dtype not in DTYPE_BYTES
+
     def timed_pair(self, variant: str, measured: dict[str, Timed]) -> tuple[Timed, Timed]:
         """The baseline's figures and a variant's: measured where both are, else predicted.
 
@@ -102,6 +109,8 @@ class SpeedComparison:
             text if names == chosen else f"{', '.join(names)}: {text}"
             for text, names in holders.items()
         ]
+        if self.is_overruled(self.baseline):
+            return [f"On this release {OVERRULED}, so every variant here has one.", *advice]
         for name in self.cache_only[:1]:
             advice += speed_advice.capacity_advice(self.speeds[self.baseline], self.speeds[name])
         return advice
