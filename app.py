@@ -4,6 +4,9 @@ from pathlib import Path
 
 import streamlit as st
 
+from workbench.ui.downloads import hide_raw_csv
+from workbench.ui.style import apply_style
+
 PAGES = {
     "overview": ":material/home:",
     "memory": ":material/memory:",
@@ -16,7 +19,10 @@ PAGES = {
 
 
 def main() -> None:
-    st.set_page_config(page_title="KV Workbench", layout="wide")
+    # Without an icon of our own, the browser would fetch each page's from Google Fonts.
+    st.set_page_config(page_title="KV Workbench", page_icon="🧮", layout="wide")
+    apply_style()
+    hide_raw_csv()
     pages = [
         st.Page(f"pages/{name}.py", title=name.title(), icon=icon)
         for name, icon in PAGES.items()

@@ -2,23 +2,24 @@
 
 import streamlit as st
 
-from workbench.ui import choices, comparison, quality_sections
+from workbench.ui import choices, comparison, downloads, quality_sections
 from workbench.ui.text import errors_shown
 
 with errors_shown():
     with st.sidebar:
         result = comparison.pick_experiment()
         margins = comparison.margins_form(result.margins) if result else None
+        if result:
+            downloads.report_buttons(result.experiment_id)
     if result is None or margins is None:
-        st.title("Compare", anchor=False)
         st.page_link("pages/run.py", label="Nothing to compare yet. Launch a comparison on Run.")
         st.stop()
 
     assessments = result.assess(margins)
-    comparison.show_verdicts(result, assessments)
+    comparison.show_headline(result, assessments)
     views = {
-        "Tokens": lambda: comparison.show_tokens(result, margins),
-        "Statistics": lambda: quality_sections.show_statistics(result, assessments, margins),
+        "Tokens": lambda: comparison.show_tokens(result, assessments, margins),
+        "Verdicts": lambda: quality_sections.show_statistics(result, assessments, margins),
         "Tasks": lambda: quality_sections.show_tasks(result, assessments),
         "Why": lambda: quality_sections.show_why(result, assessments, margins),
         "Engine": lambda: quality_sections.show_engine(result),

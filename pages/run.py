@@ -1,29 +1,33 @@
 """Launch an experiment, and follow it."""
 
+from collections.abc import Callable
+from typing import Any
+
 import streamlit as st
 
 from workbench.api.launch import engine_fields, launch_advice
+from workbench.engines.spec import EngineSpec
 from workbench.ui import choices, comparison, job_panel, quality_form
 from workbench.ui.engine_form import engine_form, show_machine_note, show_size_note
 from workbench.ui.speed_form import speed_form
 from workbench.ui.text import errors_shown, plain
-from workbench.views.quality_tables import headline
+from workbench.views.quality_tables import headline, listed
 
-FORMS = {
+FORMS: dict[str, Callable[[dict[str, Any]], EngineSpec | None]] = {
     "One prompt": quality_form.one_prompt_form,
     "Prompt set": quality_form.prompt_set_form,
     "Upload": quality_form.upload_form,
     "Speed": lambda engine: speed_form(engine_fields(**engine)),
 }
 
-st.title("Run", anchor=False)
 show_machine_note()
 with errors_shown():
     with st.sidebar:
         engine = engine_form()
-    model, variants = plain(engine["model"]), plain(" and ".join(engine["variants"]))
+    model, variants = plain(engine["model"]), plain(listed(engine["variants"]))
     origin = "emulated in torch" if engine["engine"] == "torch" else "measured on vLLM"
-    st.markdown(f"Runs **{model}** as **{variants}**, {origin}.")
+    st.subheader(f"Compare {variants}, {origin}.", anchor=False)
+    st.caption(f"The model is {model}. Jobs go on in the background if you leave this page.")
     if engine["engine"] == "torch":
         show_size_note(engine["model"])
     for advice in launch_advice(engine["model"], engine["variants"], engine["engine"]):

@@ -22,8 +22,13 @@ _API = {
     "read_prompts": "prompts",
     "import_file": "files",
     "list_experiments": "results",
-    "sql": "results",
-    "connect": "results",
+    "label_experiment": "results",
+    "delete_experiment": "results",
+    "export_experiment": "files",
+    "report": "reports",
+    "compare_runs": "run_pairs",
+    "sql": "queries",
+    "connect": "queries",
 }
 
 __all__ = ["InputError", "WorkbenchError"]

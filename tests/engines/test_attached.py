@@ -86,8 +86,8 @@ def test_a_server_that_ignores_a_field_is_found_out(field):
     [(401, "", "VLLM_API_KEY"), (200, "<html>", "Is it vLLM"), (503, "busy", "answered 503: busy")],
 )
 def test_other_answers_name_their_cause(status, text, words):
-    with serving(lambda *request: (status, text)) as url:
-        with pytest.raises(WorkbenchError, match=words):
-            run_attached([url], ["bf16/bf16"])
+    refused = pytest.raises(WorkbenchError, match=words)
+    with serving(lambda *request: (status, text)) as url, refused:
+        run_attached([url], ["bf16/bf16"])
     with pytest.raises(WorkbenchError, match="No answer from"):
         run_attached([url], ["bf16/bf16"])

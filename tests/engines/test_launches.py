@@ -89,8 +89,15 @@ def test_what_vllm_cannot_do_is_refused_with_the_way_forward(variant, options, w
 
 @pytest.mark.parametrize(
     "words",
-    [["--trust-remote-code"], ["--middleware", "a.b"], ["-tp", "2", "other"], ["-tp", "--config"]]
-    + [["--distributed-executor-backend", "my.Executor"], ["--enforce-eager=x"], ["-tp"]],
+    [
+        ["--trust-remote-code"],
+        ["--middleware", "a.b"],
+        ["-tp", "2", "other"],
+        ["-tp", "--config"],
+        ["--distributed-executor-backend", "my.Executor"],
+        ["--enforce-eager=x"],
+        ["-tp"],
+    ],
 )
 def test_the_allow_list(words):
     check_allowed(["--tensor_parallel_size=2", "-pp", "2", "--distributed-executor-backend", "ray"])

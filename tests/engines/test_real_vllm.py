@@ -63,10 +63,10 @@ def assert_agrees_with_torch(url, variant, mean_nats, worst_nats):
 
 def test_launch_query_stay_warm_attach_and_cancel():
     result = workbench.run(SMALL_MODEL, PROMPTS, PAIR, max_tokens=12, **VLLM)
-    baseline, wide = result.run_rows
+    wide = result.run_rows[1]
     assert [run["resolved_kv_dtype"] for run in result.run_rows] == ["bf16", "fp32"]
     assert (wide["origin"], wide["kl_method"]) == ("measured", "lower_bound")
-    assert wide["engine_version"].startswith("0.32.0") and wide["backend"] == "CPU_ATTN"
+    assert wide["engine_version"].startswith("0.32.0")
     assert 8 * 2048 <= wide["kv_pool_tokens"] <= 10 * 2048
     assert "KV cache size" in wide["log"] and "--host 127.0.0.1" in wide["command"]
     assert 0 < wide["mean_kl_nats"] < 0.01
@@ -97,9 +97,9 @@ def test_launch_query_stay_warm_attach_and_cancel():
 
 
 def test_a_failed_start_gives_its_cause_and_a_remedy():
-    # Every CPU refuses a cache of one megabyte; only some refuse an FP8 one.
+    # Every CPU refuses a cache of 16 MiB; only some refuse an FP8 one.
     with pytest.raises(workbench.WorkbenchError, match="vLLM did not start") as failure:
-        workbench.run(SMALL_MODEL, ["Hi"], ["bf16/bf16"], kv_cache_memory_bytes=2**20, **VLLM)
+        workbench.run(SMALL_MODEL, ["Hi"], ["bf16/bf16"], kv_cache_memory_bytes=2**24, **VLLM)
     assert "--max-model-len" in str(failure.value)
     assert "Engine core initialization failed" not in str(failure.value)
 

@@ -116,8 +116,17 @@ def test_variant_spellings():
 
 @pytest.mark.parametrize(
     "text",
-    ["bf16", "int8/bf16", "bf16/bf16,skip=0", "bf16/fp8,scales=0", "bf16/fp8,scales=nan"]
-    + ["bf16/fp8,skip=-1", "bf16/fp8,granularity=head", "bf16/fp8,x=1", "bf16/int8,query=fp8"],
+    [
+        "bf16",
+        "int8/bf16",
+        "bf16/bf16,skip=0",
+        "bf16/fp8,scales=0",
+        "bf16/fp8,scales=nan",
+        "bf16/fp8,skip=-1",
+        "bf16/fp8,granularity=head",
+        "bf16/fp8,x=1",
+        "bf16/int8,query=fp8",
+    ],
 )
 def test_a_bad_variant_is_refused_by_name(text):
     with pytest.raises(InputError, match="Variant") as refusal:

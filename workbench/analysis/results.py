@@ -67,10 +67,10 @@ class Results:
         return list(dict.fromkeys(noted))
 
     def tokens_of(self, run: dict[str, Any]) -> pd.DataFrame:
-        return self.tokens[self.tokens["run_id"] == run["run_id"]]
+        return self.tokens[self.tokens["run_id"] == str(run["run_id"])]
 
     def outputs_of(self, run: dict[str, Any]) -> pd.DataFrame:
-        return self.outputs[self.outputs["run_id"] == run["run_id"]]
+        return self.outputs[self.outputs["run_id"] == str(run["run_id"])]
 
     def assess(self, margins: Margins | None = None) -> list[Assessment]:
         """Every run's statistics and verdict. The baseline's are those of its control."""

@@ -154,7 +154,10 @@ def _collapse_words(figures: Figures) -> str:
 
 def _remarks(figures: Figures) -> list[str]:
     remarks = [_collapse_words(figures)] if figures.new_collapses else []
-    meanings = {"undecided": "undecided", "uninformative": "uninformative, as the baseline fails"}
+    meanings = {
+        "undecided": "tasks still undecided",
+        "uninformative": "uninformative, as the baseline fails them",
+    }
     for status, meaning in meanings.items():
         if names := [task.task for task in figures.tasks if task.status == status]:
             remarks.append(f"{meaning}: {', '.join(names)}")

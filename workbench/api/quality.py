@@ -13,9 +13,8 @@ from workbench.api.prompts import read_prompts
 from workbench.engines.spec import DEFAULT_MODEL, EngineSpec
 from workbench.engines.vllm.arguments import check_allowed
 from workbench.errors import InputError
-from workbench.experiments.calibration import CalibrationSpec
 from workbench.experiments.prompt_sets import PROMPT_SETS, is_prompt_set, prompt_set
-from workbench.experiments.spec import NeedleGrid, QualitySpec
+from workbench.experiments.spec import CalibrationSpec, NeedleGrid, QualitySpec
 from workbench.experiments.speed_spec import SpeedSpec
 from workbench.prompt import Prompt
 

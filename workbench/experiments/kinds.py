@@ -4,9 +4,8 @@ from typing import Any
 
 from workbench.engines.pool import EnginePool
 from workbench.engines.spec import EngineSpec
-from workbench.experiments.calibration import CalibrationSpec, run_calibration
 from workbench.experiments.runner import run_quality
-from workbench.experiments.spec import QualitySpec
+from workbench.experiments.spec import CalibrationSpec, QualitySpec
 from workbench.experiments.speed_runner import run_speed
 from workbench.experiments.speed_spec import SpeedSpec
 from workbench.progress import Progress
@@ -23,6 +22,9 @@ def run_experiment(job_id: str, spec: EngineSpec, pool: EnginePool, progress: Pr
         case SpeedSpec():
             run_speed(job_id, spec, pool, progress)
         case CalibrationSpec():
+            # llm-compressor is optional.
+            from workbench.experiments.calibration import run_calibration
+
             pool.release()
             run_calibration(spec, progress)
         case QualitySpec(kind="diagnosis"):

@@ -36,7 +36,7 @@ class Passes:
 
     def baseline(self) -> list[Outcome]:
         """The baseline's texts, and its control: the same texts scored by another path."""
-        outcomes = {}
+        outcomes: dict[int, Outcome] = {}
         for batch in self._batches():
             own = self._generate(batch)
             references = [self._reference(i, text) for i, text in zip(batch, own, strict=True)]
@@ -49,7 +49,7 @@ class Passes:
         return [outcomes[index] for index in range(len(self.cases))]
 
     def against(self, baseline: list[Outcome]) -> list[Outcome]:
-        outcomes = {}
+        outcomes: dict[int, Outcome] = {}
         for batch in self._batches():
             references = [baseline[index].reference for index in batch]
             if self.session.resolved.scored_by == "replay":
@@ -65,7 +65,7 @@ class Passes:
 
     def replays(self, baseline: list[Outcome]) -> list[Scores]:
         """The replay alone."""
-        replayed = {}
+        replayed: dict[int, Scores] = {}
         for batch in self._batches():
             scores = self._replay(batch, [baseline[index].reference for index in batch])
             replayed |= dict(zip(batch, scores, strict=True))

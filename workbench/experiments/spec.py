@@ -1,5 +1,7 @@
-"""A request to compare outputs."""
+"""Requests to compare outputs, and to calibrate a checkpoint."""
 
+import importlib.util
+from pathlib import Path
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
@@ -51,4 +53,20 @@ class QualitySpec(EngineSpec):
                 raise ValueError(f"{prompt.label or f'prompt {index + 1}'}: {problem}")
         if self.kind == "diagnosis" and self.engine != "torch":
             raise ValueError("a diagnosis looks inside the cache, which needs the torch engine")
+        return self
+
+
+class CalibrationSpec(EngineSpec):
+    kind: Literal["calibration"] = "calibration"
+    folder: Path
+    # Empty takes the shipped calibration set.
+    prompts: list[Prompt] = []
+    granularity: Literal["tensor", "head"] = "tensor"
+
+    @model_validator(mode="after")
+    def _can_run(self) -> Self:
+        if importlib.util.find_spec("llmcompressor") is None:
+            raise ValueError("calibration needs llm-compressor: run `uv sync --extra calibrate`")
+        if self.folder.exists() and (self.folder.is_file() or any(self.folder.iterdir())):
+            raise ValueError(f"{self.folder} is in use. Name a new or empty folder.")
         return self

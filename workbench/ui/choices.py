@@ -18,7 +18,7 @@ def tabs(label: str, key: str, names: Sequence[str]) -> str:
 
 def select(label: str, key: str, titles: dict[str, str]) -> str:
     chosen = _chosen(key, list(titles))
-    st.selectbox(label, titles, format_func=titles.get, **state.bound(key, chosen))
+    st.selectbox(label, titles, format_func=titles.__getitem__, **state.bound(key, chosen))
     return chosen
 
 

@@ -9,22 +9,12 @@ from workbench.analysis.margins import Margins
 from workbench.analysis.results import Assessment
 from workbench.api.experiment import Experiment
 from workbench.api.quality import experiment
-from workbench.api.results import list_experiments
+from workbench.api.results import list_experiments, records, title
 from workbench.paths import home
 from workbench.ui import choices, state
 from workbench.ui.text import plain
 from workbench.views import quality_tables, token_view
 
-_TERMS = {
-    "Variant": "Weights/cache. The control is the baseline against itself: the noise floor.",
-    "Mean KL (nats)": "How far the next-token distribution moves, on average. 0 is identical.",
-    "Mean KL, at least (nats)": "vLLM returns the top logprobs only, which give a lower bound.",
-    "p99 KL (nats)": "One token in a hundred moves further than this.",
-    "Clear flips": "The top token changed, although the baseline clearly preferred it.",
-    "Near-tie flips": "The top token changed where the baseline's top two were nearly level.",
-    "Perplexity ratio": "Of the baseline's text, under the variant over under the baseline.",
-    "Origin": "Measured comes from vLLM, and emulated from the torch engine.",
-}
 # A label, and the least value, the most and the step.
 _MARGIN_INPUTS: dict[str, tuple[str, Any, Any, Any]] = {
     "kl_nats": ("Mean KL (nats)", 1e-12, 100.0, 0.001),
@@ -42,8 +32,11 @@ _COMPONENT_SCRIPT = (
 
 def pick_experiment() -> Experiment | None:
     """The one in the URL, or else the newest."""
-    listed = list_experiments(include_demo=True).query("kind != 'speed'").to_dict("records")
-    titles = {row["experiment_id"]: _experiment_title(row) for row in listed}
+    listed = records(list_experiments(include_demo=True).query("kind != 'speed'"))
+    titles = {
+        row["experiment_id"]: f"{title(row)}, {row['created_at']:%Y-%m-%d %H:%M:%S} UTC"
+        for row in listed
+    }
     if not titles:
         return None
     chosen = state.get("experiment")
@@ -57,7 +50,9 @@ def pick_experiment() -> Experiment | None:
         binding["on_change"]()
         state.put(run=None, prompt=None)  # They were another experiment's.
 
-    st.selectbox("Experiment", titles, format_func=titles.get, **binding | {"on_change": change})
+    st.selectbox(
+        "Experiment", titles, format_func=titles.__getitem__, **binding | {"on_change": change}
+    )
     state.put(experiment=chosen)
     return open_experiment(chosen)
 
@@ -93,29 +88,30 @@ def margins_form(launched: Margins) -> Margins:
     return Margins.checked(**chosen)
 
 
-def show_verdicts(result: Experiment, assessments: list[Assessment]) -> None:
+def show_headline(result: Experiment, assessments: list[Assessment]) -> None:
     st.subheader(plain(quality_tables.headline(assessments)), anchor=False)
-    table = quality_tables.verdict_table(assessments)
-    terms = {name: st.column_config.TextColumn(help=text) for name, text in _TERMS.items()}
-    st.dataframe(table, hide_index=True, column_config=terms)
-    reasons = [f"**{plain(a.label)}:** {plain(a.verdict.reason)}" for a in assessments[1:]]
-    st.markdown("  \n".join(reasons))
     st.caption("  \n".join(map(plain, [result.scope(assessments[-1].run), *result.warnings])))
 
 
-def show_tokens(result: Experiment, margins: Margins) -> None:
-    runs = result.run_rows[1:] or result.run_rows
-    variant_column, prompt_column = st.columns([1, 3])
+def show_tokens(result: Experiment, assessments: list[Assessment], margins: Margins) -> None:
+    by_position = {str(each.run["position"]): each for each in assessments[1:] or assessments}
+    variant_column, prompt_column, worst_column = st.columns([2, 6, 2], vertical_alignment="bottom")
     with variant_column:
-        positions = {str(run["position"]): run for run in runs}
-        run = positions[
-            choices.select("Variant", "run", {key: r["variant"] for key, r in positions.items()})
-        ]
+        labels = {position: each.label for position, each in by_position.items()}
+        chosen = by_position[choices.select("Variant", "run", labels)]
+    ranked = result.prompts_by_divergence(chosen.run)
     with prompt_column:
-        ranked = result.prompts_by_divergence(run).to_dict("records")
-        titles = {str(row["prompt_index"]): _prompt_title(row) for row in ranked}
+        titles = {str(row["prompt_index"]): _prompt_title(row) for row in ranked.to_dict("records")}
         prompt_index = int(choices.select("Prompt, most divergent first", "prompt", titles))
-    draw_tokens(token_view.build(result, [run], prompt_index, margins.near_tie_nats))
+    worst = ranked.nlargest(1, "max_kl_nats")["prompt_index"].iloc[0]
+    worst_column.button("Worst of all tokens", on_click=state.put, kwargs={"prompt": worst})
+    show_reason(chosen)
+    draw_tokens(token_view.build(result, [chosen.run], prompt_index, margins.near_tie_nats))
+
+
+def show_reason(assessment: Assessment) -> None:
+    verdict = quality_tables.VERDICT_WORDS[assessment.verdict.name]
+    st.markdown(f"**{plain(assessment.label)} is {verdict}.** {plain(assessment.verdict.reason)}")
 
 
 def draw_tokens(view: token_view.TokenView) -> None:
@@ -123,11 +119,7 @@ def draw_tokens(view: token_view.TokenView) -> None:
     component(data=view.data)
 
 
-def _experiment_title(row: dict[Any, Any]) -> str:
-    name = row["name"] if isinstance(row["name"], str) else row["workload"]
-    return f"{name} · {row['model'].rpartition('/')[2]} · {row['created_at']:%Y-%m-%d %H:%M:%S} UTC"
-
-
 def _prompt_title(row: dict[Any, Any]) -> str:
+    text = " ".join(row["text"].split())
     figures = f"mean KL {row['mean_kl_nats']:.2g}, worst {row['max_kl_nats']:.2g}"
-    return f"{row['prompt_index'] + 1}. {' '.join(row['text'].split())[:70]} ({figures})"
+    return f"{row['prompt_index'] + 1}. {text[:60]}{'…' * (len(text) > 60)} ({figures})"

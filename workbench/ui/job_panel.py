@@ -42,7 +42,7 @@ def show_queue() -> None:
 def show_ending(job: Job) -> None:
     """Why a job stopped early, with its log."""
     if job.state == "failed":
-        st.error(plain(f"Failed: {job.error}"), icon=":material/error:")
+        st.error(plain(f"Failed: {job.title}\n{job.error}"), icon=":material/error:")
     elif job.state == "cancelled":
         st.info("Cancelled. The runs that had finished are kept.")
     if job.state != "done" and (log := job.log_tail()):

@@ -7,11 +7,27 @@ import streamlit as st
 from workbench.analysis.accumulation import ACCUMULATOR_BITS
 from workbench.analysis.margins import Margins
 from workbench.analysis.results import Assessment, Results
+from workbench.ui.comparison import show_reason
 from workbench.ui.text import plain
 from workbench.views import quality_charts, quality_tables
 
+_TERMS = {
+    "Variant": "Weights/cache. The control is the baseline against itself: the noise floor.",
+    "Mean KL (nats)": "How far the next-token distribution moves, on average. 0 is identical.",
+    "Mean KL, at least (nats)": "vLLM returns the top logprobs only, which give a lower bound.",
+    "p99 KL (nats)": "One token in a hundred moves further than this.",
+    "Clear flips": "The top token changed, although the baseline clearly preferred it.",
+    "Near-tie flips": "The top token changed where the baseline's top two were nearly level.",
+    "Perplexity ratio": "Of the baseline's text, under the variant over under the baseline.",
+    "Origin": "Measured comes from vLLM, and emulated from the torch engine.",
+}
+
 
 def show_statistics(result: Results, assessments: list[Assessment], margins: Margins) -> None:
+    terms = {name: st.column_config.TextColumn(help=text) for name, text in _TERMS.items()}
+    st.dataframe(quality_tables.verdict_table(assessments), hide_index=True, column_config=terms)
+    for assessment in assessments[1:]:
+        show_reason(assessment)
     _chart_grid(quality_charts.statistics_charts(result, assessments, margins))
     st.caption(f"Intervals are {margins.confidence:.0%}, paired, seeded and clustered by prompt.")
 
@@ -48,9 +64,10 @@ def show_why(result: Results, assessments: list[Assessment], margins: Margins) -
     st.markdown("**Why the kernel matters at long context**")
     st.caption(
         "A model of the kernel, not a measurement. It adds up attention's products in a "
-        f"{ACCUMULATOR_BITS}-bit accumulator, which loses more of each one as the sum grows. Moving "
-        "the sum to float32 every 128 tokens keeps the error flat. vLLM's blog of 2026-04-22 reports "
-        "such a fault on Hopper: a 128k needle test fell from 91% to 13%, and the fix gave 89%."
+        f"{ACCUMULATOR_BITS}-bit accumulator, which loses more of each as the sum grows. Moving "
+        "the sum to float32 every 128 tokens keeps the error flat. vLLM's blog of 2026-04-22 "
+        "reports such a fault on Hopper: a 128k needle test fell from 91% to 13%, and the fix "
+        "brought it back to 89%."
     )
     st.plotly_chart(quality_charts.accumulation_chart())
 

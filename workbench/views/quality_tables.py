@@ -19,6 +19,10 @@ VERDICT_WORDS = {
 }
 
 
+def listed(names: list[str]) -> str:
+    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+
+
 def headline(assessments: list[Assessment]) -> str:
     baseline, *others = assessments
     if not others:
@@ -26,8 +30,7 @@ def headline(assessments: list[Assessment]) -> str:
     clauses = []
     for verdict, words in VERDICT_WORDS.items():
         if names := [each.label for each in others if each.verdict.name == verdict]:
-            listed = " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
-            clauses.append(f"{listed} {'is' if len(names) == 1 else 'are'} {words}")
+            clauses.append(f"{listed(names)} {'is' if len(names) == 1 else 'are'} {words}")
     return f"Against {baseline.run['variant']}, {'; '.join(clauses)}."
 
 

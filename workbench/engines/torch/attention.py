@@ -119,8 +119,9 @@ def _mix(
     queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor, options: dict[str, Any]
 ) -> Tensor:
     keys, values = keys[:, :, : mask.shape[-1]], values[:, :, : mask.shape[-1]]
-    scale = options.get("scaling") or queries.shape[-1] ** -0.5
-    softcap, sinks = options.get("softcap"), options.get("s_aux")
+    scale: float = options.get("scaling") or queries.shape[-1] ** -0.5
+    softcap: float | None = options.get("softcap")
+    sinks: Tensor | None = options.get("s_aux")
     if softcap is None and sinks is None:
         return nn.functional.scaled_dot_product_attention(
             queries, keys, values, attn_mask=mask, scale=scale, enable_gqa=True

@@ -135,7 +135,7 @@ class Network:
 
 def _load(blueprint: Blueprint, folder: Path, dtype: torch.dtype) -> Any:
     with load_errors(blueprint.name):
-        model, report = AutoModelForCausalLM.from_pretrained(
+        loaded: Any = AutoModelForCausalLM.from_pretrained(
             folder,
             config=blueprint.config,
             dtype=dtype,
@@ -144,6 +144,7 @@ def _load(blueprint: Blueprint, folder: Path, dtype: torch.dtype) -> Any:
             trust_remote_code=blueprint.remote_code,
             output_loading_info=True,
         )
+    model, report = loaded
     if missing := sorted(report["missing_keys"]):
         # transformers would fill them at random.
         raise InputError(f"{blueprint.name} lacks {len(missing)} weights, such as {missing[0]}.")

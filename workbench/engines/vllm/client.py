@@ -105,8 +105,9 @@ class Client:
             raise self._lacks("prompt logprobs") from None
 
     def ask(self, path: str, body: dict[str, Any] | None = None) -> Any:
+        reply = self._send(path, body)
         try:
-            return self._send(path, body).json()
+            return reply.json()
         except ValueError:
             raise WorkbenchError(f"{self.url}{path} did not answer in JSON. Is it vLLM?") from None
 

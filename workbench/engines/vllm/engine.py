@@ -104,7 +104,8 @@ class VllmEngine:
             weights_dtype="fp8" if flags.quantization in ONLINE_FP8 else checkpoint or dtype,
             resolved_kv_dtype=kv_dtype,
             scale_source="checkpoint" if has_scales and kv_dtype == "fp8" else variant.scale_source,
-            backend=startup.backend,
+            # vLLM refuses to start with a pinned backend that it cannot use.
+            backend=startup.backend or flags.attention_backend,
             engine_version=server.client.version(),
             max_model_len_tokens=server.client.served.get("max_model_len"),
             kv_pool_tokens=startup.kv_tokens,

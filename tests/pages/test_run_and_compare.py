@@ -1,0 +1,79 @@
+import pytest
+
+from tests.made_up import save_comparison
+from tests.support import open_page
+from workbench import catalog
+from workbench.experiments import jobs
+from workbench.ui import engine_form
+
+
+def texts(elements):
+    return " ".join(element.value for element in elements).replace("\\", "")
+
+
+def button(app, label):
+    return next(each for each in app.button if each.label == label)
+
+
+@pytest.fixture
+def submitted(monkeypatch):
+    specs = []
+
+    def submit(spec):
+        specs.append(spec)
+        return jobs.Job("0", spec.kind, "", 0, "")
+
+    monkeypatch.setattr(jobs, "submit", submit)
+    return specs
+
+
+def test_four_pairs_are_one_click_away(submitted):
+    app = open_page("run", workload="Prompt set", engine="torch")
+    button(app, "All four pairs").click().run()
+    button(app, "Compare").click().run()
+    (spec,) = submitted
+    assert spec.variants == ["bf16/bf16", "bf16/fp8", "fp8/bf16", "fp8/fp8"]
+    assert (len(spec.prompts), spec.chat_template) == (16, True)
+
+
+def test_a_gpu_without_vllm_gets_the_command(monkeypatch):
+    monkeypatch.setattr(catalog, "detect_gpus", lambda: [catalog.find_gpu("H100")])
+    monkeypatch.setattr(engine_form, "launch_command", lambda: None)
+    assert "--extra vllm" in texts(open_page("run").code)
+
+
+def test_an_fp8_checkpoint_starts_from_fp8_weights():
+    app = open_page("run", engine="vllm", model="Qwen/Qwen3-30B-A3B-FP8")
+    assert app.multiselect[0].value == ["fp8/bf16", "fp8/fp8"]
+
+
+def test_a_family_with_known_collapses_is_warned_of():
+    assert "collapse" in texts(open_page("run", model="Qwen/Qwen2.5-7B-Instruct").warning)
+
+
+def test_the_form_is_held_to_the_allow_list(submitted):
+    app = open_page("run", engine="vllm", workload="Prompt set")
+    app.sidebar.text_input[0].set_value("--middleware a.b").run()
+    assert "not allowed here" in texts(app.error)
+    app.sidebar.text_input[0].set_value("-tp 2").run()
+    button(app, "Compare").click().run()
+    assert submitted[0].extra_args == ["-tp", "2"]
+
+
+def test_a_read_only_app_cannot_launch(monkeypatch):
+    monkeypatch.setenv("KV_WORKBENCH_READ_ONLY", "1")
+    assert button(open_page("run"), "Compare").disabled
+
+
+@pytest.mark.parametrize("section", ["Verdicts", "Tasks", "Why", "Engine"])
+def test_each_section_of_compare_draws(section):
+    app = open_page("compare", section=section, experiment=save_comparison("some text", [3]))
+    assert "bf16/fp8 is inconclusive" in texts(app.subheader)
+    assert app.dataframe or app.get("plotly_chart") or "checked answer" in texts(app.info)
+
+
+def test_margins_in_the_url_change_the_verdict():
+    query = {"experiment": "demo", "section": "Verdicts"}
+    assert "degraded" in texts(open_page("compare", **query).subheader)
+    wide = open_page("compare", margin_kl_nats="1", margin_flip_share="0.5", **query)
+    assert "degraded" not in texts(wide.subheader)
