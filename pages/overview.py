@@ -3,8 +3,8 @@
 import streamlit as st
 
 QUESTIONS = [
-    ("Does it fit?", "memory", "Where GPU memory goes, and how many tokens the cache holds."),
-    ("Is it faster?", "speed", "Latency and throughput, and the context at which FP8 pays."),
+    ("Does it fit?", "memory", "Where the memory goes, and what the cache holds."),
+    ("Is it faster?", "speed", "Latency, throughput, and where FP8 starts to pay."),
     ("Is the output still good?", "run", "BF16 against FP8 on your prompts, token by token."),
 ]
 

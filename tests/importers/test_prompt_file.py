@@ -37,6 +37,8 @@ def user(text):
     [
         ("a.txt", f"\n{A}  \n\n\n{B}"),
         ("a.txt", f"{A}\n---\n\n{B}\n---\n"),
+        ("a.txt", f"My list\nNo.|Prompt\n1|{A}\n2|{B}"),
+        ("a.csv", f"```csv\nprompt\n{A}\n{B}\n```\n"),
         ("a.txt", f"My list\t\nid\tPrompt\n1\t{A}\n2\t{B}"),
         ("a.txt", lines({"prompt": A}, {"prompt": B})),
         ("a.csv", f"prompt\n{A}\n{B}"),
@@ -74,6 +76,7 @@ def test_the_same_prompts_from_every_form(name, text):
         ("a.csv", "prompt,Prompt\na,b", "line 1: two columns"),
         ("a.csv", "question,query\na,b", "line 2: both 'question' and 'query'"),
         ("a.csv", "prompt\n", "no prompts"),
+        ("a.txt", "Title\n=====\na\nb", "line 2 may underline a title"),
         ("a.jsonl", '{"prompt": "a"}\n\n{"prompt": b}', "line 3 is not valid JSON"),
         ("a.jsonl", '{"prompt": "a", "prompt": "b"}', "line 1 gives the key 'prompt' two values"),
         ("a.json", '[\n"a",\n{"title": "b"}]', "line 3, item 2 has no field named prompt"),

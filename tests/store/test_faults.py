@@ -124,7 +124,7 @@ def test_a_newer_store_is_refused_untouched(home):
 def test_a_damaged_file_is_named_and_left_alone(home):
     home.mkdir()
     database.path().write_text("not a database")
-    with pytest.raises(WorkbenchError, match="results.duckdb, which was left untouched"):
+    with pytest.raises(WorkbenchError, match=r"results\.duckdb, which was left untouched"):
         token_counts()
     assert database.path().read_text() == "not a database"
 

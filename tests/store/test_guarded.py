@@ -42,7 +42,7 @@ def test_the_command_sees_stored_and_pending_rows(capsys):
 def test_a_query_cannot_change_the_store_or_reach_a_file(query, tmp_path):
     save("a")
     (tmp_path / "private.txt").write_text("private")
-    with pytest.raises(InputError, match="cannot change them or reach other files|does not exist"):
+    with pytest.raises(InputError, match=r"cannot change them or reach other files|does not exist"):
         sql(query.format(folder=tmp_path))
     assert token_counts() == {"a": 3}
     assert sorted(path.name for path in tmp_path.iterdir()) == ["home", "private.txt"]
@@ -57,7 +57,7 @@ def test_a_query_cannot_change_the_store_or_reach_a_file(query, tmp_path):
 )
 def test_the_time_limit(query):
     started = time.monotonic()
-    with pytest.raises(InputError, match="time limit of 0.2 s"):
+    with pytest.raises(InputError, match=r"time limit of 0\.2 s"):
         sql(query, timeout_s=0.2)
     assert time.monotonic() - started < 100
 

@@ -33,7 +33,6 @@ _SPEED_FIGURES = {
     "ttft_p50_ms": "TTFT p50 (ms)",
     "tpot_p50_ms": "TPOT p50 (ms)",
     "itl_p50_ms": "ITL p50 (ms)",
-    "itl_p95_ms": "ITL p95 (ms)",
 }
 
 

@@ -49,7 +49,8 @@ def import_bytes(data: bytes, name: str, **labels: str | None) -> Imported:
         result = import_benchmark(content, name, **labels)
         return Imported(dataclasses.asdict(result) | {"stored": result.stored}, [str(result)])
     if not read_log(content).is_empty:
-        facts = import_log(content, name, gpu=labels.get("gpu"))
+        known = {key: labels.get(key) for key in ("gpu", "model", "vllm_version")}
+        facts = import_log(content, name, **known)
         return Imported(facts, startup_lines(facts))
     if name.lower().endswith(".json"):
         # Its own error says more than the one below.
@@ -143,7 +144,8 @@ def _check_usable(experiment_id: str, tables: dict[str, pa.Table], name: str) ->
             result = Experiment(info, *(connection.table(table).df() for table in names))
         result.assess()
         result.token_view()
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as problem:
+    # Whatever the analysis trips over here, the file is the cause.
+    except Exception as problem:
         raise InputError(
             f"{name} cannot be imported, as its rows do not agree: {problem}"
         ) from None

@@ -8,6 +8,7 @@ from workbench import catalog, store
 from workbench.analysis.results import Assessment
 from workbench.api.files import write_file
 from workbench.api.measurements import measurements
+from workbench.api.published import same_shapes
 from workbench.api.quality import experiment
 from workbench.api.recommendation import recommend
 from workbench.api.results import find_experiment, records, title
@@ -77,7 +78,11 @@ def _speed_report(info: dict[str, Any], gpu: str | None) -> Report:
             "output_len": math.ceil(busiest["output_tokens"]),
             "concurrency": busiest["concurrency"] or 1,
         }
-        advice = _card_advice(info, gpu, load, enforce_eager=runs[0]["enforce_eager"] or None)
+        # Speed depends only on a model's shapes, so the catalogue can stand in for a download.
+        model = info["model"]
+        twins = (name for name in catalog.model_names() if same_shapes(name, model))
+        known = info | {"model": catalog.catalogue_name(model) or next(twins, model)}
+        advice = _card_advice(known, gpu, load, enforce_eager=runs[0]["enforce_eager"] or None)
     return Report(
         title(info),
         info,
@@ -105,6 +110,8 @@ def _verdict_advice(assessments: list[Assessment]) -> Advice:
         steps.append(f"Do not move to {named('degraded')}.")
     if named("inconclusive"):
         steps.append(f"The evidence does not settle {named('inconclusive')}.")
+    if assessments[0].run["origin"] == "emulated":
+        steps.append("This rests on emulated FP8, so confirm it on vLLM.")
     return Advice(" ".join(steps))
 
 
@@ -125,8 +132,9 @@ def _card_advice(
     except WorkbenchError as problem:
         return Advice(f"Fit and speed on {card.name} are not weighed. {problem}")
     scope = (
-        f"On {card.name}, with {load['input_len']:,} tokens in, {load['output_len']:,} out and "
-        f"concurrency {load.get('concurrency', 1)}, and from all stored results on this model"
+        f"For {info['model']} on {card.name}, with {load['input_len']:,} tokens in, "
+        f"{load['output_len']:,} out and concurrency {load.get('concurrency', 1)}, "
+        "from all stored results"
     )
     commands = [chosen.command] if chosen.command else []
     return Advice(f"{scope}: {chosen.sentence}", chosen.reasons + chosen.unmeasured, commands)

@@ -61,20 +61,30 @@ def _records(
         return "JSON", read_json(text, name, field, notes)
     header = find_header(text, field)
     is_table = suffix in (".csv", ".tsv", ".tab") or field is not None
-    # Excel's "Unicode Text" is a table named .txt. In plain text, a line is never a title.
-    if header and (
-        is_table or (header.delimiter == "\t") or (not header.rows_above and header.is_terse)
-    ):
+    # Excel's "Unicode Text" is a table named .txt. But one word among plain lines is a prompt.
+    if header and (is_table or (header.is_terse and (header.cells[1:] or not header.rows_above))):
         return "a table", read_table(text, name, header, notes)
     if is_table:
         return "a table", read_headerless(text, name, field, notes)
-    if any(map(_RULE.fullmatch, io.StringIO(text))):
-        return "text, with prompts between lines of --- or ===", _blocks(text, name)
-    return "text, a prompt on each line", (
-        Record(f"{name} line {number}", {"prompt": line.strip()})
-        for number, line in enumerate(io.StringIO(text), 1)
-        if line.strip()
-    )
+    return "text", _text_records(text, name, notes)
+
+
+def _text_records(text: str, name: str, notes: list[str]) -> Iterator[Record]:
+    rules = [number for number, line in enumerate(io.StringIO(text), 1) if _RULE.fullmatch(line)]
+    if rules == [2] and len(text.strip().split("\n", 3)) > 3:
+        raise InputError(
+            f"{name} line 2 may underline a title, or separate two prompts. Remove the title and "
+            "that line; or, for two prompts, put a blank line above it."
+        )
+    if rules:
+        notes.append(f"Lines such as line {rules[0]} were taken to separate prompts.")
+        yield from _blocks(text, name)
+        return
+    if re.search(r"\S\n\S", text) and "\n\n" in text.strip():
+        notes.append("Each line is a prompt. For longer ones, put a line of --- between them.")
+    for number, line in enumerate(io.StringIO(text), 1):
+        if line.strip():
+            yield Record(f"{name} line {number}", {"prompt": line.strip()})
 
 
 def _blocks(text: str, name: str) -> Iterator[Record]:

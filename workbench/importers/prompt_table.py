@@ -28,9 +28,7 @@ class Header:
     @property
     def is_terse(self) -> bool:
         """Whether it could not be a sentence, such as "Question, what is it?"."""
-        return all(
-            re.fullmatch(r"\w*", cell) or field_name(cell) in KNOWN_NAMES for cell in self.cells
-        )
+        return all(len(cell.split()) <= 3 and not cell.endswith("?") for cell in self.cells)
 
 
 def find_header(text: str, field: str | None) -> Header | None:

@@ -73,7 +73,14 @@ def decode(data: bytes, name: str, lossy: bool = False) -> str:
         raise InputError(f"{name} is not text: line {line} holds a zero byte.")
     # Joining files leaves marks at the start of later lines too.
     text = re.sub("\r\r?\n?", "\n", text) if "\r\r\n" in text else text.replace("\r\n", "\n")
-    return text.replace("\r", "\n").replace("\n\ufeff", "\n").lstrip("\ufeff").removesuffix("\x1a")
+    text = text.replace("\r", "\n").replace("\n\ufeff", "\n").lstrip("\ufeff").removesuffix("\x1a")
+    return _without_fence(text)
+
+
+def _without_fence(text: str) -> str:
+    """A file copied from a chat or a README may have kept its code fence. Lines keep numbers."""
+    fenced = re.fullmatch(r"(\s*+)```[\w-]* *(\n.*\n)```\s*", text, re.DOTALL)
+    return fenced[1] + fenced[2] if fenced and "\n```" not in fenced[2] else text
 
 
 def _encoding(data: bytes) -> str:

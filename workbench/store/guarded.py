@@ -3,6 +3,7 @@
 import pickle
 import subprocess
 import sys
+import threading
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -23,6 +24,9 @@ DEFAULT_TIMEOUT_S = 10.0
 MAX_TIMEOUT_S = 3600
 # Exit codes of the child, whose standard output then holds the message.
 BAD_QUERY, BAD_STORE = 12, 13
+
+# Bounds the memory that an app's visitors can take together.
+_SLOTS = threading.Semaphore(4)
 
 OUT_OF_MEMORY = (
     f"The query needs more than its memory limit of {MEMORY_BYTES // 2**20:,} MiB. "
@@ -61,6 +65,7 @@ class Answer:
 
 def run(request: Request) -> Answer:
     _check(request)
+    _SLOTS.acquire()
     try:
         # With -P, a file in the current folder cannot stand in for a module.
         child = subprocess.run(
@@ -72,6 +77,8 @@ def run(request: Request) -> Answer:
         )
     except subprocess.TimeoutExpired:
         raise InputError(request.out_of_time) from None
+    finally:
+        _SLOTS.release()
     if child.returncode == 0:
         table = pa.ipc.open_stream(child.stdout).read_all()
         return Answer(table.slice(0, request.max_rows), len(table) > request.max_rows)

@@ -57,7 +57,7 @@ def open_link(row: dict[str, Any], label: str | None = None) -> None:
 def facts(row: dict[str, Any]) -> str:
     verdict = row["verdict"] and f"worst verdict: {row['verdict'].replace('_', ' ')}"
     when = "shipped demo" if row["is_demo"] else f"{row['created_at']:%Y-%m-%d %H:%M} UTC"
-    origin = f"{row['origin']} on {row['device'] or 'an unknown device'}"
+    origin = f"{row['origin']}, on {row['device'] or 'an unknown device'}"
     return plain(" · ".join(filter(None, [when, origin, verdict])))
 
 
@@ -129,14 +129,15 @@ def _show_one(row: dict[str, Any]) -> None:
         st.text(row["note"])
     locked = READ_ONLY_HELP if read_only() else None
     fixed = locked or ("The demo cannot be changed." if row["is_demo"] else None)
+    once = locked or ("A benchmark file holds no request." if row["origin"] == "imported" else None)
     with st.container(horizontal=True, vertical_alignment="center"):
         open_link(row)
         report_buttons(row["experiment_id"])
-        again = st.button("Run again", icon=":material/replay:", disabled=bool(locked), help=locked)
+        again = st.button("Run again", icon=":material/replay:", disabled=bool(once), help=once)
         edit = st.button("Edit", icon=":material/edit:", disabled=bool(fixed), help=fixed)
         delete = st.button("Delete", icon=":material/delete:", disabled=bool(fixed), help=fixed)
     # A disabled button is only a hint to the browser, so the server checks again.
-    if again and not locked:
+    if again and not once:
         _run_again(row["experiment_id"])
     elif edit and not fixed:
         _edit(row)

@@ -138,8 +138,7 @@ def _schema_browser() -> None:
         return
     st.caption(plain(tables[name].note))
     lines = (
-        f"`{column}` :gray[:small[{plain(kind.split()[0].lower())}]]"
-        + (f"  \n:small[{plain(note)}]" if note else "")
+        f"`{column}` :gray[:small[{plain(kind.split()[0].lower() + (note and f': {note}'))}]]"
         for column, kind, note in tables[name].columns
     )
     st.markdown("  \n".join(lines))
