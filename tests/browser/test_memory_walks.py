@@ -99,7 +99,7 @@ def test_a_failed_log_leads_to_flags_that_fit(page, app_url):
     settle(page)
     plan = plan_of_command(page, "RTX 4090", vllm_version="0.20.1")
     assert plan.verdict == "fits"
-    assert plan.max_model_len <= 32032
+    assert plan.request_gib < 4.40  # what the log had
 
     page.get_by_role("button", name="Store it").click()
     expect(page.get_by_text("It is stored.")).to_be_visible()

@@ -199,6 +199,12 @@ def test_the_command_survives_a_shell():
     assert shlex.split(command) == ["vllm", "serve", name, "--speculative-config", speculation]
 
 
+def test_a_notebook_shows_names_as_text():
+    shown = workbench.plan(LLAMA, "<img src=x>", gpu_memory_gib=80)._repr_html_()
+    assert "&lt;img src=x&gt; fits" in shown
+    assert "<img" not in shown
+
+
 def test_four_pairs_change_weights_and_cache_apart():
     plans = what_if.four_pairs(make_setup(LLAMA, "H100", weights_gib=15))
     assert [round(plan.weights_gib, 1) for plan in plans.values()] == [15, 15, 8.5, 8.5]

@@ -29,6 +29,12 @@ def test_a_claim_loads_its_settings_beside_our_figures():
     assert len(app.dataframe[0].value) == len(claims()["fp8_weights"].figures)
 
 
+def test_another_card_drops_the_memory_given_for_the_last():
+    app = open_page("memory", gpu="H100", gpu_memory_gib="10")
+    assert app.error
+    assert app.selectbox(key="widget_gpu").set_value("H200 SXM").run().success
+
+
 def test_a_suggestion_can_be_applied():
     app = open_page("memory", model="Qwen3-14B", gpu="H100", tensor_parallel_size="5")
     assert "tensor-parallel size of 5 is invalid" in text_of(app.error)

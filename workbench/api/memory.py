@@ -11,9 +11,10 @@ from workbench.catalog import Gpu, Model
 from workbench.errors import InputError
 from workbench.flags import VllmFlags
 from workbench.importers.text import decode, parse_json
-from workbench.planning.plan import Plan, make_plan
+from workbench.planning.plan import Plan
 from workbench.planning.setup import Setup
 from workbench.releases import Version, version_or_default
+from workbench.views.plan_html import DisplayedPlan
 
 ModelReference = str | os.PathLike[str] | Model
 
@@ -24,7 +25,7 @@ def plan(model: ModelReference, gpu: str | Gpu | None = None, **options: Any) ->
     >>> plan("Qwen3-8B", "RTX 4090", max_model_len=8192, kv_cache_dtype="fp8").verdict
     'fits'
     """
-    return make_plan(make_setup(model, gpu, **options))
+    return DisplayedPlan(make_setup(model, gpu, **options))
 
 
 def make_setup(

@@ -28,19 +28,12 @@ def pick_setup(default_model: str = DEFAULT_MODEL) -> Setup | None:
 def pick_model(default: str = DEFAULT_MODEL) -> Model | None:
     chosen = state.get("model", default)
     chosen = catalog.catalogue_name(chosen) or chosen
-    binding = state.bound("model", chosen)
-    store_choice = binding["on_change"]
-
-    def change_model() -> None:
-        store_choice()
-        state.put(weights_gib=None)  # They were another model's.
-
     st.selectbox(
         "Model",
         _with(catalog.model_names(), chosen),
         accept_new_options=True,
         help="Choose one, or type a Hugging Face id, a folder or the path of a config.json.",
-        **binding | {"on_change": change_model},
+        **state.bound("model", chosen, clears=("weights_gib",)),
     )
     state.put(model=chosen)
     with errors_shown():
@@ -57,19 +50,12 @@ def pick_gpu() -> Gpu | None:
     except InputError:
         known = None
     chosen = known.name if known else chosen
-    binding = state.bound("gpu", chosen)
-    store_choice = binding["on_change"]
-
-    def change_gpu() -> None:
-        store_choice()
-        state.put(gpu_memory_gib=None)  # It was another card's.
-
     st.selectbox(
         "GPU",
         _with(list(dict.fromkeys([*detected, *catalog.gpu_names()])), chosen),
         accept_new_options=True,
         help="Choose one, or type any name for a custom card.",
-        **binding | {"on_change": change_gpu},
+        **state.bound("gpu", chosen, clears=("gpu_memory_gib",)),
     )
     state.put(gpu=chosen)
     if chosen in detected:

@@ -45,11 +45,23 @@ def link_params() -> dict[str, str]:
     return _carried() | st.query_params.to_dict()
 
 
-def bound(key: str, shown: Any, to_choice: Callable[[Any], Any] = lambda value: value) -> Any:
-    """Arguments for a widget that shows `shown`, and stores what the user picks under `key`."""
+def bound(
+    key: str,
+    shown: Any,
+    to_choice: Callable[[Any], Any] = lambda value: value,
+    clears: tuple[str, ...] = (),
+) -> Any:
+    """Arguments for a widget that shows `shown`, and stores what the user picks under `key`.
+
+    A pick removes the choices in `clears`, which belonged to the one before it.
+    """
     widget = f"widget_{key}"
     st.session_state[widget] = shown
-    return {"key": widget, "on_change": lambda: put(**{key: to_choice(st.session_state[widget])})}
+
+    def store() -> None:
+        put(**dict.fromkeys(clears), **{key: to_choice(st.session_state[widget])})
+
+    return {"key": widget, "on_change": store}
 
 
 def number(key: str, least: float, most: float) -> float | None:
