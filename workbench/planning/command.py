@@ -1,6 +1,5 @@
 """The `vllm serve` command for a setup."""
 
-import os.path
 import shlex
 
 from workbench.planning.setup import Setup
@@ -13,7 +12,7 @@ def serve_command(setup: Setup) -> str:
         # vLLM needs weights, and a lone config does not say where they are.
         target = "MODEL"
     elif target.startswith("-"):
-        target = os.path.join(".", target)  # noqa: PTH118 - Path drops the dot
+        target = f"./{target}"
     variables = setup.flags.to_environment(setup.version)
     words = [f"{name}={value}" for name, value in variables.items()]
     return shlex.join([*words, "vllm", "serve", target, *setup.flags.to_args(setup.version)])
