@@ -160,6 +160,13 @@ def test_broken_headers_fall_back_to_the_config(tmp_path):
         load_model(tmp_path, local_files=False)
 
 
+@pytest.mark.parametrize("data", [b"", b"{,}", b"\xff\x00\x01", b"[" * 10**5], ids=len)
+def test_a_file_that_is_not_json_is_refused(data, tmp_path):
+    (tmp_path / "mine.json").write_bytes(data)
+    with pytest.raises(InputError, match="cannot be read as JSON"):
+        load_model(tmp_path / "mine.json")
+
+
 def failing_hub(monkeypatch, error):
     def download(*args, **kwargs):
         raise error

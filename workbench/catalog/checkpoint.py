@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 from workbench import paths
 from workbench.catalog.model import Stored
 from workbench.errors import InputError
-from workbench.importers.text import parse_json, read_text
 
 _MODELOPT_FILE = "hf_quant_config.json"
 _MAX_HEADER_BYTES = 100_000_000  # the format's own limit
+_MAX_JSON_BYTES = 64 * 2**20
 _CACHE_LIFE_S = 7 * 24 * 3600
 _TIMEOUT_S = 20
 _VISION = re.compile(r"vis(ion|ual)|audio|multi_modal|mm_projector")
@@ -53,7 +53,13 @@ def read_folder(folder: Path) -> Checkpoint:
 
 
 def read_json(path: Path) -> Any:
-    return parse_json(read_text(path), str(path))
+    """Given bytes, the JSON reader tells UTF-8 from UTF-16 itself, with or without a BOM."""
+    try:
+        if not path.is_file() or path.stat().st_size > _MAX_JSON_BYTES:
+            raise ValueError("it is not a file of 64 MiB or less")
+        return json.loads(path.read_bytes())
+    except (OSError, ValueError, RecursionError) as problem:
+        raise InputError(f"{path} cannot be read as JSON: {problem}.") from None
 
 
 def _read_header(file: Path) -> list[Tensor]:
