@@ -56,7 +56,7 @@ def test_a_speed_report_states_medians_and_recommends(tmp_path):
     stated = made.statement.set_index("Item")["bf16/bf16"]
     assert stated["Output (tokens/s), 128 tokens in and concurrency 8, 64 out"] == "110.0"
     assert stated["Attention backend"] == "GAP: not recorded"
-    assert made.advice.sentence.startswith("For Qwen3-8B on H100 SXM, with 128 tokens in")
+    assert made.advice.sentence.startswith("For Qwen/Qwen3-8B on H100 SXM, with 128 tokens in")
     assert main(["report", "a", "-o", str(tmp_path / "a.html")]) == 0
     assert "What a benchmark must state" in (tmp_path / "a.html").read_text("utf-8")
 

@@ -21,7 +21,7 @@ def press(page, name):
 
 def downloaded(page, name, folder):
     with page.expect_download() as started:
-        page.get_by_role("button", name=name).last.click()
+        page.locator("[data-testid=stDownloadButton] button:visible", has_text=name).click()
     started.value.save_as(path := folder / started.value.suggested_filename)
     return path
 
@@ -67,8 +67,7 @@ def test_query_chart_download_and_save(page, app_url, tmp_path):
     press(page, "Run query")
     page.get_by_text("1 row", exact=True).wait_for()
     assert (
-        downloaded(page, "download CSV", tmp_path).read_text("utf-8-sig")
-        == '"name","seven"\n"\'=1+1",7\n'
+        downloaded(page, "CSV", tmp_path).read_text("utf-8-sig") == '"name","seven"\n"\'=1+1",7\n'
     )
     page.get_by_test_id("stDataFrame").hover()
     assert page.locator('[aria-label="Download as CSV"]').is_hidden()

@@ -13,6 +13,7 @@ from workbench.api.queries import connect
 from workbench.store import database, spool
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("step", "kept"),
     [
@@ -49,6 +50,7 @@ def test_writers_killed_at_random_moments_lose_nothing_that_they_finished():
     assert set(counts.values()) == {500}
 
 
+@pytest.mark.slow
 def test_four_writers_and_two_readers_share_a_new_store():
     loop = "print(save('contested'))\nfor n in range(5): save(f'{sys.argv[1]}-{n}')"
     writers = [python(loop, name) for name in "abcd"]
@@ -65,6 +67,7 @@ def test_four_writers_and_two_readers_share_a_new_store():
     assert list(token_counts().values()) == [3] * 21
 
 
+@pytest.mark.slow
 def test_a_stray_writable_connection_is_named_and_costs_no_result():
     save("old")
     stray = "import duckdb; held = duckdb.connect(sys.argv[1]); print(); input()"
@@ -92,6 +95,7 @@ def test_a_full_disk_is_named_and_leaves_the_store_intact(home, monkeypatch):
     assert save("new")
 
 
+@pytest.mark.slow
 def test_a_write_is_kept_when_only_the_database_cannot_grow():
     save("old")
     code = """

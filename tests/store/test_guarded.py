@@ -29,8 +29,8 @@ def test_the_command_sees_stored_and_pending_rows(capsys):
     "query",
     [
         "DELETE FROM tokens",
-        "COPY tokens TO '{folder}/copy.csv'",
-        "FROM read_text('{folder}/private.txt')",
+        pytest.param("COPY tokens TO '{folder}/copy.csv'", marks=slow),
+        pytest.param("FROM read_text('{folder}/private.txt')", marks=slow),
         pytest.param("WITH gone AS (DELETE FROM tokens RETURNING *) FROM gone", marks=slow),
         pytest.param("SELECT 1; DROP TABLE tokens; SELECT 1", marks=slow),
         pytest.param("SET enable_external_access = true; FROM glob('{folder}/*')", marks=slow),
@@ -75,6 +75,7 @@ def test_the_memory_limit(query, message):
         sql(query, timeout_s=60)
 
 
+@slow
 def test_the_row_limit_is_announced():
     with pytest.warns(UserWarning, match="first 3 rows"):
         assert sql("FROM range(1000000000000)", max_rows=3)["range"].tolist() == [0, 1, 2]

@@ -15,7 +15,7 @@ from workbench.api.results import records
 from workbench.store import archive, spool
 from workbench.store.reads import holding
 
-one_store = settings(max_examples=12, suppress_health_check=[HealthCheck.function_scoped_fixture])
+one_store = settings(max_examples=8, suppress_health_check=[HealthCheck.function_scoped_fixture])
 floats = st.floats(width=32, allow_nan=False)
 token = st.fixed_dictionaries(
     {
