@@ -1,13 +1,16 @@
 """Reports, and pairs of runs. Both read the demo, and copies of it that are changed on purpose."""
 
 import json
+from dataclasses import replace
 
 import pytest
 
 from tests.store.samples import tables
+from tests.support import SMALL_MODEL
 from workbench import store
 from workbench.api.reports import report
 from workbench.api.run_pairs import compare_runs
+from workbench.api.speed import speed_setup
 from workbench.cli import main
 
 MARKUP = "</script><img src=x> | @team `a` ![](http://127.0.0.1:9/x)"
@@ -48,6 +51,15 @@ def test_a_quality_report_marks_what_was_not_measured():
     assert stated["Accuracy: code"].endswith("of 3 right")
     assert "| Peak GPU memory (GiB) | **GAP: not measured** |" in made.markdown()
     assert "--gpu NAME" in made.advice.reasons[0]
+
+
+def test_advice_for_a_card_heeds_the_experiments_own_verdicts(monkeypatch):
+    # A catalogue model stands in, so that nothing is downloaded.
+    setup = speed_setup("Qwen3-8B", "H100")
+    setup = replace(setup, model=replace(setup.model, name=SMALL_MODEL, hf_id=SMALL_MODEL))
+    monkeypatch.setattr("workbench.api.reports.speed_setup", lambda *_: setup)
+    reasons = " ".join(report("demo", gpu="H100").advice.reasons)
+    assert "fp8/fp8 is out: it was degraded (emulated, experiment demo)" in reasons
 
 
 def test_a_speed_report_states_medians_and_recommends(tmp_path):

@@ -7,12 +7,14 @@ from typing import Any
 from workbench import catalog, store
 from workbench.analysis.results import Assessment
 from workbench.api.files import write_file
-from workbench.api.measurements import measurements
+from workbench.api.measurements import measurements, stored_points
 from workbench.api.published import same_shapes
 from workbench.api.quality import experiment
-from workbench.api.recommendation import recommend
+from workbench.api.recommendation import recommend_for, stored_verdicts
 from workbench.api.results import find_experiment, records, title
+from workbench.api.speed import speed_setup
 from workbench.errors import WorkbenchError
+from workbench.planning.speed import Workload
 from workbench.views import quality_tables
 from workbench.views.report import Advice, Report
 from workbench.views.statement import statement_table
@@ -128,7 +130,9 @@ def _card_advice(
             f"run: kv-workbench report {info['experiment_id']} --gpu NAME"
         )
     try:
-        chosen = recommend(info["model"], card, **load, **flags)
+        setup = speed_setup(info["model"], card, **flags)
+        stored = stored_points(), stored_verdicts() + _demo_verdicts(info)
+        chosen = recommend_for(setup, Workload(**load), "throughput", stored)
     except WorkbenchError as problem:
         return Advice(f"Fit and speed on {card.name} are not weighed. {problem}")
     scope = (
@@ -137,4 +141,13 @@ def _card_advice(
         "from all stored results"
     )
     commands = [chosen.command] if chosen.command else []
-    return Advice(f"{scope}: {chosen.sentence}", chosen.reasons + chosen.unmeasured, commands)
+    reasons = chosen.reasons + [f"Not measured: {text}" for text in chosen.unmeasured]
+    return Advice(f"{scope}: {chosen.sentence}", reasons, commands)
+
+
+def _demo_verdicts(info: dict[str, Any]) -> list[dict[str, Any]]:
+    """The demo is not among the stored results, but its own report must heed it."""
+    if not info["is_demo"]:
+        return []
+    runs = records(store.read("runs", experiment_id=info["experiment_id"]))
+    return [info | run | {"baseline": info["variants"][0]} for run in runs if run["position"]]
