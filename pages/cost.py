@@ -11,7 +11,6 @@ OWN_SERVER = {
     "Prefix check": cost_sections.show_prefix_check,
 }
 
-st.title("Cost", anchor=False)
 with errors_shown():
     view = choices.tabs("View", "cost_view", [*OWN_SERVER, "API caching"])
     if view in OWN_SERVER:

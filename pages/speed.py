@@ -16,7 +16,6 @@ RECORDED = {
     "Published": speed_results.show_published,
 }
 
-st.title("Speed", anchor=False)
 with errors_shown():
     if speed_results.is_new_speed_experiment() and "speed_view" not in st.query_params:
         state.put(speed_view="Measurements")

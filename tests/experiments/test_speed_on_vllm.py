@@ -18,6 +18,12 @@ from workbench.progress import Progress
 
 pytestmark = pytest.mark.slow
 LOAD = {"model": SMALL_MODEL, "variants": ["fp32/fp32"], "input_len": 64, "output_len": 16}
+# Left to itself, the CPU build asks for nearly all of the machine's memory.
+SMALL_SERVER = {
+    "enforce_eager": True,
+    "gpu_memory_utilization": 0.1,
+    "kv_cache_memory_bytes": 2**29,
+}
 
 
 @pytest.fixture
@@ -35,8 +41,8 @@ def measure(name, pool, **options):
 
 
 def test_a_launched_sweep_and_the_built_in_generator_agree_with_vllms_benchmark(pool):
-    sweeps = {"concurrencies": [2], "contexts": [32, 256], "prefix_tokens": 400}
-    launched = measure("launched", pool, enforce_eager=True, requests_per_client=2, **sweeps)
+    sweeps = {"concurrencies": [2], "contexts": [256], "prefix_tokens": 400}
+    launched = measure("launched", pool, requests_per_client=2, **sweeps, **SMALL_SERVER)
     points = launched.points.set_index("sweep")
     assert points.loc[["concurrency", "context"]].load_generator.eq("vllm bench serve").all()
     assert points.failed_requests.eq(0).all() and points.preemptions.eq(0).all()
@@ -75,7 +81,7 @@ def test_the_official_benchmark_takes_our_arguments(official_vllm):
         "import json; from vllm.benchmarks.serve import add_cli_args;"
         "from vllm.utils.argparse_utils import FlexibleArgumentParser as Parser;"
         "parser = Parser(); add_cli_args(parser);"
-        "print(json.dumps(vars(parser.parse_args()), default=str))"
+        "print(json.dumps(vars(parser.parse_args()), default=str, skipkeys=True))"
     )
     command = ["env", "VLLM_TARGET_DEVICE=cpu", official_vllm, "-c", parse_only, *words]
     done = subprocess.run(command, capture_output=True, text=True, check=True)

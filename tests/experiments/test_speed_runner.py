@@ -9,7 +9,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.support import ROOT, SMALL_MODEL
+from tests.support import ROOT, SMALL_MODEL, cpu_vllm_environment
 from workbench import store
 from workbench.api.measurements import measurements, speed_spec
 from workbench.engines.pool import EnginePool
@@ -38,7 +38,7 @@ class Replay(BaseHTTPRequestHandler):
     def do_POST(self):
         server, body = self.server, json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         if self.path == "/tokenize":
-            return self.reply(b'{"tokens": [1]}')
+            return self.reply(json.dumps({"tokens": [1] * 128}).encode())
         server.bodies.append(body)
         server.active.append(body)
         server.most_active = max(server.most_active, len(server.active))
@@ -191,6 +191,19 @@ def test_refusals(serve, monkeypatch):
 def test_an_attached_server_is_timed_although_vllms_benchmark_fails(serve, monkeypatch):
     monkeypatch.setattr(vllm_bench, "bench_command", lambda: ["false"])
     assert set(run([serve()], load_generator="auto").points.load_generator) == {"built-in"}
+
+
+@pytest.mark.slow
+def test_both_generators_agree_on_a_server_of_steady_pace(serve, cpu_vllm, monkeypatch):
+    """A real server's pace moves with the machine's load, so only this check can be a close one."""
+    for name, value in cpu_vllm_environment(cpu_vllm).items():
+        monkeypatch.setenv(name, value)
+    server = serve(gap_s=0.5)
+    theirs = run([server], load_generator="vllm", requests_per_client=4, repeats=1).rows[0]
+    ours = send(server, concurrency=2, requests=8)
+    for name in ("ttft_p50_ms", "tpot_p50_ms", "itl_p50_ms", "output_tokens_per_s"):
+        print(f"{name}: built-in / vllm bench serve = {ours[name] / theirs[name]:.3f}")
+        assert ours[name] == pytest.approx(theirs[name], rel=0.1)
 
 
 def test_load_figures_are_peaks_and_growth():

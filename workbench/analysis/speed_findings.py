@@ -192,6 +192,8 @@ def load_words(point: Point) -> str:
 
 
 def _spread_words(base: Point, row: Point, change: float) -> str:
+    if row["request_rate_per_s"]:
+        return ", though the request rate sets it unless the server falls behind"
     ranges = [each["output_tokens_per_s_range"] for each in (base, row)]
     if not all(ranges):
         return " (one run each, so the spread is unknown)"
