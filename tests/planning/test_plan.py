@@ -266,3 +266,13 @@ def test_the_command_loads_no_heavy_library():
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
     assert "Activation peak" in done.stdout
+
+
+def test_a_risk_to_state_blocks_is_a_warning_with_a_fix_and_not_a_tight_verdict():
+    flags = {"max_model_len": 196_608, "kv_cache_dtype": "fp8", "vllm_version": "0.35"}
+    sized = workbench.plan("Qwen3.6-27B-FP8", "RTX PRO 5000", **flags)
+    plan = workbench.plan(
+        "Qwen3.6-27B-FP8", "RTX PRO 5000", max_num_seqs=sized.blocks_low + 8, **flags
+    )
+    assert (plan.verdict, plan.warnings[0].code) == ("fits", "state_blocks")
+    assert "--max-num-seqs" in plan.suggestions[0].text

@@ -102,24 +102,36 @@ class Sizing:
 
     @cached_property
     def verdict(self) -> Verdict:
+        """`tight` means only that the range straddles one request; other risks are warnings."""
         if any(self._obstacles()) or any(self._shortages(self.blocks_high)):
             return "fails"
-        shortages = {advice.code for advice in self._shortages(self.blocks_low)}
+        if any(risk.code != "state_blocks" for risk in self._risks):
+            return "tight"
+        short = any(each.code == "state_blocks" for each in self._shortages(self.num_blocks))
+        return "fails" if short else "fits"
+
+    @property
+    def surely_fits(self) -> bool:
+        """It starts even at the low end of the range."""
+        return self.verdict == "fits" and not self._risks
+
+    @cached_property
+    def _risks(self) -> list[Advice]:
         # With `auto`, vLLM shortens the context itself.
-        if self.setup.flags.max_model_len == -1:
-            shortages.discard("context")
-        return "tight" if shortages else "fits"
+        adapts = self.setup.flags.max_model_len == -1
+        shortages = self._shortages(self.blocks_low)
+        return [advice for advice in shortages if not (adapts and advice.code == "context")]
 
     @cached_property
     def problems(self) -> list[Advice]:
         """Why it fails, or might."""
         if any(refusal.code.endswith("_parallel") for refusal in self.refusals):
             return list(self._obstacles())
-        if self.verdict != "tight":
+        if self.verdict == "fails":
             return [*self._obstacles(), *self._shortages(self.num_blocks)]
         return [
             Advice(advice.code, f"At the low end of the estimate: {advice.text}")
-            for advice in self._shortages(self.blocks_low)
+            for advice in self._risks
         ]
 
     def _usable(self, blocks: int) -> int:

@@ -36,12 +36,12 @@ class Suggestion(NamedTuple):
 
 
 def suggestions(start: Sizing) -> list[Suggestion]:
-    """Nothing for a plan that fits. Otherwise changes that give `fits`, the fewest flags first."""
-    if start.verdict == "fits":
+    """Nothing for a plan that surely fits. Otherwise changes that do, the fewest flags first."""
+    if start.surely_fits:
         return []
     found: list[Sizing] = []
     for repaired in _repairs(start):
-        found += [repaired] if repaired.verdict == "fits" else _search(repaired)
+        found += [repaired] if repaired.surely_fits else _search(repaired)
     unique = {sizing.setup.flags: sizing for sizing in found}
     return [describe(start, sizing) for sizing in unique.values()][:_MOST_SUGGESTIONS]
 
@@ -91,7 +91,7 @@ def _search(start: Sizing) -> list[Sizing]:
                 continue
             for changes in levers[-1](base):
                 trial = furthest[levers] = _changed(base, changes)
-                if trial.verdict == "fits":
+                if trial.surely_fits:
                     found[frozenset(levers)] = _eased(start, trial, levers[:-1])
                     break
         if len(found) >= 2:
@@ -103,7 +103,7 @@ def _eased(start: Sizing, fitting: Sizing, levers: tuple[Lever, ...]) -> Sizing:
     """Levers that stood at their end during the search go back as far as the plan allows."""
     for lever in levers:
         trials = (_changed(fitting, changes) for changes in lever(start))
-        fitting = next((trial for trial in trials if trial.verdict == "fits"), fitting)
+        fitting = next((trial for trial in trials if trial.surely_fits), fitting)
     return fitting
 
 

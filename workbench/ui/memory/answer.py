@@ -37,7 +37,7 @@ def verdict(plan: Plan) -> None:
 
 
 def ways_out(plan: Plan) -> None:
-    if plan.verdict == "fits":
+    if plan.surely_fits:
         return
     if plan.suggestions:
         st.markdown("**Changes that fit**, each checked by planning again")
