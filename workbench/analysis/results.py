@@ -105,12 +105,12 @@ class Results:
         )
 
     def prompts_by_divergence(self, run: dict[str, Any]) -> pd.DataFrame:
-        """The prompts, worst first by mean KL."""
+        """The prompts, worst first by the KL of their whole output."""
         by_prompt = self.tokens_of(run).groupby("prompt_index")
         figures = by_prompt.agg(
-            mean_kl_nats=("kl_nats", "mean"),
+            total_kl_nats=("kl_nats", "sum"),
             max_kl_nats=("kl_nats", "max"),
             flips=("flipped", "sum"),
         )
         ranked = self.prompts.join(figures, on="prompt_index")
-        return ranked.sort_values(["mean_kl_nats", "prompt_index"], ascending=[False, True])
+        return ranked.sort_values(["total_kl_nats", "prompt_index"], ascending=[False, True])

@@ -121,5 +121,5 @@ def draw_tokens(view: token_view.TokenView) -> None:
 
 def _prompt_title(row: dict[Any, Any]) -> str:
     text = " ".join(row["text"].split())
-    figures = f"mean KL {row['mean_kl_nats']:.2g}, worst {row['max_kl_nats']:.2g}"
+    figures = f"total KL {row['total_kl_nats']:.2g}, worst {row['max_kl_nats']:.2g}"
     return f"{row['prompt_index'] + 1}. {text[:60]}{'…' * (len(text) > 60)} ({figures})"

@@ -235,6 +235,14 @@ function showTokens(parent, data) {
       section("Replay", "One text, scored by each variant in the same context. Click a token."),
       replay,
     );
+    // Long texts scroll inside their boxes, which should open at what is marked.
+    requestAnimationFrame(() => {
+      for (const mark of body.querySelectorAll(".kv-split, .kv-selected")) {
+        const box = mark.parentElement;
+        const hidden = mark.offsetTop + mark.offsetHeight > box.clientHeight;
+        if (hidden) box.scrollTop = mark.offsetTop - box.clientHeight / 3;
+      }
+    });
   }
 
   const shown = data.prompts.length;

@@ -88,8 +88,8 @@ def build(
 
 def _worst_prompts(results: Results, runs: list[dict[str, Any]]) -> list[int]:
     rows = results.tokens[results.tokens["run_id"].isin([run["run_id"] for run in runs])]
-    ranked = rows.groupby("prompt_index")["kl_nats"].agg(["mean", "size"])
-    ranked = ranked.sort_values("mean", ascending=False, kind="stable")
+    ranked = rows.groupby("prompt_index")["kl_nats"].agg(["sum", "size"])
+    ranked = ranked.sort_values("sum", ascending=False, kind="stable")
     count = max(1, int((ranked["size"].cumsum() <= _MOST_TOKENS).sum()))
     return [int(index) for index in ranked.index[:count]]
 
