@@ -2,7 +2,7 @@
 
 import streamlit as st
 
-from workbench.ui import choices, speed_inputs, speed_results, speed_sections, state
+from workbench.ui import choices, speed_inputs, speed_results, speed_sections
 from workbench.ui.text import errors_shown
 
 PREDICTED = {
@@ -17,8 +17,7 @@ RECORDED = {
 }
 
 with errors_shown():
-    if speed_results.is_new_speed_experiment() and "speed_view" not in st.query_params:
-        state.put(speed_view="Measurements")
+    speed_results.follow_link()
     view = choices.tabs("View", "speed_view", [*PREDICTED, *RECORDED])
     if view in RECORDED:
         RECORDED[view]()

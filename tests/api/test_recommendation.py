@@ -7,6 +7,8 @@ import pytest
 from tests.support import ROOT
 from workbench import store
 from workbench.api.benchmarks import import_benchmark
+from workbench.api.cost import cost
+from workbench.api.measurements import ONE_GPU_ASSUMED, measurements
 from workbench.api.recommendation import recommend
 from workbench.cli import main
 
@@ -15,25 +17,35 @@ LONG = {"input_len": 20_000, "output_len": 2000, "concurrency": 32}
 SHORT = {"input_len": 128, "output_len": 128, "concurrency": 8}
 
 
-def save_verdicts(verdicts, model=LLAMA, baseline="bf16/bf16"):
+def save_verdicts(verdicts, model=LLAMA, baseline="bf16/bf16", context_tokens=20_000, release=None):
     shared = {
         "experiment_id": uuid.uuid4().hex,
         "created_at": datetime.now(UTC),
-        "origin": "emulated",
+        "origin": "measured" if release else "emulated",
     }
     runs = [
-        shared | {"run_id": name, "position": position, "variant": name, "verdict": verdict}
+        shared
+        | {"position": position, "variant": name, "verdict": verdict}
+        | {"engine_version": release}
         for position, (name, verdict) in enumerate([(baseline, "within_margin"), *verdicts.items()])
     ]
     experiment = shared | {"kind": "quality", "model": model, "variants": [baseline, *verdicts]}
-    store.save(shared["experiment_id"], {"experiments": [experiment], "runs": runs})
+    token = {"experiment_id": shared["experiment_id"], "context_tokens": context_tokens}
+    token |= {"prompt_index": 0, "position": 0, "token_id": 7, "text": "a"}
+    for run in runs:
+        run["run_id"] = f"{shared['experiment_id']}-{run['position']}"
+    tokens = [token | {"run_id": run["run_id"]} for run in runs]
+    store.save(
+        shared["experiment_id"], {"experiments": [experiment], "runs": runs, "tokens": tokens}
+    )
 
 
-def save_speed(variant, tokens_per_s, **changes):
+def save_speed(variant, tokens_per_s, labels=None, **changes):
     record = json.loads((ROOT / "tests/fixtures/speed/appended.json").read_text().splitlines()[0])
     record |= {"total_input_tokens": 512, "total_output_tokens": 512, "max_concurrency": 8}
     text = json.dumps(record | {"output_throughput": tokens_per_s} | changes)
-    import_benchmark(text, "a.json", model=LLAMA, gpu="H100", variant=variant)
+    labels = {"model": LLAMA, "gpu": "H100", "variant": variant} | (labels or {})
+    return import_benchmark(text, "a.json", **labels).experiment_id
 
 
 def test_without_results_the_choice_is_provisional():
@@ -116,3 +128,68 @@ def test_the_known_traps_of_the_choice_are_among_its_reasons():
     found = recommend("Qwen2.5-7B-Instruct", "H100", **LONG)
     assert found.variant == "fp8/fp8"
     assert "collapse" in " ".join(found.reasons)
+
+
+def test_a_pass_holds_for_its_own_context_and_release():
+    save_verdicts({"fp8/fp8": "within_margin"}, context_tokens=300, release="0.30.0")
+    found = recommend(LLAMA, "H100", vllm_version="0.35", **LONG)
+    assert found.sentence.startswith(
+        "Use fp8/fp8, once a quality run at 22,000 tokens and on vLLM 0.35.0 has passed it"
+    )
+    assert "300 tokens" in found.unmeasured[0] and "vLLM 0.30.0" in found.unmeasured[1]
+    save_verdicts({"fp8/fp8": "within_margin"}, release="0.35.0")
+    save_verdicts({"fp8/fp8": "within_margin"}, context_tokens=300, release="0.35.0")
+    assert recommend(LLAMA, "H100", vllm_version="0.35", **LONG).sentence.startswith("Use fp8/fp8:")
+    save_verdicts({"fp8/fp8": "degraded"}, context_tokens=300, release="0.30.0")
+    assert recommend(LLAMA, "H100", vllm_version="0.35", **LONG).variant != "fp8/fp8"
+
+
+def test_a_short_pass_does_not_clear_a_degraded_half_at_long_context():
+    save_verdicts({"bf16/fp8": "degraded"})
+    save_verdicts({"fp8/fp8": "within_margin"}, context_tokens=300)
+    assert recommend(LLAMA, "H100", **LONG).variant == "fp8/bf16"
+
+
+@pytest.mark.parametrize(("model", "kept"), [(LLAMA, False), ("Qwen3.6-27B-FP8", True)])
+def test_a_command_speculates_only_with_mtp_layers(model, kept):
+    mtp = '{"method": "mtp", "num_speculative_tokens": 2}'
+    command = recommend(model, "H100", speculative_config=mtp, **SHORT).command
+    assert ("--speculative-config" in command) == kept
+
+
+def test_timings_are_priced_at_the_declared_number_of_gpus():
+    save_speed("bf16/bf16", 1000, {"gpu_count": "4"})
+    one, four = (
+        cost(LLAMA, "H100", gpu_per_hour=3.6, tensor_parallel_size=size, **SHORT) for size in (1, 4)
+    )
+    assert set(one.origin) == {"predicted"}
+    assert four[four.origin == "imported"].per_million_output.tolist() == pytest.approx([4])
+
+
+def test_an_undeclared_gpu_count_is_said_to_be_assumed(capsys):
+    assert ONE_GPU_ASSUMED in measurements(save_speed("bf16/bf16", 1000)).cautions
+    save_speed("fp8/bf16", 2000)
+    assert ONE_GPU_ASSUMED in recommend(LLAMA, "H100", **SHORT).unmeasured
+    command = ["import", str(ROOT / "tests/fixtures/speed/appended.json"), "--gpu", "H100"]
+    assert main([*command, "--gpu-count", "0"]) != 0
+    assert main([*command, "--gpu-count", "2"]) == 0
+    assert "on 2 × H100" in capsys.readouterr().out
+
+
+def test_online_fp8_timings_do_not_pass_for_a_checkpoints():
+    save_speed("fp8/bf16", 1000, {"model": "Qwen/Qwen3-30B-A3B"})
+    assert recommend("Qwen3-30B-A3B-FP8", "H100", **SHORT).table[0]["speed_origin"] == "predicted"
+    save_speed("fp8/bf16", 700, {"model": "Qwen/Qwen3-30B-A3B-FP8"})
+    assert recommend("Qwen3-30B-A3B-FP8", "H100", **SHORT).table[0]["output_tokens_per_s"] == 700
+
+
+def test_releases_are_not_repeats():
+    rates = {"0.20.0": 1000, "0.35.0": 2000}
+    ids = [save_speed("bf16/bf16", rate, {"vllm_version": v}) for v, rate in rates.items()]
+    assert {row["variant"]: row["repeats"] for row in measurements(ids).summary} == {
+        "bf16/bf16 (vLLM 0.20.0)": 1,
+        "bf16/bf16 (vLLM 0.35.0)": 1,
+    }
+    for version, rate in rates.items():
+        found = recommend(LLAMA, "H100", vllm_version=version, **SHORT)
+        assert found.table[0]["output_tokens_per_s"] == rate

@@ -1,17 +1,16 @@
 """Reports, and pairs of runs. Both read the demo, and copies of it that are changed on purpose."""
 
 import json
-from dataclasses import replace
 
 import pytest
 
 from tests.store.samples import tables
-from tests.support import SMALL_MODEL
 from workbench import store
+from workbench.api.measurements import speed_spec
 from workbench.api.reports import report
 from workbench.api.run_pairs import compare_runs
-from workbench.api.speed import speed_setup
 from workbench.cli import main
+from workbench.errors import InputError
 
 MARKUP = "</script><img src=x> | @team `a` ![](http://127.0.0.1:9/x)"
 
@@ -29,10 +28,15 @@ def copy_of_demo(change=lambda rows: None, **facts):
     store.save("copy", rows)
 
 
-def save_speed(experiment_id, tokens_per_s, concurrency=8):
-    rows = tables(
-        experiment_id, 0, kind="speed", engine="vllm", model="Qwen/Qwen3-8B", device="H100 SXM"
-    )
+def save_speed(experiment_id, tokens_per_s, concurrency=8, release=None, **facts):
+    facts = {
+        "kind": "speed",
+        "engine": "vllm",
+        "model": "Qwen/Qwen3-8B",
+        "device": "H100 SXM",
+    } | facts
+    rows = tables(experiment_id, 0, **facts)
+    rows["runs"][0]["engine_version"] = release
     point = {"experiment_id": experiment_id, "run_id": f"{experiment_id}-0", "sweep": "concurrency"}
     point |= {"start_index": 0, "load_generator": "built-in", "completed_requests": 8}
     point |= {"input_tokens": 128, "output_tokens": 64, "concurrency": concurrency}
@@ -53,13 +57,43 @@ def test_a_quality_report_marks_what_was_not_measured():
     assert "--gpu NAME" in made.advice.reasons[0]
 
 
-def test_advice_for_a_card_heeds_the_experiments_own_verdicts(monkeypatch):
-    # A catalogue model stands in, so that nothing is downloaded.
-    setup = speed_setup("Qwen3-8B", "H100")
-    setup = replace(setup, model=replace(setup.model, name=SMALL_MODEL, hf_id=SMALL_MODEL))
-    monkeypatch.setattr("workbench.api.reports.speed_setup", lambda *_: setup)
-    reasons = " ".join(report("demo", gpu="H100").advice.reasons)
-    assert "fp8/fp8 is out: it was degraded (emulated, experiment demo)" in reasons
+def test_advice_for_a_card_heeds_the_experiments_own_verdicts_and_agrees_with_its_command():
+    advice = report("demo", gpu="H100").advice
+    assert "fp8/fp8 is out: it was degraded (emulated, experiment demo)" in " ".join(advice.reasons)
+    assert "Stay on bf16/bf16" in advice.sentence and "give way" not in advice.sentence
+    assert "--kv-cache-dtype fp8" not in advice.commands[0]
+    assert advice.reasons[0].startswith("On quality, bf16/bf16 can give way to bf16/fp8")
+
+
+def test_a_report_judges_by_the_margins_it_is_given_and_states_them():
+    made = report("demo", gpu="H100", margins={"kl_nats": 0.0005})
+    assert "mean KL 0.0005 (0.01 at launch) nats" in made.markdown()
+    assert "bf16/fp8 is out: it was degraded" in " ".join(made.advice.reasons)
+    assert "give way" not in made.markdown()
+
+
+def test_a_report_keeps_the_checkpoints_own_name_and_format(monkeypatch):
+    def unreachable(name):
+        raise InputError(f"{name} cannot be fetched.")
+
+    monkeypatch.setattr("workbench.catalog.models._from_hub", unreachable)
+    copy_of_demo(model="Qwen/Qwen3-8B")
+    save_speed("export", [100], model="Qwen/Qwen3-8B-FP8")
+    save_speed("tuning", [100], model="someone/Qwen3-8B-Instruct")
+    export, tuning = report("export").advice, report("tuning").advice
+    assert "not weighed" in export.sentence and not export.commands
+    assert tuning.commands[0].startswith("vllm serve someone/Qwen3-8B-Instruct ")
+    assert "experiment copy" not in " ".join(tuning.reasons)
+
+
+def test_a_report_keeps_the_experiments_flags_and_release():
+    model = "meta-llama/Meta-Llama-3.1-70B"
+    spec = speed_spec(model=model, max_num_seqs=32, extra_args=["-tp", "4", "--seed", "1"])
+    save_speed("a", [100], release="0.19.1", model=model, spec_json=spec.model_dump_json())
+    advice = report("a").advice
+    assert "--max-num-seqs 32 --tensor-parallel-size 4" in advice.commands[0]
+    reasons = " ".join(advice.reasons)
+    assert "vLLM 0.19.1" in reasons and "--seed" in reasons and "not to start" not in reasons
 
 
 def test_a_speed_report_states_medians_and_recommends(tmp_path):

@@ -1,6 +1,7 @@
 """Against a server on loopback that replays a recorded stream at a known pace."""
 
 import json
+import sys
 import threading
 import time
 from contextlib import ExitStack
@@ -117,7 +118,8 @@ def test_a_broken_reply_is_a_failed_request(serve, fault, words):
 
 def test_a_sweep_warms_up_repeats_and_keeps_hits_and_logprobs_out(serve):
     servers = [serve(), serve()]
-    result = run(servers, gpu="H100")
+    result = run(servers, gpu="H100", tensor_parallel_size=2, pipeline_parallel_size=2)
+    assert set(result.points.gpu_count) == {4}
     assert result.points.groupby("variant").repeat_index.apply(list).to_dict() == {
         "bf16/bf16": [0, 1],
         "bf16/fp8": [0, 1],
@@ -191,6 +193,25 @@ def test_refusals(serve, monkeypatch):
 def test_an_attached_server_is_timed_although_vllms_benchmark_fails(serve, monkeypatch):
     monkeypatch.setattr(vllm_bench, "bench_command", lambda: ["false"])
     assert set(run([serve()], load_generator="auto").points.load_generator) == {"built-in"}
+
+
+def test_a_failure_of_vllms_benchmark_names_its_cause(serve, monkeypatch):
+    script = "import atexit; atexit.register(print, 'leaked'); raise OSError('no tokenizer')"
+    monkeypatch.setattr(vllm_bench, "bench_command", lambda: [sys.executable, "-c", script])
+    with pytest.raises(WorkbenchError, match=r"failed: OSError: no tokenizer$"):
+        run([serve()], load_generator="vllm")
+
+
+@pytest.mark.parametrize(
+    ("options", "count"),
+    [
+        ({}, 1),
+        ({"urls": ["http://127.0.0.1:9"]}, None),
+        ({"tensor_parallel_size": 2, "extra_args": ["-tp", "4", "--data_parallel_size=2"]}, 8),
+    ],
+)
+def test_the_number_of_gpus(options, count):
+    assert speed_spec(model=SMALL_MODEL, variants="bf16/bf16", **options).gpu_count == count
 
 
 @pytest.mark.slow

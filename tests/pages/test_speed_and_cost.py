@@ -1,9 +1,11 @@
 import json
 
 import pytest
+from streamlit.testing.v1 import AppTest
 
 from tests.support import ROOT, open_page
 from workbench.api.benchmarks import import_benchmark
+from workbench.api.measurements import stored_points
 from workbench.api.published import published_comparisons
 
 LLAMA = "meta-llama/Llama-3.1-8B-Instruct"
@@ -68,7 +70,7 @@ def test_a_published_comparison_opens_beside_the_prediction():
 
 
 def test_a_link_to_an_experiment_opens_its_measurements():
-    app = open_page("speed", experiment=import_two_lengths().experiment_id)
+    app = open_page("speed", speed_experiment=import_two_lengths().experiment_id)
     assert text_of(app.subheader).startswith("Imported: bf16/bf16 reaches 14.3 output tokens")
 
 
@@ -85,3 +87,58 @@ def test_a_bad_url_and_an_unknown_card_say_what_to_do():
     assert "memory bandwidth of Mine is unknown" in text_of(app.error)
     app.number_input(key="widget_bandwidth_gb_s").set_value(900).run()
     assert "A million output tokens cost" in text_of(app.subheader)
+
+
+def test_a_new_link_drops_the_experiments_chosen_beside_the_last():
+    first, second, third = (import_two_lengths(duration=n).experiment_id for n in (1, 2, 3))
+    app = open_page("speed", speed_experiment=first, also=second, experiment="demo")
+    assert app.multiselect[0].value == [first, second]
+    app.query_params.clear()
+    assert app.run().multiselect[0].value == [first, second]
+    app.query_params.clear()
+    app.query_params["speed_experiment"] = third
+    assert app.run().multiselect[0].value == [third]
+
+
+def test_an_experiment_without_points_is_not_swapped_for_another():
+    import_two_lengths()
+    app = open_page("speed", speed_experiment="gone")
+    assert "gone has no speed results" in text_of(app.warning)
+    assert not app.get("plotly_chart")
+
+
+def test_the_speculation_what_if_stays_out_of_flags_and_commands():
+    app = open_page("speed", speed_view="Recommendation")
+    app.number_input(key="widget_what_if_draft_tokens").set_value(3).run()
+    assert "Speculation is a what-if: 3 draft tokens" in text_of(app.markdown)
+    assert "speculative_config" not in app.query_params
+    assert "vllm serve" in text_of(app.code) and "speculative" not in text_of(app.code)
+
+
+def test_cost_says_when_one_gpu_is_assumed():
+    import_two_lengths()
+    point = stored_points()[0]
+    load = {"input_len": point["input_tokens"], "output_len": point["output_tokens"]}
+    query = {key: str(round(value)) for key, value in load.items()}
+    app = open_page("cost", concurrency=str(point["concurrency"]), **query)
+    assert "so one is assumed" in text_of(app.markdown)
+
+
+def test_the_speed_forms_choices_come_back_from_its_url():
+    def page():
+        import streamlit as st
+
+        from workbench.api.launch import engine_fields
+        from workbench.ui.speed_form import speed_form
+
+        fields = engine_fields(variants="bf16/bf16", urls=["http://127.0.0.1:9"])
+        st.session_state["spec"] = speed_form(fields)
+
+    first, second = (AppTest.from_function(page, default_timeout=120) for _ in range(2))
+    first.run().multiselect(key="widget_bench_contexts").set_value([]).run()
+    first.multiselect(key="widget_bench_concurrencies").set_value(["2", "4"]).run()
+    first.number_input(key="widget_bench_repeats").set_value(5).run()
+    first.number_input(key="widget_bench_gpus").set_value(4).run()
+    second.query_params.update(first.query_params)
+    spec = second.run().button[0].click().run().session_state["spec"]
+    assert (spec.concurrencies, spec.contexts, spec.repeats, spec.gpu_count) == ([2, 4], [], 5, 4)

@@ -13,6 +13,7 @@ from workbench.flags import ONLINE_FP8
 from workbench.importers.benchmark import BenchmarkResult, read_benchmark
 from workbench.variants import parse_variant, short_dtype
 
+MAX_GPUS = 1024
 _QUESTIONS = {
     "model": "the model (--model)",
     "gpu": "the GPU (--gpu)",
@@ -29,6 +30,7 @@ class ImportedBenchmark:
     variant: str  # several are joined by " and "
     points: int  # in the file
     new_points: int
+    gpu_count: int | None = None  # None when not declared
     kind: str = "benchmark"
 
     @property
@@ -41,10 +43,12 @@ class ImportedBenchmark:
                 f"Already stored, as experiment {self.experiment_id}. To change its GPU or dtypes, "
                 "delete that experiment and import the file again."
             )
+        assumed = " One GPU is assumed. If the server had more, delete it and give --gpu-count."
+        cards = f"{self.gpu_count} × {self.gpu}" if self.gpu_count else self.gpu
         return (
             f"Stored {self.new_points} of {self.points} {self.tool} results for {self.model} "
-            f"({self.variant}) on {self.gpu}, as experiment {self.experiment_id}."
-        )
+            f"({self.variant}) on {cards}, as experiment {self.experiment_id}."
+        ) + assumed * (self.gpu_count is None)
 
 
 def unrecorded(text: str, name: str) -> list[str]:
@@ -60,8 +64,10 @@ def import_benchmark(
     variant: str | None = None,
     model: str | None = None,
     vllm_version: str | None = None,
+    gpu_count: int | str | None = None,
 ) -> ImportedBenchmark:
     """Store the results that are new. What is given here overrides the file's own metadata."""
+    count = _gpu_count(gpu_count)
     given = {"gpu": gpu, "variant": variant, "model": model, "vllm_version": vllm_version}
     results = {result.sha256: result for result in read_benchmark(text, name)}
     facts = {sha256: _facts(result, given) for sha256, result in results.items()}
@@ -82,7 +88,7 @@ def import_benchmark(
     for members in experiments.values():
         digest = hashlib.sha256("".join(result.sha256 for result, _ in members).encode())
         experiment_id = digest.hexdigest()[:12]
-        if store.save(f"benchmark-{experiment_id}", _tables(experiment_id, name, members)):
+        if store.save(f"benchmark-{experiment_id}", _tables(experiment_id, name, members, count)):
             new_points += len(members)
 
     def joined(key: str) -> str:
@@ -90,7 +96,9 @@ def import_benchmark(
 
     tool = next(iter(results.values())).point["load_generator"]
     model, gpu, variant = map(joined, ("model", "gpu", "variant"))
-    return ImportedBenchmark(tool, experiment_id, model, gpu, variant, len(results), new_points)
+    return ImportedBenchmark(
+        tool, experiment_id, model, gpu, variant, len(results), new_points, count
+    )
 
 
 def gpu_label(name: str) -> str:
@@ -99,6 +107,14 @@ def gpu_label(name: str) -> str:
         return catalog.find_gpu(name).name
     except InputError:
         return name.strip()
+
+
+def _gpu_count(given: int | str | None) -> int | None:
+    if given is None:
+        return None
+    if str(given).strip() not in map(str, range(1, MAX_GPUS + 1)):
+        raise InputError(f"--gpu-count must be from 1 to {MAX_GPUS:,}, not {str(given)[:40]!r}.")
+    return int(given)
 
 
 def _facts(result: BenchmarkResult, given: dict[str, str | None]) -> dict[str, str]:
@@ -122,7 +138,10 @@ def _missing(facts: list[dict[str, str]]) -> list[str]:
 
 
 def _tables(
-    experiment_id: str, name: str, members: list[tuple[BenchmarkResult, dict[str, str]]]
+    experiment_id: str,
+    name: str,
+    members: list[tuple[BenchmarkResult, dict[str, str]]],
+    gpu_count: int | None,
 ) -> dict[str, list[dict[str, Any]]]:
     shared = {"experiment_id": experiment_id, "created_at": datetime.now(UTC), "origin": "imported"}
     runs: dict[tuple[Any, ...], dict[str, Any]] = {}
@@ -145,6 +164,7 @@ def _tables(
             result.point
             | {"experiment_id": experiment_id, "run_id": run["run_id"], "sweep": "imported"}
             | {"start_index": 0, "repeat_index": 0, "result_sha256": result.sha256}
+            | {"gpu_count": gpu_count}
         )
     loads = list(dict.fromkeys(load_words(point) for point in points if "input_tokens" in point))
     experiment = shared | {

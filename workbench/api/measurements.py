@@ -1,8 +1,7 @@
 """Measuring speed on vLLM, and reading measured and imported results back."""
 
 import html
-import math
-import re
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,12 +12,14 @@ import pandas as pd
 from workbench import catalog, store
 from workbench.analysis import speed_findings
 from workbench.analysis.latency import Point
+from workbench.analysis.rows import records
 from workbench.api.benchmarks import gpu_label
-from workbench.api.published import same_shapes
+from workbench.api.published import export_format, same_shapes, same_speed
 from workbench.errors import InputError
 from workbench.planning.setup import Setup
 from workbench.planning.speed_advice import WIDE_HEAD_ADVICE, has_wide_heads
 from workbench.planning.speed_comparison import SpeedComparison, Timed
+from workbench.releases import Version, parse_version
 from workbench.variants import parse_variant
 
 if TYPE_CHECKING:
@@ -26,10 +27,13 @@ if TYPE_CHECKING:
 
     from workbench.experiments.speed_spec import SpeedSpec
 
-_PARALLEL_SIZE = re.compile(r" (?:--(?:tensor|pipeline)[-_]parallel[-_]size|-[tp]p)[ =](\d+)")
+ONE_GPU_ASSUMED = (
+    "The number of GPUs behind the timed server was not declared, so one is assumed. Declare it "
+    "with --tensor-parallel-size when attaching, or --gpu-count when importing."
+)
 _POINTS = """
 SELECT e.model, e.device, e.name AS experiment_name, e.created_at, r.variant, r.position, r.origin,
-    r.enforce_eager, r.speculation, r.kv_pool_tokens, r.command, r.warnings, p.*
+    r.enforce_eager, r.speculation, r.kv_pool_tokens, r.engine_version, r.command, r.warnings, p.*
 FROM speed_points p
 JOIN runs r USING (experiment_id, run_id)
 JOIN experiments e USING (experiment_id)
@@ -85,6 +89,13 @@ class SpeedResult:
         cautions += [text for row in self.rows for text in row["warnings"]]
         if any(_meets_wide_heads(*key) for key in self._distinct("model", "device", "variant")):
             cautions.append(WIDE_HEAD_ADVICE)
+        if any(row["gpu_count"] is None for row in self.rows):
+            cautions.append(ONE_GPU_ASSUMED)
+        if len(set(map(_conditions, self.rows))) > 1:
+            cautions.append(
+                "These results differ in vLLM release, checkpoint format or number of GPUs, so a "
+                "difference between them need not come from the dtypes."
+            )
         first, sources = self.rows[0], self._distinct("model", "device")
         if any(
             not same_shapes(model, first["model"]) or device != first["device"]
@@ -166,19 +177,17 @@ def stored_points() -> list[Point]:
     return _read(_POINTS, [])
 
 
-def points_for(points: list[Point], setup: Setup, same_mode: bool = False) -> list[Point]:
-    """The points of one model on one kind of card.
+def release_of(engine_version: str | None) -> Version | None:
+    """None where it was not recorded, or is not a release of vLLM."""
+    try:
+        return parse_version(engine_version or "")
+    except InputError:
+        return None
 
-    `same_mode` also drops those known to differ in eager mode, speculation or the number of GPUs.
-    """
-    keys = {(point["model"], point["device"]) for point in points if point["device"]}
-    model, gpu = setup.model.name, setup.gpu.name
-    same = {key for key in keys if same_shapes(key[0], model) and gpu_label(key[1]) == gpu}
-    return [
-        point
-        for point in points
-        if (point["model"], point["device"]) in same and (not same_mode or _same_mode(point, setup))
-    ]
+
+def points_for(points: list[Point], setup: Setup) -> list[Point]:
+    """The points that can stand beside a set-up's prediction. They are all of one release."""
+    return _of_one_release(_alike(points, setup), setup.version)
 
 
 def timed_at(comparison: SpeedComparison, points: list[Point]) -> dict[str, Timed]:
@@ -191,15 +200,49 @@ def timed_at(comparison: SpeedComparison, points: list[Point]) -> dict[str, Time
     }
     usable = [
         point
-        for point in points_for(points, setup, same_mode=True)
-        if not point["failed_requests"] and point["sweep"] != "prefix_hit"
+        for point in _alike(points, setup)
+        if not point["failed_requests"]
+        and point["sweep"] != "prefix_hit"
+        and point["completed_requests"]
+        and speed_findings.same_load(point, wanted, tolerance=0.1)
     ]
+    usable = _of_one_release(usable, setup.version)
     found: dict[str, Timed] = {}
     for row in speed_findings.merge_repeats(usable):
-        figures = [row["ttft_p50_ms"], row["tpot_p50_ms"], row["output_tokens_per_s"]]
-        if all(figures) and speed_findings.same_load(row, wanted, tolerance=0.1):
-            found.setdefault(row["variant"], Timed(row["origin"], *figures))
+        ttft_ms, tpot_ms, rate = row["ttft_p50_ms"], row["tpot_p50_ms"], row["output_tokens_per_s"]
+        if ttft_ms and tpot_ms and rate:
+            pair = [p for p in usable if p["variant"] in (row["variant"], comparison.baseline)]
+            timed = Timed(row["origin"], ttft_ms, tpot_ms, rate, _caveats(pair, setup.version))
+            found.setdefault(row["variant"], timed)
     return found
+
+
+def _caveats(points: list[Point], version: Version) -> tuple[str, ...]:
+    caveats = [ONE_GPU_ASSUMED] * any(point["gpu_count"] is None for point in points)
+    if (release := release_of(points[0]["engine_version"])) != version:
+        timed_on = f"vLLM {release}" if release else "an unknown release"
+        caveats.append(f"Speed on vLLM {version} is not measured: the timings are of {timed_on}.")
+    return tuple(caveats)
+
+
+def _alike(points: list[Point], setup: Setup) -> list[Point]:
+    """The points of one model and checkpoint format, on one kind of card, in one mode."""
+    keys = {(point["model"], point["device"]) for point in points if point["device"]}
+    model, gpu = setup.model.name, setup.gpu.name
+    same = {key for key in keys if same_speed(key[0], model) and gpu_label(key[1]) == gpu}
+    return [p for p in points if (p["model"], p["device"]) in same and _same_mode(p, setup)]
+
+
+def _of_one_release(points: list[Point], wanted: Version) -> list[Point]:
+    """A release with variants to compare comes first, then the wanted one, then the last timed."""
+    groups = defaultdict(list)
+    for point in points:
+        groups[release_of(point["engine_version"])].append(point)
+
+    def rank(release: Version | None) -> tuple[bool, bool]:
+        return len(speed_findings.variants_of(groups[release])) > 1, release == wanted
+
+    return groups[max(groups, key=rank, default=None)]
 
 
 def _same_mode(point: Point, setup: Setup) -> bool:
@@ -209,7 +252,7 @@ def _same_mode(point: Point, setup: Setup) -> bool:
     return (
         bool(point["enforce_eager"]) == bool(flags.enforce_eager)
         and (point["speculation"] not in (None, "off")) == bool(flags.speculation)
-        and math.prod(map(int, _PARALLEL_SIZE.findall(point["command"] or ""))) == gpus
+        and (point["gpu_count"] or 1) == gpus
     )
 
 
@@ -217,13 +260,36 @@ def pooled(points: list[Point]) -> SpeedResult:
     """Across experiments no run is the baseline, so the least quantized variant serves as one."""
     if len({point["experiment_id"] for point in points}) > 1 or points[0]["origin"] == "imported":
         points = sorted(points, key=lambda point: (point["variant"].count("8"), point["variant"]))
-    return SpeedResult(points)
+    return SpeedResult(_told_apart(points))
+
+
+def _told_apart(points: list[Point]) -> list[Point]:
+    """One variant under different conditions is not a repeat, so its name says what differs."""
+    seen = defaultdict(set)
+    for point in points:
+        seen[point["variant"]].add(_conditions(point))
+
+    def named(point: Point) -> Point:
+        others = zip(*seen[point["variant"]], strict=True)
+        pairs = zip(_conditions(point), others, strict=True)
+        differing = ", ".join(own for own, every in pairs if len(set(every)) > 1)
+        return point | {"variant": f"{point['variant']} ({differing})"} if differing else point
+
+    return [*map(named, points)]
+
+
+def _conditions(point: Point) -> tuple[str, str, str]:
+    release, gpus = release_of(point["engine_version"]), point["gpu_count"] or 1
+    return (
+        f"vLLM {release}" if release else "unknown release",
+        f"{export_format(point['model']) or 'plain'} checkpoint",
+        f"{gpus} GPU{'s' * (gpus > 1)}",
+    )
 
 
 def _read(statement: str, parameters: list[Any]) -> list[Point]:
     order = "e.created_at DESC, experiment_id, position, start_index, repeat_index, concurrency"
-    frame = store.query(f"{statement} ORDER BY {order}, input_tokens", parameters)
-    rows: list[Any] = frame.astype(object).where(frame.notna(), None).to_dict("records")
+    rows = records(store.query(f"{statement} ORDER BY {order}, input_tokens", parameters))
     first_runs: dict[tuple[str, str], str] = {}
     for row in rows:
         row["warnings"] = [] if row["warnings"] is None else list(row["warnings"])

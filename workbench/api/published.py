@@ -8,7 +8,8 @@ from typing import Any
 
 from workbench.paths import DATA_DIR
 
-_SAME_SHAPES = re.compile(r"^meta-|-(instruct|it|chat|hf|fp8(-dynamic|-block)?)(?=-|$)")
+_EXPORT = re.compile(r"-fp8(?:-dynamic|-block)?(?=-|$)")
+_SAME_SHAPES = re.compile(rf"^meta-|-(instruct|it|chat|hf)(?=-|$)|{_EXPORT.pattern}")
 
 
 @dataclass(frozen=True)
@@ -45,14 +46,25 @@ def published_for(model: str, gpu: str) -> list[Published]:
     return [
         each
         for each in published_comparisons()
-        if each.model and each.gpu == gpu and same_shapes(each.model, model)
+        if each.model and each.gpu == gpu and same_speed(each.model, model)
     ]
 
 
 def same_shapes(first: str, second: str) -> bool:
-    """Whether two names are tunings or FP8 exports of one model. Enough for speed, not quality."""
-    one, other = (
-        _SAME_SHAPES.sub("", name.rstrip("/").rpartition("/")[2].lower())
-        for name in (first, second)
-    )
+    """Whether two names are tunings or FP8 exports of one model."""
+    one, other = (_SAME_SHAPES.sub("", _stem(name)) for name in (first, second))
     return one == other and (one != "config.json" or first == second)
+
+
+def same_speed(first: str, second: str) -> bool:
+    """The same shapes in the same format: an FP8 export runs other kernels than online FP8."""
+    return same_shapes(first, second) and export_format(first) == export_format(second)
+
+
+def export_format(name: str) -> str:
+    """The ending that marks an FP8 checkpoint, such as `fp8-dynamic`. Empty without one."""
+    return "".join(_EXPORT.findall(_stem(name))).removeprefix("-")
+
+
+def _stem(name: str) -> str:
+    return name.rstrip("/").rpartition("/")[2].lower()

@@ -6,7 +6,8 @@ from typing import Any
 
 from workbench import catalog, store
 from workbench.analysis.latency import Point
-from workbench.api.measurements import stored_points, timed_at
+from workbench.analysis.rows import records
+from workbench.api.measurements import release_of, stored_points, timed_at
 from workbench.api.memory import ModelReference
 from workbench.api.speed import speed_setup
 from workbench.catalog import Gpu, Model
@@ -17,8 +18,12 @@ from workbench.planning.speed_comparison import SpeedComparison, compare_pairs
 from workbench.variants import Variant, parse_variant
 
 _VERDICTS = """
-SELECT e.model, e.variants[1] AS baseline, r.variant, r.verdict, r.origin, experiment_id
+SELECT e.model, e.variants[1] AS baseline, r.variant, r.verdict, r.origin, experiment_id,
+    r.engine_version, context_tokens
 FROM runs r JOIN experiments e USING (experiment_id)
+LEFT JOIN (
+    SELECT run_id, max(context_tokens) AS context_tokens FROM tokens GROUP BY run_id
+) USING (run_id)
 WHERE r.position > 0 AND r.verdict IS NOT NULL
 ORDER BY r.origin = 'measured' DESC, r.created_at DESC
 """
@@ -56,16 +61,18 @@ def recommend_for(
 
 
 def stored_verdicts() -> list[dict[str, Any]]:
-    rows: list[Any] = store.query(_VERDICTS).to_dict("records")
-    return rows
+    return records(store.query(_VERDICTS))
 
 
 def _quality(comparison: SpeedComparison, verdicts: list[dict[str, Any]]) -> dict[str, Quality]:
-    """One degraded run outweighs any number of passes: it found prompts that break."""
+    """One degraded run outweighs any number of passes: it found prompts that break.
+
+    Of several passes, the one that leaves least of this question untested counts.
+    """
     model, reference = comparison.setup.model, parse_variant(comparison.baseline)
     names = {parse_variant(name): name for name in comparison.rooflines}
-    found: dict[str, Quality] = {}
-    for row in sorted(verdicts, key=lambda row: _WORST_FIRST.index(row["verdict"])):
+    found: dict[str, list[Quality]] = {}
+    for row in verdicts:
         if not _same_model(row["model"], model):
             continue
         variant, baseline = (_plain_scales(row[key], model) for key in ("variant", "baseline"))
@@ -76,9 +83,14 @@ def _quality(comparison: SpeedComparison, verdicts: list[dict[str, Any]]) -> dic
             reference.weights,
         )
         if variant in names and variant != baseline and (exact or row["verdict"] == "degraded"):
-            quality = Quality(row["verdict"], row["origin"], row["experiment_id"])
-            found.setdefault(names[variant], quality)
-    return found
+            scope = row["context_tokens"], release_of(row["engine_version"])
+            quality = Quality(row["verdict"], row["origin"], row["experiment_id"], *scope)
+            found.setdefault(names[variant], []).append(quality)
+
+    def rank(quality: Quality) -> tuple[int, int]:
+        return _WORST_FIRST.index(quality.verdict), len(quality.untested(comparison))
+
+    return {name: min(each, key=rank) for name, each in found.items()}
 
 
 def _plain_scales(name: str, model: Model) -> Variant:

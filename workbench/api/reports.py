@@ -1,34 +1,38 @@
 """Reports on stored experiments."""
 
 import math
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from workbench import catalog, store
+from workbench.analysis.margins import Margins
 from workbench.analysis.results import Assessment
+from workbench.analysis.rows import records
 from workbench.api.files import write_file
-from workbench.api.measurements import measurements, stored_points
-from workbench.api.published import same_shapes
+from workbench.api.measurements import measurements
 from workbench.api.quality import experiment
-from workbench.api.recommendation import recommend_for, stored_verdicts
-from workbench.api.results import find_experiment, records, title
-from workbench.api.speed import speed_setup
-from workbench.errors import WorkbenchError
-from workbench.planning.speed import Workload
-from workbench.views import quality_tables
+from workbench.api.report_advice import card_advice
+from workbench.api.results import find_experiment, title
+from workbench.views import quality_charts, quality_tables, token_view
 from workbench.views.report import Advice, Report
 from workbench.views.statement import statement_table
 
 
-def report(experiment_id: str, gpu: str | None = None) -> Report:
+def report(
+    experiment_id: str, gpu: str | None = None, margins: Margins | Mapping[str, float] | None = None
+) -> Report:
     """An experiment's report; see its `html()` and `markdown()`.
 
-    Fit and speed are weighed for the card that it ran on, or for `gpu`.
+    Fit and speed are weighed for the card that it ran on, or for `gpu`. Quality is judged by the
+    margins that it was launched with, but for those in `margins`.
     """
     info = find_experiment(experiment_id)
     if gpu:
         catalog.find_gpu(gpu)
-    return (_speed_report if info["kind"] == "speed" else _quality_report)(info, gpu)
+    if info["kind"] == "speed":
+        return _speed_report(info, gpu)
+    return _quality_report(info, gpu, dict(margins or {}))
 
 
 def write_report(
@@ -40,30 +44,52 @@ def write_report(
     return write_file(path, text.encode())
 
 
-def _quality_report(info: dict[str, Any], gpu: str | None) -> Report:
+def _quality_report(info: dict[str, Any], gpu: str | None, changes: dict[str, Any]) -> Report:
     result = experiment(info["experiment_id"])
-    assessments = result.assess()
+    margins = Margins.checked(**result.margins.model_dump() | changes)
+    assessments = result.assess(margins)
     own = _verdict_advice(assessments)
-    diagnosis = result.diagnosis()
+    diagnosis = quality_tables.diagnosis_lines(result, assessments)
     if diagnosis:
         own = Advice(diagnosis.pop(), [], quality_tables.recipe_commands(result, assessments))
     load = {
         "input_len": int(result.prompts["prompt_tokens"].max()),
         "output_len": max(1, int(result.outputs["token_ids"].map(len).max())),
     }
-    card = _card_advice(info, gpu, load)
+    verdicts = [
+        each.run
+        | {"model": info["model"], "baseline": info["variants"][0], "verdict": each.verdict.name}
+        | {
+            "context_tokens": int(
+                result.tokens_of(each.run)["context_tokens"].to_numpy().max(initial=0)
+            )
+        }
+        for each in assessments[1:]
+    ]
+    card = card_advice(info, result.run_rows, gpu, load, verdicts)
+    # Whichever gives the command also gives the headline.
+    first, second = (card, own) if card.commands and not own.commands else (own, card)
     reasons = [f"{each.label}: {each.verdict.reason}" for each in assessments[1:]]
-    tables = {"Verdicts": quality_tables.verdict_table(assessments), "Tasks": result.tasks()}
+    tables = {
+        "Verdicts": quality_tables.verdict_table(assessments),
+        "Tasks": quality_tables.task_table(assessments),
+    }
     return Report(
         title(info),
         info,
-        Advice(own.sentence, [card.sentence, *card.reasons], own.commands or card.commands),
+        Advice(first.sentence, [second.sentence, *card.reasons], first.commands),
         [quality_tables.headline(assessments), *reasons, *diagnosis],
-        [result.scope(assessments[-1].run), *result.warnings],
+        [
+            _margin_words(margins, result.margins),
+            result.scope(assessments[-1].run),
+            *result.warnings,
+        ],
         statement_table(info, result.run_rows, result, []),
         {name: table for name, table in tables.items() if len(table)},
-        list(result.charts().items()),
-        result.token_view(),
+        list(quality_charts.all_charts(result, assessments, margins).items()),
+        token_view.build(
+            result, result.run_rows[1:] or result.run_rows, None, margins.near_tie_nats
+        ),
     )
 
 
@@ -80,11 +106,7 @@ def _speed_report(info: dict[str, Any], gpu: str | None) -> Report:
             "output_len": math.ceil(busiest["output_tokens"]),
             "concurrency": busiest["concurrency"] or 1,
         }
-        # Speed depends only on a model's shapes, so the catalogue can stand in for a download.
-        model = info["model"]
-        twins = (name for name in catalog.model_names() if same_shapes(name, model))
-        known = info | {"model": catalog.catalogue_name(model) or next(twins, model)}
-        advice = _card_advice(known, gpu, load, enforce_eager=runs[0]["enforce_eager"] or None)
+        advice = card_advice(info, runs, gpu, load, gpu_count=result.rows[0]["gpu_count"])
     return Report(
         title(info),
         info,
@@ -93,6 +115,19 @@ def _speed_report(info: dict[str, Any], gpu: str | None) -> Report:
         result.cautions,
         statement_table(info, runs, None, result.rows),
         charts=[("", chart) for chart in result.figures()],
+    )
+
+
+def _margin_words(margins: Margins, at_launch: Margins) -> str:
+    def shown(name: str, form: str) -> str:
+        now, before = getattr(margins, name), getattr(at_launch, name)
+        return f"{now:{form}}" + (f" ({before:{form}} at launch)" if now != before else "")
+
+    return (
+        f"The margins: mean KL {shown('kl_nats', 'g')} nats, a share of {shown('flip_share', 'g')} "
+        f"for clear flips and {shown('task_drop', 'g')} for a task's drop, near ties within "
+        f"{shown('near_tie_nats', 'g')} nats, intervals at {shown('confidence', 'g')}, and at "
+        f"least {shown('min_prompts', ',')} prompts to approve."
     )
 
 
@@ -115,39 +150,3 @@ def _verdict_advice(assessments: list[Assessment]) -> Advice:
     if assessments[0].run["origin"] == "emulated":
         steps.append("This rests on emulated FP8, so confirm it on vLLM.")
     return Advice(" ".join(steps))
-
-
-def _card_advice(
-    info: dict[str, Any], gpu: str | None, load: dict[str, Any], **flags: Any
-) -> Advice:
-    """Fit, speed and quality together, where the card and the model are known."""
-    device = gpu or info["device"] or "an unknown device"
-    try:
-        card = catalog.find_gpu(device)
-    except WorkbenchError:
-        return Advice(
-            f"Fit and speed are not weighed, as this ran on {device}. For a card of your choice, "
-            f"run: kv-workbench report {info['experiment_id']} --gpu NAME"
-        )
-    try:
-        setup = speed_setup(info["model"], card, **flags)
-        stored = stored_points(), stored_verdicts() + _demo_verdicts(info)
-        chosen = recommend_for(setup, Workload(**load), "throughput", stored)
-    except WorkbenchError as problem:
-        return Advice(f"Fit and speed on {card.name} are not weighed. {problem}")
-    scope = (
-        f"For {info['model']} on {card.name}, with {load['input_len']:,} tokens in, "
-        f"{load['output_len']:,} out and concurrency {load.get('concurrency', 1)}, "
-        "from all stored results"
-    )
-    commands = [chosen.command] if chosen.command else []
-    reasons = chosen.reasons + [f"Not measured: {text}" for text in chosen.unmeasured]
-    return Advice(f"{scope}: {chosen.sentence}", reasons, commands)
-
-
-def _demo_verdicts(info: dict[str, Any]) -> list[dict[str, Any]]:
-    """The demo is not among the stored results, but its own report must heed it."""
-    if not info["is_demo"]:
-        return []
-    runs = records(store.read("runs", experiment_id=info["experiment_id"]))
-    return [info | run | {"baseline": info["variants"][0]} for run in runs if run["position"]]

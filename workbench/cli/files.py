@@ -14,6 +14,7 @@ def register(commands: Commands) -> None:
     parser.add_argument("file", metavar="FILE")
     labels = parser.add_argument_group("what a log or a benchmark result may not record")
     labels.add_argument("--gpu", metavar="NAME")
+    labels.add_argument("--gpu-count", metavar="N", help="behind the server (default: assume 1)")
     labels.add_argument("--variant", metavar="V", help="such as bf16/fp8")
     labels.add_argument("--model")
     labels.add_argument("--vllm-version", metavar="V")
@@ -32,7 +33,8 @@ def register(commands: Commands) -> None:
 def import_(args: argparse.Namespace) -> None:
     from workbench.api.files import import_file
 
-    labels = {key: vars(args)[key] for key in ("gpu", "variant", "model", "vllm_version")}
+    keys = ("gpu", "gpu_count", "variant", "model", "vllm_version")
+    labels = {key: vars(args)[key] for key in keys}
     imported = import_file(args.file, **labels)
     if args.json:
         print_json(imported)

@@ -41,7 +41,11 @@ def register(commands: Commands) -> None:
         choices=["auto", "vllm", "built-in"],
         help="default: auto, which is `vllm bench serve` where it is installed",
     )
-    bench.add_argument("--gpu", metavar="NAME", help="the card behind attached servers")
+    bench.add_argument(
+        "--gpu",
+        metavar="NAME",
+        help="the card behind attached servers; declare how many with -tp and -pp",
+    )
     add_engine_arguments(bench)
 
     summary = "choose the weights and cache dtypes for a workload"

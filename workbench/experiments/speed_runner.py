@@ -46,6 +46,7 @@ def run_speed(experiment_id: str, spec: SpeedSpec, pool: EnginePool, progress: P
                 "experiment_id": experiment_id,
                 "run_id": run_ids[position],
                 "start_index": start,
+                "gpu_count": spec.gpu_count,
             }
             points: list[dict[str, Any]] = []
             try:

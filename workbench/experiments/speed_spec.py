@@ -1,5 +1,7 @@
 """What a speed experiment measures."""
 
+import math
+import re
 from dataclasses import dataclass
 from typing import Annotated, Literal, Self
 
@@ -12,6 +14,7 @@ DEFAULT_CONCURRENCIES = (8, 32, 64)
 DEFAULT_CONTEXTS = (1024, 4096, 16384, 32000)
 # `vllm bench serve` sends text, which may tokenize a little longer than it was meant to.
 SLACK_TOKENS = 16
+_PARALLEL_SIZE = re.compile(r"(?<!\S)--?([tpd])(?:p|[a-z]+[-_]parallel[-_]size)[ =](\d{1,4})\b")
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,14 @@ class SpeedSpec(EngineSpec):
         if not self.loads(None):
             raise ValueError("nothing to measure: give concurrencies, contexts or a prefix length")
         return self
+
+    @property
+    def gpu_count(self) -> int | None:
+        """None for attached servers whose parallel sizes were not declared."""
+        given = {"t": self.flags.tensor_parallel_size, "p": self.flags.pipeline_parallel_size}
+        given |= dict(_PARALLEL_SIZE.findall(" ".join(self.extra_args)))
+        sizes = [int(size) for size in given.values() if size]
+        return math.prod(sizes) if sizes or not self.urls else None
 
     def loads(self, limit_tokens: int | None) -> list[SpeedLoad]:
         """`limit_tokens` shortens the default contexts only."""

@@ -1,6 +1,7 @@
 """Sends a load with vLLM's own `vllm bench serve`."""
 
 import json
+import re
 import secrets
 import sys
 import tempfile
@@ -22,6 +23,8 @@ _ENTRY = (
     "from vllm.utils.argparse_utils import FlexibleArgumentParser as Parser;"
     "parser = Parser(); add_cli_args(parser); main(parser.parse_args())"
 )
+_ERROR = re.compile(r"^[\w.]*(Error|Exception)\b|: error: ")
+_GUARD_LINE = "The process ended with status"
 
 
 def bench_command() -> list[str] | None:
@@ -86,6 +89,13 @@ def run_bench(
             process.stop()
         if not result.exists():
             print(process.log, file=sys.stderr)
-            last_line = process.log.strip().rpartition("\n")[2]
-            raise WorkbenchError(f"`vllm bench serve` failed: {last_line}")
+            raise WorkbenchError(f"`vllm bench serve` failed: {_cause(process.log)}")
         return read_benchmark(result.read_text("utf-8"), "vllm bench serve's result")[0].point
+
+
+def _cause(log: str) -> str:
+    """The last error, or else the last line of its own. Warnings at exit often follow the error."""
+    lines = [line for line in log.splitlines() if line.strip()]
+    own = [line for line in lines if not line.startswith(_GUARD_LINE)]
+    errors = [line for line in own if _ERROR.search(line)]
+    return (errors or own or lines or ["it printed nothing."])[-1].strip()[:500]

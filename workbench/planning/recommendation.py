@@ -5,7 +5,10 @@ from typing import Any, Literal, get_args
 
 from workbench.errors import InputError
 from workbench.origin import Origin
+from workbench.planning.command import serve_command
+from workbench.planning.setup import Setup
 from workbench.planning.speed_comparison import OVERRULED, SpeedComparison, Timed
+from workbench.releases import Version
 from workbench.variants import parse_variant
 
 Priority = Literal["ttft", "tpot", "throughput"]
@@ -17,6 +20,8 @@ PRIORITY_WORDS = {
 }
 # About the error of a predicted ratio. A smaller gain does not justify any loss of precision.
 WORTH_MOVING = 1.05
+# A pass is taken to hold up to this multiple of the longest context that it tested.
+CONTEXT_REACH = 2
 
 _FIGURES = {"ttft": "ttft_ms", "tpot": "tpot_ms", "throughput": "output_tokens_per_s"}
 
@@ -26,6 +31,20 @@ class Quality:
     verdict: str
     origin: Origin
     experiment_id: str
+    context_tokens: int | None  # the longest that was tested
+    release: Version | None  # of vLLM; None when unknown or emulated
+
+    def untested(self, comparison: SpeedComparison) -> dict[str, str]:
+        """Where the question goes beyond this verdict, each with what was tested instead."""
+        total_len, version = comparison.load.total_len, comparison.setup.version
+        gaps = {}
+        if total_len > CONTEXT_REACH * (self.context_tokens or 0):
+            longest = f"{self.context_tokens:,} tokens" if self.context_tokens else "unknown"
+            gaps[f"at {total_len:,} tokens"] = f"the longest context tested is {longest}"
+        if self.origin != "emulated" and self.release != version:
+            tested = f"vLLM {self.release}" if self.release else "an unknown release"
+            gaps[f"on vLLM {version}"] = f"the verdict comes from {tested}"
+        return gaps
 
 
 @dataclass(frozen=True)
@@ -107,24 +126,48 @@ def choose(
     best = max(each.gain for each in contenders)
     close = [each for each in contenders if each.gain * WORTH_MOVING >= best]
     baseline = candidates[0]
-    choice = min(close, key=lambda each: (each is not baseline, not _passed(each), _changes(each)))
+    choice = min(
+        close,
+        key=lambda each: (
+            each is not baseline,
+            not _passed(each),
+            len(_untested(each, comparison)),
+            _changes(each),
+        ),
+    )
 
     sentence = f"Use {choice.variant}"
     if choice is baseline:
         sentence = f"Stay on {choice.variant}"
     elif not _passed(choice):
         sentence += ", once a quality run on your prompts has passed it"
+    elif untested := _untested(choice, comparison):
+        sentence += f", once a quality run {' and '.join(untested)} has passed it"
     why = _why(choice, candidates, priority)
     reasons = [_capacity_reason(choice, comparison), *_quality_reason(choice, baseline), *reasons]
     plan = comparison.rooflines[choice.variant].plan
+    served = _servable(plan.setup)
+    if served is not plan.setup:
+        reasons.append("The command leaves speculation out, as the model has no MTP layers.")
     return Recommendation(
         choice.variant,
         f"{sentence}: {why}.",
         reasons + comparison.advice([choice.variant]) + [trap.text for trap in plan.traps],
         _unmeasured(choice, baseline, comparison),
-        plan.command,
+        serve_command(served),
         candidates,
     )
+
+
+def _servable(setup: Setup) -> Setup:
+    """MTP for a model without such layers is only a what-if: vLLM would refuse it."""
+    settings = setup.flags.speculation
+    own_layers = (
+        settings and "model" not in settings and settings.get("method", "mtp").endswith("mtp")
+    )
+    if own_layers and not setup.model.mtp_layers:
+        return setup.with_flags(speculative_config=None)
+    return setup
 
 
 def _candidate(
@@ -137,7 +180,7 @@ def _candidate(
     base, timed = comparison.timed_pair(name, measured)
     ratio = getattr(timed, _FIGURES[priority]) / getattr(base, _FIGURES[priority])
     speed = comparison.speeds[name]
-    ruled_out = _degraded(name, comparison.baseline, quality)
+    ruled_out = _degraded(name, comparison, quality)
     plan = comparison.rooflines[name].plan
     if comparison.load.total_len > plan.settings.max_model_len:
         ruled_out = (
@@ -159,21 +202,27 @@ def _candidate(
     )
 
 
-def _degraded(name: str, baseline: str, quality: dict[str, Quality]) -> str | None:
-    """A pair that has not passed by itself is also out when one of its halves is degraded."""
-    own, base = parse_variant(name), parse_variant(baseline)
+def _degraded(name: str, comparison: SpeedComparison, quality: dict[str, Quality]) -> str | None:
+    """A pair is also out when one of its halves is degraded, unless its own pass holds here."""
+    own, base = parse_variant(name), parse_variant(comparison.baseline)
     for part in (name, f"{own.weights}/{base.kv}", f"{base.weights}/{own.kv}"):
         found = quality.get(part)
         if found and found.verdict == "degraded":
             subject = "it" if part == name else f"it includes {part}, which"
             return f"{subject} was degraded ({found.origin}, experiment {found.experiment_id})"
-        if found and part == name and found.verdict == "within_margin":
+        passed = found and part == name and found.verdict == "within_margin"
+        if passed and not quality[name].untested(comparison):
             break
     return None
 
 
 def _passed(candidate: Candidate) -> bool:
     return candidate.quality is not None and candidate.quality.verdict == "within_margin"
+
+
+def _untested(candidate: Candidate, comparison: SpeedComparison) -> dict[str, str]:
+    quality = candidate.quality
+    return quality.untested(comparison) if quality and _passed(candidate) else {}
 
 
 def _changes(candidate: Candidate) -> tuple[int, float]:
@@ -220,12 +269,16 @@ def _unmeasured(choice: Candidate, baseline: Candidate, comparison: SpeedCompari
             f"The quality of {choice.variant}. Compare it with {baseline.variant} on your prompts, "
             "on the Run page or with kv-workbench run."
         )
-    elif choice is not baseline and choice.quality and choice.quality.origin == "emulated":
-        gaps.append("Its quality on vLLM's own kernels: the verdict comes from emulated FP8.")
+    elif choice is not baseline and choice.quality:
+        untested = choice.quality.untested(comparison)
+        gaps += [f"Its quality {where}: {tested}." for where, tested in untested.items()]
+        if choice.quality.origin == "emulated":
+            gaps.append("Its quality on vLLM's own kernels: the verdict comes from emulated FP8.")
+    gaps += choice.timed.caveats
     if choice.timed.origin == "predicted":
-        untested = "; ".join(comparison.unvalidated)
+        parts = "; ".join(comparison.unvalidated)
         gaps.append(
             "Speed under this load. Measure it on the Run page or with kv-workbench bench."
-            + (f" The prediction has not been validated for: {untested}." if untested else "")
+            + (f" The prediction has not been validated for: {parts}." if parts else "")
         )
     return [*gaps, "Cache capacity is predicted here. A start-up log checks it on the Memory page."]

@@ -27,6 +27,7 @@ class Timed:
     ttft_ms: float
     tpot_ms: float
     output_tokens_per_s: float
+    caveats: tuple[str, ...] = ()  # what is assumed in applying a stored timing here
 
 
 @dataclass(frozen=True)

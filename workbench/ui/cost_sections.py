@@ -16,8 +16,8 @@ from workbench.planning.speed import MAX_TOKENS, Workload
 from workbench.planning.speed_comparison import compare_pairs
 from workbench.ui import speed_inputs, state
 from workbench.ui.access import read_only
+from workbench.ui.blocks import bullets, lead, show_advice, table
 from workbench.ui.speed_inputs import number
-from workbench.ui.speed_sections import lead, show_advice, table
 from workbench.ui.text import plain
 from workbench.views import cost as charts
 
@@ -58,6 +58,8 @@ def show_serving(setup: Setup, load: Workload) -> None:
         lead(cost.cost_sentence(costs))
     st.plotly_chart(charts.serving_figure(costs), key="cost-chart")
     table([_cost_row(each) for each in costs])
+    used = [measured[each.variant] for each in costs if each.origin != "predicted"]
+    bullets(dict.fromkeys(caveat for timed in used for caveat in timed.caveats))
     st.caption(
         f"At {load.input_len:,} tokens in, {load.output_len:,} out and concurrency "
         f"{load.concurrency:,}. Both costs are the whole bill, divided by different tokens."

@@ -2,6 +2,8 @@
 
 import streamlit as st
 
+from workbench.analysis.margins import Margins
+
 _ICON = ":material/download:"
 
 
@@ -11,11 +13,11 @@ def hide_raw_csv() -> None:
     st.html(f"<style>{button} {{ display: none; }}</style>")
 
 
-def report_buttons(experiment_id: str) -> None:
+def report_buttons(experiment_id: str, margins: Margins | None = None) -> None:
     def made(form: str) -> bytes:
         from workbench.api.reports import report
 
-        found = report(experiment_id)
+        found = report(experiment_id, margins=margins)
         return (found.html() if form == "html" else found.markdown()).encode()
 
     def exported() -> bytes:

@@ -5,6 +5,7 @@ from typing import Any
 import pandas as pd
 import streamlit as st
 
+from workbench.analysis.rows import records
 from workbench.api import results
 from workbench.ui import state
 from workbench.ui.access import READ_ONLY_HELP, read_only
@@ -20,7 +21,7 @@ _TERMS = {
 
 def show_experiments(listed: pd.DataFrame) -> None:
     with st.sidebar:
-        rows = results.records(_filtered(listed))
+        rows = records(_filtered(listed))
     if not rows:
         st.info("No experiment matches. Clear a filter in the sidebar.")
         return
@@ -45,12 +46,14 @@ def show_experiments(listed: pd.DataFrame) -> None:
 
 
 def open_link(row: dict[str, Any], label: str | None = None) -> None:
-    page = "speed" if row["kind"] == "speed" else "compare"
+    page, key = (
+        ("speed", "speed_experiment") if row["kind"] == "speed" else ("compare", "experiment")
+    )
     st.page_link(
         f"pages/{page}.py",
         label=label or f"Open in {page.title()}",
         icon=f":material/{page}:",
-        query_params={"experiment": row["experiment_id"]},
+        query_params={key: row["experiment_id"]},
     )
 
 

@@ -46,34 +46,34 @@ def pick_question() -> tuple[Setup, Workload] | None:
     if setup is None:
         return None
     with st.expander("More", expanded=setup.gpu.bandwidth_gb_s is None):
-        acceptance_rate = _server_options(setup.flags)
-        setup = with_rates(setup, *_rates(setup))
+        _server_options(setup.flags)
+        asked, acceptance_rate = _speculation(setup)
+        asked = with_rates(asked, *_rates(setup))
     flags = {k: v for k, v in setup.flags.given().items() if k not in SET_BY_VARIANTS}
     if flags:
         st.code(" ".join(VllmFlags(**flags).to_args(setup.version)), language=None, wrap_lines=True)
         st.button("Clear these flags", on_click=state.put, kwargs=dict.fromkeys(flags))
-    return setup, Workload(input_len, output_len, concurrency, acceptance_rate)
+    return asked, Workload(input_len, output_len, concurrency, acceptance_rate)
 
 
-def _server_options(flags: VllmFlags) -> float:
+def _server_options(flags: VllmFlags) -> None:
     number("GPUs (tensor parallel)", "tensor_parallel_size", 1, 1, 1024)
     st.checkbox(
         "Eager mode",
         help="`--enforce-eager`: no compilation and no CUDA graphs.",
         **state.bound("enforce_eager", bool(flags.enforce_eager), lambda on: on or None),
     )
-    st.number_input(
-        "Speculative tokens",
-        0,
-        max(16, flags.speculative_tokens),
-        help="A what-if: draft tokens that each step checks.",
-        **state.bound(
-            "speculative_config", flags.speculative_tokens, lambda n: _MTP.format(n) if n else None
-        ),
-    )
-    if not flags.speculative_tokens:
-        return DEFAULT_ACCEPTANCE_RATE
-    return number(
+
+
+def _speculation(setup: Setup) -> tuple[Setup, float]:
+    """The what-if has a key of its own, since Memory and Run take `speculative_config` as real."""
+    if not setup.flags.speculation:
+        why = "A what-if: draft tokens that each step checks."
+        drafts = number("Speculative tokens", "what_if_draft_tokens", 0, 0, 16, help=why)
+        if not drafts:
+            return setup, DEFAULT_ACCEPTANCE_RATE
+        setup = setup.with_flags(speculative_config=_MTP.format(drafts))
+    return setup, number(
         "Acceptance rate", "acceptance_rate", DEFAULT_ACCEPTANCE_RATE, 0.0, 1.0, step=0.05
     )
 

@@ -12,20 +12,23 @@ from workbench.flags import VllmFlags
 from workbench.importers.text import decode
 from workbench.ui import speed_inputs, state
 from workbench.ui.access import READ_ONLY_HELP, read_only
-from workbench.ui.speed_sections import bullets, lead
+from workbench.ui.blocks import bullets, lead
 from workbench.ui.text import errors_shown, plain
 from workbench.variants import FOUR_PAIRS
 
 _HIDDEN_COLUMNS = ("model", "device", "position", "command", "warnings", "result_sha256", "run_id")
 
 
-def is_new_speed_experiment() -> bool:
-    """True once, when a link from another page has just named a speed experiment."""
-    chosen = state.get("experiment")
-    if not chosen or st.session_state.get("speed_experiment_seen") == chosen:
-        return False
-    st.session_state["speed_experiment_seen"] = chosen
-    return any(p["experiment_id"] == chosen for p in speed_inputs.stored_points(fresh=True))
+def follow_link() -> None:
+    """A link that names an experiment opens it, without those that were last chosen beside it."""
+    if "speed_experiment" in st.query_params:
+        if "also" not in st.query_params:
+            state.put(also=None)
+        if "speed_view" not in st.query_params:
+            state.put(speed_view="Measurements")
+            speed_inputs.stored_points(fresh=True)
+    # Both go into the URL together, so that only a link has one without the other.
+    _wanted()
 
 
 def show_measurements() -> None:
@@ -37,13 +40,20 @@ def show_measurements() -> None:
         _import_form()
     points = speed_inputs.stored_points()
     labels = {point["experiment_id"]: _label(point) for point in points}
-    if not labels:
+    wanted = _wanted()
+    if not labels and not wanted:
         with answer:
             lead("Nothing has been measured yet.")
             st.markdown("Choose Speed on the Run page to time vLLM, or import a result below.")
         return
-    wanted = [state.get("experiment"), *state.get("also", "").split()]
-    chosen = list(dict.fromkeys(each for each in wanted if each in labels)) or [next(iter(labels))]
+    chosen = [each for each in wanted or list(labels)[:1] if each in labels]
+    if missing := [each[:40] for each in wanted if each not in labels]:
+        chooser.warning(
+            plain(
+                f"Experiment {', '.join(missing)} has no speed results. It may have stopped before "
+                "its first load, or been deleted. Choose another, or import one."
+            )
+        )
     st.session_state["speed-experiments"] = chosen
     chooser.multiselect(
         "Experiments",
@@ -53,6 +63,10 @@ def show_measurements() -> None:
         on_change=lambda: _choose(st.session_state["speed-experiments"]),
         help="Choose several to compare them, such as one imported file for each variant.",
     )
+    if not chosen:
+        with answer:
+            lead("There is nothing to show for this experiment.")
+        return
     result = measurements.pooled([point for point in points if point["experiment_id"] in chosen])
     with answer:
         lead(f"{result.origin.capitalize()}: {result.findings[0]}")
@@ -60,8 +74,14 @@ def show_measurements() -> None:
         _show_result(result)
 
 
+def _wanted() -> list[str]:
+    return list(
+        dict.fromkeys(f"{state.get('speed_experiment', '')} {state.get('also', '')}".split())
+    )
+
+
 def _choose(ids: list[str]) -> None:
-    state.put(experiment=ids[:1], also=ids[1:])
+    state.put(speed_experiment=ids[:1], also=ids[1:])
 
 
 def _label(point: Point) -> str:
@@ -107,8 +127,16 @@ def _import_form() -> None:
         )
         for key in benchmarks.unrecorded(text, upload.name)
     }
+    count = st.number_input(
+        "GPUs behind the server",
+        1,
+        benchmarks.MAX_GPUS,
+        None,
+        placeholder="assume one",
+        key=f"import-gpus-{upload.file_id}",
+    )
     if st.button("Import", type="primary", disabled=not all(answers.values())):
-        imported = benchmarks.import_benchmark(text, upload.name, **answers)
+        imported = benchmarks.import_benchmark(text, upload.name, gpu_count=count, **answers)
         speed_inputs.stored_points(fresh=True)
         _choose([imported.experiment_id])
         st.success(plain(str(imported)))

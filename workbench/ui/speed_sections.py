@@ -1,6 +1,5 @@
 """The Speed page's predicted views, each with what is stored and published laid over it."""
 
-from collections.abc import Iterable
 from typing import Any
 
 import streamlit as st
@@ -15,7 +14,7 @@ from workbench.planning.setup import Setup
 from workbench.planning.speed import Workload
 from workbench.planning.speed_comparison import SpeedComparison, compare_pairs
 from workbench.ui import choices, speed_inputs, state
-from workbench.ui.text import plain
+from workbench.ui.blocks import bullets, lead, show_advice, table
 from workbench.views import speed as charts
 
 _FIGURE_NAMES = {
@@ -23,22 +22,6 @@ _FIGURE_NAMES = {
     "Time to first token": "ttft_ms",
     "Time per output token": "tpot_ms",
 }
-
-
-def lead(sentence: str) -> None:
-    st.subheader(plain(sentence), anchor=False)
-
-
-def bullets(sentences: Iterable[str]) -> None:
-    if text := "\n".join(f"- {plain(sentence)}" for sentence in sentences):
-        st.markdown(text)
-
-
-def table(rows: list[dict[str, str]]) -> None:
-    """A small table as Markdown, which draws in a fraction of a data grid's time."""
-    lines = [list(rows[0]), *([plain(cell) for cell in row.values()] for row in rows)]
-    lines.insert(1, ["---"] * len(rows[0]))
-    st.markdown("\n".join(f"| {' | '.join(line)} |" for line in lines))
 
 
 def show_context(setup: Setup, load: Workload) -> None:
@@ -61,7 +44,7 @@ def show_context(setup: Setup, load: Workload) -> None:
             f"{stored.origin.capitalize()}: {found.describe(name, stored.rows[0]['variant'])}"
             for name, found in speed_findings.break_evens(stored.rows).items()
         ]
-    bullets(notes + _claims(published))
+    bullets(notes + _claims(published) + _assumed(points))
     st.markdown(
         f"**Prefill and decode apart**, for one prompt of {load.input_len:,} tokens (predicted)"
     )
@@ -86,7 +69,7 @@ def show_concurrency(setup: Setup, load: Workload) -> None:
     same = [each for each in published if (each.input_len, each.output_len) == lengths]
     given = [point for each in same for point in each.points]
     st.plotly_chart(charts.load_figure(comparison, figure, points, given), key="speed-chart")
-    notes = _claims(same)
+    notes = _claims(same) + _assumed(points)
     if points or any(each.points for each in published if each not in same):
         notes.append(
             "Measured and published points are drawn when their prompt and output lengths match "
@@ -112,6 +95,7 @@ def show_bandwidth(setup: Setup, load: Workload) -> None:
         "The rest of the time is the fixed cost of each kernel, which FP8 does not shrink: a "
         "variant can be faster and still be further from the peak."
     )
+    bullets(_assumed(points))
     show_advice(comparison)
 
 
@@ -173,15 +157,12 @@ def _evidence(setup: Setup) -> tuple[list[Point], list[Published]]:
         for each in published_for(setup.model.name, setup.gpu.name)
         if one_gpu and bool(each.flags.get("enforce_eager")) == bool(flags.enforce_eager)
     ]
-    return measurements.points_for(speed_inputs.stored_points(), setup, same_mode=True), published
+    return measurements.points_for(speed_inputs.stored_points(), setup), published
+
+
+def _assumed(points: list[Point]) -> list[str]:
+    return [measurements.ONE_GPU_ASSUMED] * any(point["gpu_count"] is None for point in points)
 
 
 def _claims(published: list[Published]) -> list[str]:
     return [f"Published ({each.source}): {each.claim}" for each in published]
-
-
-def show_advice(comparison: SpeedComparison) -> None:
-    if advice := comparison.advice():
-        st.info("\n\n".join(map(plain, advice)), icon=":material/lightbulb:")
-    if parts := comparison.unvalidated:
-        st.caption(plain(f"The prediction has not been validated for: {'; '.join(parts)}."))

@@ -33,5 +33,6 @@ CREATE TABLE speed_points (
     preemptions INTEGER,
     prefix_hit_share DOUBLE, -- of prompt tokens; near 0 except in a prefix_hit sweep
     result_sha256 VARCHAR, -- of an imported result, so that it is stored once
-    client_cpu_share DOUBLE -- of one core, for the built-in generator; near 1 it limits the load
+    client_cpu_share DOUBLE, -- of one core, for the built-in generator; near 1 it limits the load
+    gpu_count INTEGER -- behind the server; NULL when not declared, which is taken as one
 );
