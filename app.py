@@ -1,7 +1,5 @@
 """Navigation only. Start with `streamlit run app.py`."""
 
-from pathlib import Path
-
 import streamlit as st
 
 from workbench.ui.downloads import hide_raw_csv
@@ -24,9 +22,7 @@ def main() -> None:
     apply_style()
     hide_raw_csv()
     pages = [
-        st.Page(f"pages/{name}.py", title=name.title(), icon=icon)
-        for name, icon in PAGES.items()
-        if (Path(__file__).parent / f"pages/{name}.py").exists()
+        st.Page(f"pages/{name}.py", title=name.title(), icon=icon) for name, icon in PAGES.items()
     ]
     st.navigation(pages, position="top").run()
 

@@ -10,7 +10,7 @@ with errors_shown():
         result = comparison.pick_experiment()
         margins = comparison.margins_form(result.margins) if result else None
         if result:
-            downloads.report_buttons(result.experiment_id)
+            downloads.report_buttons(result.experiment_id, margins)
     if result is None or margins is None:
         st.page_link("pages/run.py", label="Nothing to compare yet. Launch a comparison on Run.")
         st.stop()

@@ -42,8 +42,8 @@ with errors_shown():
     job = job_panel.followed_job()
     if job and not job.active:
         job_panel.show_ending(job)
-        target = {"experiment": job.job_id}
         if job.kind == "speed":
+            target = {"speed_experiment": job.job_id}
             st.page_link("pages/speed.py", label="See it on Speed", query_params=target)
         elif result := comparison.open_experiment(job.job_id):
             st.subheader(plain(headline(result.assess())), anchor=False)
@@ -51,6 +51,6 @@ with errors_shown():
                 "pages/compare.py",
                 label="Open in Compare",
                 icon=":material/compare:",
-                query_params=target,
+                query_params={"experiment": job.job_id},
             )
             comparison.draw_tokens(result.token_view())

@@ -80,6 +80,12 @@ class Variant:
             raise InputError(f"Variant {self.name}: the model has no sliding-window layers.")
 
 
+def precision_pairs(plain: str, checkpoint_quantization: str | None) -> list[str]:
+    """The weights × cache pairs, baseline first: four, or two for a quantized checkpoint."""
+    weights = {None: [plain, "fp8"], "fp8": ["fp8"]}.get(checkpoint_quantization, [plain])
+    return [f"{each}/{kv}" for each in weights for kv in (plain, "fp8")]
+
+
 def short_dtype(name: str) -> str:
     """A dtype as variants spell it, from vLLM's or torch's spelling."""
     name = name.removeprefix("torch.")

@@ -8,6 +8,7 @@ import pytest
 
 from tests.store.samples import import_demo, save, tables
 from workbench import InputError, store
+from workbench.analysis.rows import records
 from workbench.api import queries, results
 from workbench.cli import main
 from workbench.store import reads, schema
@@ -21,7 +22,7 @@ def ids(**filters):
 
 def test_the_demo_is_offered_but_kept_apart():
     assert ids() == ids(search="x", tags=["y"]) == []
-    [demo] = results.records(results.list_experiments(include_demo=True))
+    [demo] = records(results.list_experiments(include_demo=True))
     assert (demo["experiment_id"], demo["origin"], demo["is_demo"]) == ("demo", "emulated", True)
     assert store.read("runs").empty
     assert store.read("runs", experiment_id="demo")["run_id"].tolist()[:2] == ["demo-0", "demo-1"]

@@ -21,7 +21,7 @@ RUNS_EACH, TOKENS_EACH, TOP_K = 4, 5000, 5
 def fill(run_count):
     """Made-up experiments, saved one by one as a worker would. Returns their ids."""
     names, numbers = random.Random(0), np.random.default_rng(0)
-    ids = [names.randbytes(6).hex() for _ in range(run_count // RUNS_EACH)]
+    ids = [f"{n:08x}{names.randbytes(3).hex()}" for n in range(run_count // RUNS_EACH)]
     count = RUNS_EACH * TOKENS_EACH
     place = np.arange(count) % TOKENS_EACH
     for experiment_id in ids:

@@ -60,3 +60,6 @@ def test_a_detected_card_has_the_drivers_figures(monkeypatch):
         monkeypatch.setattr(f"pynvml.{name}", lambda *args, value=value, **kwargs: value)
     (gpu,) = detect_gpus.__wrapped__()
     assert (gpu.name, gpu.memory_gib, gpu.memory_estimated) == ("RTX 4090", 23.5, False)
+    for named, count in [("0", 1), ("1", 0), ("", 0), ("1, 0", 1)]:
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", named)
+        assert len(detect_gpus.__wrapped__()) == count

@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+from dataclasses import replace
 
 import pytest
 
@@ -11,6 +12,7 @@ from workbench.engines.spec import EngineSpec
 from workbench.engines.vllm.arguments import ALLOWED, check_allowed, check_not_reserved
 from workbench.engines.vllm.launches import Launcher
 from workbench.errors import InputError
+from workbench.flags import VllmFlags
 from workbench.planning.plan import make_plan
 from workbench.planning.setup import Setup
 from workbench.releases import parse_version
@@ -43,6 +45,34 @@ def test_one_backend_is_pinned_where_the_cache_would_change_it():
     assert not any("--attention-backend" in line for line in lines(FOUR_PAIRS, gpu="H100"))
     timing = lines(FOUR_PAIRS, gpu="L40S", load=Load(300))
     assert not any("--attention-backend" in line or "memory" in line for line in timing)
+
+
+def test_a_backend_is_pinned_only_if_every_variant_can_use_it():
+    hopper = lines(["bf16/bf16", "bf16/fp8_e5m2", "bf16/fp8"])
+    assert all("--attention-backend FLASHINFER" in line for line in hopper)
+    ampere = lines(["bf16/bf16", "bf16/fp8", "bf16/int8"], gpu="A100 80GB")
+    assert not any("--attention-backend" in line for line in ampere)
+
+
+@pytest.mark.parametrize(
+    ("model", "gpu", "variant", "load"),
+    [
+        ("Qwen/Qwen3.6-27B-FP8", "H100", "fp8/bf16", Load(256, 64)),
+        ("Qwen/Qwen3-8B", "H100", "bf16/bf16", Load(40_000, 8, top_k=20)),
+        ("meta-llama/Llama-3.1-8B-Instruct", "RTX 4090", "bf16/bf16", Load(44_000, 8, top_k=20)),
+    ],
+)
+def test_the_planner_expects_each_launch_to_start(model, gpu, variant, load):
+    (launch,) = launches([variant], model, gpu, load=load)
+    flags = replace(launch.sizing, **launch.flags.given())
+    assert (
+        make_plan(Setup(catalog.load_model(model), catalog.find_gpu(gpu), flags)).verdict != "fails"
+    )
+
+
+def test_a_form_cannot_name_a_draft_model():
+    with pytest.raises(InputError, match="draft model"):
+        check_allowed([], VllmFlags(speculative_config='{"model": "someone/draft"}'))
 
 
 def test_servers_are_sized_to_stay_warm_together_where_they_can():

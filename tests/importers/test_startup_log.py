@@ -147,3 +147,8 @@ def test_a_failed_log_gives_a_command_that_fits():
     result = import_log("\n".join([engine, LOADED, TOO_LONG, WRAPPER]), gpu="RTX 4090")
     length = int(result["command"].split("--max-model-len ")[1].split()[0])
     assert 10_000 < length <= 21_840
+
+
+def test_the_backend_is_that_of_the_layers_with_a_cache():
+    rows = ["FLASHINFER [kv_cache=fp8] | model.layers.3", "GDN_ATTN | model.layers.0"]
+    assert read_log("".join(f"  Attention | 16 | {row}\n" for row in rows)).backend == "FLASHINFER"

@@ -36,6 +36,15 @@ def test_four_pairs_are_one_click_away(submitted):
     assert (len(spec.prompts), spec.chat_template) == (16, True)
 
 
+def test_a_url_restores_the_workload(submitted):
+    query = {"prompt_set": "needles", "needle_lengths": "600 max", "needle_count": "3"}
+    app = open_page("run", workload="Prompt set", max_tokens="9", chat_template="False", **query)
+    button(app, "Compare").click().run()
+    (spec,) = submitted
+    assert (spec.needles[0].lengths, spec.needles[0].count) == ([600, "max"], 3)
+    assert (spec.max_tokens, spec.chat_template) == (9, False)
+
+
 def test_a_gpu_without_vllm_gets_the_command(monkeypatch):
     monkeypatch.setattr(catalog, "detect_gpus", lambda: [catalog.find_gpu("H100")])
     monkeypatch.setattr(engine_form, "launch_command", lambda: None)

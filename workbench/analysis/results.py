@@ -2,12 +2,14 @@
 
 import json
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import pandas as pd
 
 from workbench.analysis.figures import Figures, measure
 from workbench.analysis.margins import Margins
+from workbench.analysis.rows import records
 from workbench.analysis.verdict import Verdict, judge
 from workbench.variants import parse_variant
 
@@ -52,12 +54,10 @@ class Results:
         """The margins that it was launched with."""
         return Margins.checked(**json.loads(self.info["spec_json"] or "{}").get("margins", {}))
 
-    @property
+    @cached_property
     def run_rows(self) -> list[dict[str, Any]]:
         """The runs in order, with None for what is unknown."""
-        runs = self.runs.sort_values("position").astype(object)
-        rows = runs.where(runs.notna(), None).to_dict("records")
-        return [{str(column): value for column, value in row.items()} for row in rows]
+        return records(self.runs.sort_values("position"))
 
     @property
     def warnings(self) -> list[str]:

@@ -1,6 +1,7 @@
 """What this machine would run an experiment with, and waiting for one to finish."""
 
 import contextlib
+import os
 import sys
 import time
 from collections.abc import Sequence
@@ -11,27 +12,28 @@ import psutil
 
 from workbench import catalog
 from workbench.engines.spec import DEFAULT_MODEL, EngineSpec
-from workbench.engines.vllm.launcher import launch_command
+from workbench.engines.vllm.launcher import VERSION_VARIABLE, launch_command
 from workbench.errors import InputError, WorkbenchError
 from workbench.experiments import jobs
 from workbench.flags import VllmFlags, for_variant
 from workbench.planning.traps import precision_warnings
-from workbench.releases import default_version
-from workbench.variants import DEFAULT_VARIANTS
-
-_FP8_CHECKPOINT_VARIANTS = ("fp8/bf16", "fp8/fp8")
+from workbench.releases import version_or_default
+from workbench.variants import FOUR_PAIRS, precision_pairs
 
 
 def default_engine() -> str:
     return "vllm" if launch_command() and catalog.detect_gpus() else "torch"
 
 
-def default_variants(model: str) -> tuple[str, ...]:
-    """An FP8 checkpoint has no BF16 weights to start from."""
+def possible_pairs(model: str, engine: str) -> list[str]:
+    """The pairs that an engine can run here. The first two are the default variants."""
+    if engine == "torch":
+        return list(FOUR_PAIRS)
+    checkpoint = None
     with contextlib.suppress(WorkbenchError):
-        if catalog.load_model(model).checkpoint_quantization == "fp8":
-            return _FP8_CHECKPOINT_VARIANTS
-    return DEFAULT_VARIANTS
+        checkpoint = catalog.load_model(model).checkpoint_quantization
+    has_bf16 = all(gpu.has_bf16 for gpu in catalog.detect_gpus())
+    return precision_pairs("bf16" if has_bf16 else "fp16", checkpoint)
 
 
 def model_source(model: str | Path) -> str:
@@ -65,8 +67,7 @@ def engine_fields(
     """The fields of an `EngineSpec`, with this machine's defaults for whatever is left out."""
     source = model_source(model)
     engine = engine or ("vllm" if urls else default_engine())
-    if not variants:
-        variants = default_variants(source) if engine == "vllm" else DEFAULT_VARIANTS
+    variants = variants or possible_pairs(source, engine)[:2]
     return {
         "model": source,
         "variants": [variants] if isinstance(variants, str) else variants,
@@ -97,7 +98,7 @@ def launch_advice(model: str, variants: Sequence[str], engine: str) -> list[str]
     except WorkbenchError:
         return []
     gpu = next(iter(catalog.detect_gpus()), None) if engine == "vllm" else None
-    release = default_version()
+    release = version_or_default(os.environ.get(VERSION_VARIABLE))
     advice = []
     for name in variants:
         flags = for_variant(VllmFlags(), name, release, known.checkpoint_quantization)

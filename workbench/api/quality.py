@@ -7,6 +7,7 @@ from typing import Any
 
 from workbench import store
 from workbench.analysis.margins import Margins
+from workbench.analysis.rows import records
 from workbench.api.experiment import Experiment
 from workbench.api.launch import engine_fields, model_source, run_job
 from workbench.api.prompts import read_prompts
@@ -72,13 +73,13 @@ def experiment(experiment_id: str) -> Experiment:
     rows = store.read("experiments", experiment_id=experiment_id)
     if rows.empty:
         raise InputError(f"There is no experiment {experiment_id!r}.")
-    info = {str(column): value for column, value in rows.dropna(axis=1).iloc[0].items()}
+    info = records(rows)[0]
     if info["kind"] == "speed":
         raise InputError(f"Experiment {experiment_id} measured speed, so it has no outputs.")
     names = ["runs", "prompts", "outputs", "tokens", "vocabulary"]
     names += ["cache_trials", "cache_ranges"] * (info["kind"] == "diagnosis")
     tables = {name: store.read(name, experiment_id=experiment_id) for name in names}
-    return Experiment(dict.fromkeys(map(str, rows.columns)) | info, **tables)
+    return Experiment(info, **tables)
 
 
 def quality_spec(
@@ -117,7 +118,7 @@ def rerun_spec(experiment_id: str) -> EngineSpec:
             "This experiment used running servers or a model's own code. A stored request is not "
             "trusted with those, so launch it afresh."
         )
-    check_allowed(spec.extra_args)
+    check_allowed(spec.extra_args, spec.flags)
     return spec
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import pandas as pd
 
 from workbench import store
+from workbench.analysis.rows import records
 from workbench.errors import InputError
 from workbench.store.demo import DEMO_ID
 from workbench.store.reads import holding
@@ -110,18 +111,6 @@ def title(row: dict[str, Any]) -> str:
     """What to call a row of the listing."""
     model = row["model"].rstrip("/").rpartition("/")[2]
     return str(row["name"] or f"{model} on {row['workload'] or 'an unknown workload'}")
-
-
-def records(frame: pd.DataFrame) -> list[dict[str, Any]]:
-    """Rows of plain values, with None for what is unknown."""
-    rows = frame.astype(object).where(frame.notna(), None).to_dict("records")
-    return [
-        {
-            str(key): value.tolist() if hasattr(value, "tolist") else value
-            for key, value in row.items()
-        }
-        for row in rows
-    ]
 
 
 def _listing_beside(experiment_id: str) -> pd.DataFrame:

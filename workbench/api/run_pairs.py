@@ -5,9 +5,9 @@ import re
 import pandas as pd
 
 from workbench import store
+from workbench.analysis.rows import records
 from workbench.analysis.run_pairs import RunPair, Side, compare
 from workbench.api.published import same_shapes
-from workbench.api.results import records
 from workbench.errors import InputError
 
 

@@ -1,6 +1,7 @@
 """GPUs: the catalogue, custom cards, and the ones in this machine."""
 
 import functools
+import os
 import re
 import tomllib
 from dataclasses import dataclass, replace
@@ -24,7 +25,6 @@ class Gpu:
     nominal_gb: float | None = None
     bandwidth_gb_s: float | None = None
     bf16_tflops: float | None = None
-    fp8_tflops: float | None = None
     compute_capability: float | None = None
     nvlink: bool = False
     unified_memory: bool = False
@@ -72,11 +72,28 @@ def detect_gpus() -> list[Gpu]:
         return []
     try:
         handles = map(pynvml.nvmlDeviceGetHandleByIndex, range(pynvml.nvmlDeviceGetCount()))
-        return [gpu for handle in handles if (gpu := _describe(pynvml, handle))]
+        return [
+            gpu for handle in _visible(pynvml, list(handles)) if (gpu := _describe(pynvml, handle))
+        ]
     except pynvml.NVMLError:
         return []
     finally:
         pynvml.nvmlShutdown()
+
+
+def _visible(nvml: Any, handles: list[Any]) -> list[Any]:
+    """The cards that CUDA_VISIBLE_DEVICES names, by index or UUID, in its order."""
+    named = os.environ.get("CUDA_VISIBLE_DEVICES")
+    # A MIG slice has no handle here, so its card stands for it.
+    if named is None or named.startswith("MIG-"):
+        return handles
+    return [
+        handle
+        for word in filter(None, named.replace(" ", "").split(","))
+        for index, handle in enumerate(handles)
+        if word == str(index)
+        or (word.startswith("GPU-") and nvml.nvmlDeviceGetUUID(handle).startswith(word))
+    ]
 
 
 def _describe(nvml: Any, handle: Any) -> Gpu | None:

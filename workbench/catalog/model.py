@@ -125,13 +125,6 @@ class Model:
         tied = self.vocab_size * self.hidden_size * self.architecture.tied_embeddings
         return sum(matrix.parameters for matrix in self.matrices()) - tied
 
-    @cached_property
-    def active_parameters(self) -> int:
-        """Those that one token of text is multiplied by."""
-        share = self.active_experts / self.num_experts if self.num_experts else 0
-        weight = {"dense": 1, "head": 1, "experts": share}
-        return round(sum(m.parameters * weight.get(m.role, 0) for m in self.matrices()))
-
     def matrices(self) -> Iterator[Matrix]:
         yield from self.outer_matrices
         for layer in self.layers:

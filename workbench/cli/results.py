@@ -28,7 +28,8 @@ def register(commands: Commands) -> None:
 
 
 def list_results(args: argparse.Namespace) -> None:
-    from workbench.api.results import list_experiments, records, title
+    from workbench.analysis.rows import records
+    from workbench.api.results import list_experiments, title
 
     rows = records(list_experiments(search=" ".join(args.words), tags=args.tag))
     if args.json:
@@ -65,7 +66,7 @@ def delete(args: argparse.Namespace) -> None:
 
 
 def compare(args: argparse.Namespace) -> None:
-    from workbench.api.results import records
+    from workbench.analysis.rows import records
     from workbench.api.run_pairs import compare_runs
 
     pair = compare_runs(*args.runs)

@@ -65,11 +65,10 @@ def run_diagnosis(
     recipe = best_skip(table, spec.margins)
     table["chosen"] = (table["study"] == "skip") & (table["variant"] == recipe)
     variants = list(dict.fromkeys([baseline.name, studied.name, recipe]))
-    workload = f"{len(confirming.cases)} held out from {spec.workload or 'the prompts'}"
     findings = {"cache_trials": table, "cache_ranges": ranges}
     compare(
         experiment_id,
-        spec.model_copy(update={"variants": variants, "workload": workload}),
+        spec.model_copy(update={"variants": variants}),
         engine,
         confirming,
         progress,

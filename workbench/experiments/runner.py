@@ -64,6 +64,8 @@ def compare(
     """Run every variant on the workload. `findings` are more tables to save with the baseline."""
     cases = workload.cases
     info = experiment_row(experiment_id, spec, engine, spec.workload or _in_words(cases))
+    if spec.kind == "diagnosis":
+        info["workload"] = f"{len(cases)} held out from {spec.workload or 'the prompts'}"
     prompts = pd.DataFrame([case.row() for case in cases]).assign(
         experiment_id=experiment_id, prompt_index=range(len(cases))
     )

@@ -222,7 +222,9 @@ def _kv_dtype(log: str, engine: str, arguments: dict[str, Any]) -> str | None:
 def _backend(log: str) -> str | None:
     name = (
         _last(r"Using (\w+) attention backend out of", log)
-        or _last(r"(?i)attention +\| +\d+ \| (\w+)", log)
+        # Recurrent layers, vision encoders and a draft model have such rows too.
+        or next(iter(re.findall(r"(?i)attention +\| +\d+ \| (\w+)[^|\n]*kv_cache=", log)), None)
+        or _last(r"(?i)attention +\| +\d+ \| (?!GDN|MAMBA|LINEAR)(\w+)", log)
         or _last(
             r"Using (?:AttentionBackendEnum\.|(?=\w*(?:ATTN|MLA)|FLASHINFER ))(\w+) backend\.", log
         )

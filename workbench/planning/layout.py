@@ -65,10 +65,6 @@ class Layout:
     def request_blocks(self, tokens: int) -> int:
         return sum(self.group_blocks(group.table, tokens) for group in self.groups)
 
-    def request_bytes(self, tokens: int) -> int:
-        """On the stage where a block costs most."""
-        return self.request_blocks(tokens) * max(self.stage_block_bytes)
-
     def longest_request(self, blocks: int, limit: int) -> int:
         """The longest request, up to `limit` tokens, that this many blocks hold."""
         return bisect.bisect_right(range(1, limit + 1), blocks, key=self.request_blocks)

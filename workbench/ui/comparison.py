@@ -7,9 +7,10 @@ import streamlit as st
 from workbench import store
 from workbench.analysis.margins import Margins
 from workbench.analysis.results import Assessment
+from workbench.analysis.rows import records
 from workbench.api.experiment import Experiment
 from workbench.api.quality import experiment
-from workbench.api.results import list_experiments, records, title
+from workbench.api.results import list_experiments, title
 from workbench.paths import home
 from workbench.ui import choices, state
 from workbench.ui.text import plain

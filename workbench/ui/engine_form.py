@@ -7,8 +7,8 @@ import streamlit as st
 from workbench import catalog
 from workbench.api.launch import (
     default_engine,
-    default_variants,
     model_source,
+    possible_pairs,
     too_large_to_emulate,
 )
 from workbench.engines.spec import API_KEY_VARIABLE, DEFAULT_MODEL
@@ -19,7 +19,7 @@ from workbench.flags import VllmFlags
 from workbench.ui import state
 from workbench.ui.access import read_only
 from workbench.ui.text import plain
-from workbench.variants import DEFAULT_VARIANTS, FOUR_PAIRS, SET_BY_VARIANTS, parse_variant
+from workbench.variants import FOUR_PAIRS, SET_BY_VARIANTS, parse_variant
 
 _ENGINES = {
     "torch": "torch: emulates FP8 on any machine",
@@ -41,8 +41,7 @@ def engine_form() -> dict[str, Any]:
     """Draws the settings, and returns keywords for `api.launch.engine_fields`."""
     model = _model()
     engine = _engine()
-    fallback = default_variants(model_source(model)) if engine != "torch" else DEFAULT_VARIANTS
-    variants = _variants(fallback)
+    variants = _variants(possible_pairs(model_source(model), engine))
     options: dict[str, Any] = {"model": model, "variants": variants, "engine": "torch"}
     if engine == "attach":
         options |= {"engine": "vllm", "urls": _urls(variants)}
@@ -75,7 +74,7 @@ def _model() -> str:
         list(dict.fromkeys([chosen, DEFAULT_MODEL, *catalog.model_names()])),
         accept_new_options=True,
         help="Choose one, or type a Hugging Face id or a folder.",
-        **state.bound("model", chosen),
+        **state.bound("model", chosen, clears=("variants", "weights_gib")),
     )
     if read_only() and not catalog.catalogue_name(chosen):
         raise InputError("A read-only app shows only the models of its catalogue.")
@@ -88,8 +87,8 @@ def _engine() -> str:
     return chosen
 
 
-def _variants(fallback: tuple[str, ...]) -> list[str]:
-    chosen = state.get("variants", "").split() or list(fallback)
+def _variants(pairs: list[str]) -> list[str]:
+    chosen = state.get("variants", "").split() or pairs[:2]
     st.multiselect(
         "Variants (weights/cache)",
         list(dict.fromkeys([*chosen, *_OFFERED_VARIANTS])),
@@ -97,7 +96,8 @@ def _variants(fallback: tuple[str, ...]) -> list[str]:
         help="The first is the baseline. Type one of your own, such as `bf16/fp8,scales=0.5`.",
         **state.bound("variants", chosen, lambda names: ["".join(name.split()) for name in names]),
     )
-    st.button("All four pairs", on_click=state.put, kwargs={"variants": FOUR_PAIRS})
+    if len(pairs) == len(FOUR_PAIRS):
+        st.button("All four pairs", on_click=state.put, kwargs={"variants": pairs})
     return [parse_variant(name).name for name in chosen]
 
 
@@ -115,9 +115,6 @@ def _urls(variants: list[str]) -> list[str]:
 
 def _vllm_settings() -> dict[str, Any]:
     planned = {k: v for k, v in state.flags().given().items() if k not in SET_BY_VARIANTS}
-    # A draft model is a download and a program of someone else's choosing.
-    if "model" in state.flags().speculation:
-        planned.pop("speculative_config")
     if planned and not st.checkbox("Use the flags planned on Memory", value=True):
         planned = {}
     if planned:
@@ -128,5 +125,5 @@ def _vllm_settings() -> dict[str, Any]:
         help=f"Allowed here: {', '.join(f'`{name}`' for name in ALLOWED)}.",
     )
     extra_args = split_arguments(text)
-    check_allowed(extra_args)
+    check_allowed(extra_args, VllmFlags(**planned))
     return planned | {"extra_args": extra_args}

@@ -2,9 +2,10 @@
 
 import streamlit as st
 
+from workbench.analysis.rows import records
 from workbench.api.machine import this_machine
 from workbench.api.published import published_comparisons
-from workbench.api.results import list_experiments, records, title
+from workbench.api.results import list_experiments, title
 from workbench.ui.access import READ_ONLY_HELP, read_only
 from workbench.ui.experiment_list import facts, open_link
 from workbench.ui.text import errors_shown, plain

@@ -33,9 +33,8 @@ def pick_model(default: str = DEFAULT_MODEL) -> Model | None:
         _with(catalog.model_names(), chosen),
         accept_new_options=True,
         help="Choose one, or type a Hugging Face id, a folder or the path of a config.json.",
-        **state.bound("model", chosen, clears=("weights_gib",)),
+        **state.bound("model", chosen, clears=("weights_gib", "variants")),
     )
-    state.put(model=chosen)
     with errors_shown():
         # A visitor from another machine may not read this one's files.
         return catalog.load_model(chosen, local_files=not access.read_only())

@@ -9,27 +9,38 @@ from workbench.errors import InputError
 from workbench.experiments.prompt_sets import PROMPT_SETS
 from workbench.experiments.spec import MAX_OUTPUT_TOKENS, QualitySpec
 from workbench.importers.prompt_file import read_prompt_file
+from workbench.ui import choices, state
 from workbench.ui.access import READ_ONLY_HELP, read_only
 from workbench.ui.text import plain
 
-_THINKING = {"As the template has it": None, "On": True, "Off": False}
+_THINKING = {"template": "As the template has it", "on": "On", "off": "Off"}
+# A label, what is offered, and the default where several can be chosen.
+_NEEDLE_INPUTS = {
+    "lengths": (
+        "Lengths (tokens; max is the model's limit)",
+        [*(str(2**power) for power in range(9, 18)), "max"],
+        "512 1024 2048",
+    ),
+    "depths": ("Depths (0 is the start)", ["0", "0.25", "0.5", "0.75", "1"], "0 0.25 0.75 1"),
+    "count": ("Needles", [str(count) for count in range(1, 9)], None),
+    "language": ("Language", ["en", "ko"], None),
+}
 
 
 def one_prompt_form(engine: dict[str, Any]) -> QualitySpec | None:
     """Each of these returns a request once its button is pressed."""
     with st.form("one-prompt", border=False):
         text = st.text_area("Prompt", placeholder="Explain why the sky is blue.")
-        options = _options()
         pressed = st.form_submit_button("Compare", **_launch_button())
+    options = _options()
     if pressed and not text.strip():
         raise InputError("Type a prompt first.")
     return quality_spec(prompts=[text], **engine | options) if pressed else None
 
 
 def prompt_set_form(engine: dict[str, Any]) -> QualitySpec | None:
-    name = st.selectbox(
-        "Prompt set", list(PROMPT_SETS), format_func=lambda n: f"{n}: {PROMPT_SETS[n]}"
-    )
+    titles = {name: f"{name}: {summary}" for name, summary in PROMPT_SETS.items()}
+    name = choices.select("Prompt set", "prompt_set", titles)
     return _launchers(engine, {"prompts": _needles() if name == "needles" else name})
 
 
@@ -75,33 +86,37 @@ def _launch_button() -> dict[str, Any]:
 
 
 def _options() -> dict[str, Any]:
+    max_tokens = int(state.number("max_tokens", 1, MAX_OUTPUT_TOKENS) or 64)
+    chat_template = state.get("chat_template") != "False"
     with st.expander("Options"):
         name_column, length_column, thinking_column = st.columns(3)
         name = name_column.text_input("Name", placeholder="optional")
-        max_tokens = length_column.number_input("Output (tokens)", 1, MAX_OUTPUT_TOKENS, 64)
-        thinking = thinking_column.selectbox(
-            "Thinking", list(_THINKING), help="A model that thinks can spend the output on it."
+        length_column.number_input(
+            "Output (tokens)", 1, MAX_OUTPUT_TOKENS, **state.bound("max_tokens", max_tokens)
         )
-        chat_template = st.checkbox("Use the model's chat template", value=True)
+        with thinking_column:
+            thinking = choices.select("Thinking", "thinking", _THINKING)
+        st.checkbox("Use the model's chat template", **state.bound("chat_template", chat_template))
     return {
         "name": name.strip() or None,
         "max_tokens": max_tokens,
-        "thinking": _THINKING[thinking],
+        "thinking": {"on": True, "off": False}.get(thinking),
         "chat_template": chat_template,
     }
 
 
 def _needles() -> str:
-    lengths_column, depths_column, count_column, language_column = st.columns([3, 3, 1, 1])
-    lengths = lengths_column.multiselect(
-        "Lengths (tokens)",
-        [*(str(2**power) for power in range(9, 18)), "max"],
-        ["512", "1024", "2048"],
-        accept_new_options=True,
-        help="`max` is the model's limit.",
-    )
-    depths = depths_column.multiselect("Depths (%)", range(0, 101, 5), [0, 35, 65, 100])
-    count = count_column.number_input("Needles", 1, 8, 1)
-    language = language_column.selectbox("Language", ["en", "ko"])
-    shares = "+".join(str(depth / 100) for depth in depths)
-    return f"needles,lengths={'+'.join(lengths)},depths={shares},count={count},language={language}"
+    options = ["needles"]
+    for column, (key, (label, offered, default)) in zip(
+        st.columns([3, 3, 1, 1]), _NEEDLE_INPUTS.items(), strict=True
+    ):
+        with column:
+            if default is None:
+                chosen = [choices.select(label, f"needle_{key}", {word: word for word in offered})]
+            else:
+                chosen = state.get(f"needle_{key}", default).split()
+                listed = list(dict.fromkeys([*offered, *chosen]))
+                binding = state.bound(f"needle_{key}", chosen)
+                st.multiselect(label, listed, accept_new_options=True, **binding)
+        options.append(f"{key}={'+'.join(chosen)}")
+    return ",".join(options)

@@ -4,6 +4,7 @@ import pandas as pd
 import streamlit as st
 
 from workbench import store
+from workbench.analysis.rows import records
 from workbench.api import results
 from workbench.api.run_pairs import compare_runs
 from workbench.store.demo import DEMO_ID
@@ -62,5 +63,5 @@ def _run_titles(listed: pd.DataFrame) -> dict[str, str]:
             "run_id"
         ]: f"{row['variant']} · {results.title(row)} · {row['created_at']:%Y-%m-%d %H:%M}"
         f" · {row['engine_version'] or 'unknown release'} · {row['run_id']}"
-        for row in results.records(rows.sort_values(["order", "position"]))
+        for row in records(rows.sort_values(["order", "position"]))
     }

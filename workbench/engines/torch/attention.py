@@ -123,9 +123,14 @@ def _mix(
     softcap: float | None = options.get("softcap")
     sinks: Tensor | None = options.get("s_aux")
     if softcap is None and sinks is None:
-        return nn.functional.scaled_dot_product_attention(
+        slots, heads, length, _ = queries.shape
+        if length == 1:
+            # The queries of one KV head go as rows of one product, which reads its keys once.
+            queries = queries.view(slots, keys.shape[1], heads // keys.shape[1], -1)
+        mixed = nn.functional.scaled_dot_product_attention(
             queries, keys, values, attn_mask=mask, scale=scale, enable_gqa=True
         )
+        return mixed.reshape(slots, heads, length, -1)
     # torch's fused attention has neither Gemma 2's cap on scores nor gpt-oss's sinks.
     group = queries.shape[1] // keys.shape[1]
     scores = (queries @ keys.repeat_interleave(group, 1).mT).float() * scale

@@ -38,6 +38,7 @@ class TorchEngine:
         self._folder = hub.fetch(model, weights=False, remote_code=remote_code)
         self.blueprint = Blueprint(model, self._folder, remote_code)
         self._tokenizer: Tokenizer | None = None
+        self._checked_kinds: set[tuple[str, str]] = set()
         self._watched: tuple[object, RangeWatcher] | None = None
         self._written_ns = _last_written(model)
 
@@ -53,8 +54,13 @@ class TorchEngine:
     def prepare(self, variants: list[Variant], progress: Progress) -> tuple[Tokenizer, int | None]:
         for variant in variants:
             self.blueprint.check_variant(variant)
-        if self._network is None:
+        kinds = {(variant.weights, variant.model_dtype) for variant in variants}
+        if self._network is None or not kinds <= self._checked_kinds:
+            if not self.blueprint.fits(variants, self._device):
+                # What is loaded counts against the free memory, and would be used again.
+                self.close()
             self.blueprint.check_fits(variants, self._device)
+            self._checked_kinds = kinds
         if self._tokenizer is None:
             self._tokenizer = hub.LocalTokenizer(self.model, self._folder, self.remote_code)
         return self._tokenizer, self.blueprint.max_len_tokens

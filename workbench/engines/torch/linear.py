@@ -5,6 +5,7 @@ activations. Embeddings, norms and the output head are left alone.
 """
 
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import torch
 from torch import Tensor, nn
@@ -69,20 +70,22 @@ class SwitchedLinear(nn.Module):
         self.switch = switch
         self.dtype = dtype
         self.fused_with = [weight]
-        self._plain: Matrix | None = None
-        self._fp8: tuple[Matrix, Tensor] | None = None
 
     def forward(self, rows: Tensor) -> Tensor:
         if self.switch.fp8:
-            matrix, weight_scale = self._fp8 = self._fp8 or self._round_weights()
+            matrix, weight_scale = self._fp8
             codes, scale = self.switch.rounded(rows)
             product = matrix(codes).float().mul_(scale * weight_scale).to(self.dtype)
         else:
-            self._plain = self._plain or Matrix(self.stored, self.dtype)
             product = self._plain(rows)
         return product if self.offset is None else product.add_(self.offset)
 
-    def _round_weights(self) -> tuple[Matrix, Tensor]:
+    @cached_property
+    def _plain(self) -> Matrix:
+        return Matrix(self.stored, self.dtype)
+
+    @cached_property
+    def _fp8(self) -> tuple[Matrix, Tensor]:
         scale = dynamic_scale(torch.stack([part.abs().max() for part in self.fused_with]).max())
         # A sum of products of codes would overflow float16.
         dtype = torch.bfloat16 if self.dtype == torch.float16 else self.dtype

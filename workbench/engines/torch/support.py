@@ -102,13 +102,11 @@ class Blueprint:
                 f"Variant {variant.name}: the torch engine cannot round experts. {_USE_VLLM}"
             )
 
+    def fits(self, variants: list[Variant], device: torch.device) -> bool:
+        return self._needed_bytes(variants, device) <= free_bytes(device)
+
     def check_fits(self, variants: list[Variant], device: torch.device) -> None:
-        stored = max(torch_dtype(variant.model_dtype).itemsize for variant in variants)
-        working = max(arithmetic_dtype(v.model_dtype, device).itemsize for v in variants)
-        bytes_each = stored + (working if working > stored or device.type == "cpu" else 0)
-        if any(variant.weights == "fp8" for variant in variants):
-            bytes_each += 1 if device.type == "cuda" else working
-        needed = self.parameter_count * bytes_each + _WORKING_BYTES
+        needed = self._needed_bytes(variants, device)
         if needed > (free := free_bytes(device)):
             raise InputError(
                 f"{self.name} will not fit: its {self.parameter_count / 1e9:.1f} billion "
@@ -116,6 +114,14 @@ class Blueprint:
                 f"{free / _GIB:.0f} GiB of {device.type.upper()} memory is free. "
                 "Choose a smaller model, or use vLLM."
             )
+
+    def _needed_bytes(self, variants: list[Variant], device: torch.device) -> int:
+        stored = max(torch_dtype(variant.model_dtype).itemsize for variant in variants)
+        working = max(arithmetic_dtype(v.model_dtype, device).itemsize for v in variants)
+        bytes_each = stored + (working if working > stored or device.type == "cpu" else 0)
+        if any(variant.weights == "fp8" for variant in variants):
+            bytes_each += 1 if device.type == "cuda" else working
+        return self.parameter_count * bytes_each + _WORKING_BYTES
 
     def _take_quantization(self) -> bool:
         """Remove a scheme that covers the cache alone, since the engine applies that itself."""

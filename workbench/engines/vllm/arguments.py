@@ -4,6 +4,7 @@ import re
 import shlex
 
 from workbench.errors import InputError
+from workbench.flags import VllmFlags
 
 _COUNT = r"\d{1,9}"
 _WORD = r"[A-Za-z][\w-]{0,40}"
@@ -65,8 +66,13 @@ def check_not_reserved(words: list[str]) -> None:
                 raise InputError(f"{name} cannot be an extra vLLM argument: {reason}.")
 
 
-def check_allowed(words: list[str]) -> None:
-    """Hold arguments from a web form or an imported file to the allow-list."""
+def check_allowed(words: list[str], flags: VllmFlags | None = None) -> None:
+    """Hold arguments and flags from a web form or an imported file to the allow-list."""
+    if flags and flags.speculation.keys() - {"method", "num_speculative_tokens"}:
+        raise InputError(
+            "Here, --speculative-config may name only a method and num_speculative_tokens. "
+            "Pass a draft model on the command line."
+        )
     rest = iter(words)
     for word in rest:
         name, equals, value = word.partition("=")

@@ -15,6 +15,7 @@ from workbench.flags import VllmFlags, for_variant, option
 from workbench.planning.backends import default_backend
 from workbench.planning.layout import cache_bytes_needed
 from workbench.planning.plan import make_plan
+from workbench.planning.refusals import refusals
 from workbench.planning.setup import Setup
 from workbench.releases import Version
 from workbench.variants import Variant
@@ -24,6 +25,8 @@ _GIB = 2**30
 _SHORTEST_LEN_TOKENS = 2048
 _FEWEST_SEQUENCES = 8
 _DEFAULT_MAX_LOGPROBS = 20
+# Prompt logprobs need logits for a whole step, so a comparison keeps its steps small.
+_STEP_TOKENS = 2048
 # Prompt logprobs hold 16-bit logits, a float32 copy and its log-softmax, outside vLLM's budget.
 _BYTES_PER_LOGIT = 10
 _PLANNED_UTILIZATION = 0.9
@@ -59,16 +62,26 @@ class Launcher:
         extra_args = ["--trust-remote-code"] * self.spec.trust_remote_code
         sizing = VllmFlags(max_model_len=self._max_len_tokens(load))
         share = 1.0
+        # Each sequence of a recurrent model needs a block, and vLLM's default often has too few.
+        if load.top_k is not None or (self.model and self.model.has_recurrent_layers):
+            sizing = replace(sizing, max_num_seqs=max(_FEWEST_SEQUENCES, load.concurrency))
         if load.top_k is not None:
-            defaults = VllmFlags(enable_prefix_caching=False, attention_backend=self._one_backend())
-            flags = replace(defaults, **flags.given())
+            flags = replace(self._comparison_defaults(), **flags.given())
             if load.top_k > _DEFAULT_MAX_LOGPROBS:
                 extra_args += ["--max-logprobs", str(load.top_k)]
-            sizing = replace(sizing, max_num_seqs=max(_FEWEST_SEQUENCES, load.concurrency))
             sizing, share = self._fit_cache(flags, sizing)
         extra_args += self.spec.extra_args
         return Launch(
             self.program, self.release, self.spec.model, flags, sizing, tuple(extra_args), share
+        )
+
+    def _comparison_defaults(self) -> VllmFlags:
+        # A vision tower may need a larger step, to hold one image's tokens.
+        text_only = self.model is not None and not self.model.architecture.towers
+        return VllmFlags(
+            enable_prefix_caching=False,
+            attention_backend=self._one_backend(),
+            max_num_batched_tokens=_STEP_TOKENS if text_only else None,
         )
 
     def _max_len_tokens(self, load: Load) -> int:
@@ -81,15 +94,25 @@ class Launcher:
         return max(needed, min(rounded, self.model.max_model_len))
 
     def _one_backend(self) -> str | None:
-        """Where the KV dtype would change the kernel, the 8-bit cache's kernel serves everyone."""
-        if self.gpu is None:
+        """Where the KV dtype would change the kernel, one that every variant can use, if any."""
+        gpu, model = self.gpu, self.model
+        if gpu is None:
             return None
-        variants = sorted(self.spec.parsed_variants, key=lambda variant: variant.kv_quantized)
-        kv_dtypes = [self.precision_flags(v).kv_cache_dtype or "auto" for v in variants]
-        backends = [default_backend(self.gpu, kv, self.release, self.model) for kv in kv_dtypes]
-        if "TRITON_ATTN" in backends:
-            return "TRITON_ATTN" if len(set(backends)) > 1 else None
-        return backends[-1] if len(set(backends)) > 1 else None
+        variants = sorted(self.spec.parsed_variants, key=lambda variant: not variant.kv_quantized)
+        every = [self.precision_flags(variant) for variant in variants]
+        backends = [
+            default_backend(gpu, flags.kv_cache_dtype or "auto", self.release, model)
+            for flags in every
+        ]
+        if len(set(backends)) == 1:
+            return None
+        # Only Triton has an integer cache.
+        needs_triton = any(variant.kv == "int8" for variant in variants)
+        for backend in ["TRITON_ATTN"] if needs_triton else backends:
+            pinned = [replace(flags, attention_backend=backend) for flags in every]
+            if model is None or not any(refusals(model, gpu, f, self.release) for f in pinned):
+                return backend
+        return None
 
     def _fit_cache(self, flags: VllmFlags, sizing: VllmFlags) -> tuple[VllmFlags, float]:
         """A cache just large enough, so that several variants can stay on the device."""
@@ -109,8 +132,10 @@ class Launcher:
         needed_bytes = cache_bytes_needed(setup, plan.settings.max_num_seqs + 1, length_tokens)
         if self.gpu is None:
             return replace(sizing, kv_cache_memory_bytes=min(needed_bytes, 4 * _GIB)), _CPU_SHARE
-        if needed_bytes >= room_bytes:
-            return replace(sizing, gpu_memory_utilization=_PLANNED_UTILIZATION), 1.0
+        if room_bytes < cache_bytes_needed(setup, 2, length_tokens):
+            # Too close to trust a prediction, so vLLM gets the card and measures for itself.
+            return sizing, 1.0
+        needed_bytes = min(needed_bytes, int(room_bytes))
         share = _PLANNED_UTILIZATION - (room_bytes - needed_bytes) / (gpu.memory_gib * _GIB)
         share = math.ceil(share * 100) / 100
         # With a fixed cache, utilization only sets how much must be free at the start.

@@ -11,6 +11,9 @@ from workbench.engines.vllm.server import Server
 from workbench.errors import WorkbenchError
 from workbench.scores import Scores
 
+# A replay returns top logprobs for every prompt token too, which is kilobytes a token once parsed.
+_TOKENS_IN_FLIGHT = 2**16
+
 
 class VllmSession:
     def __init__(
@@ -23,7 +26,7 @@ class VllmSession:
         self.server = server
 
     def batch_size(self, length_tokens: int) -> int:
-        return self.load.concurrency
+        return max(1, min(self.load.concurrency, _TOKENS_IN_FLIGHT // length_tokens))
 
     def generate(self, prompts: list[list[int]], max_tokens: int, tick: Tick) -> list[Scores]:
         top_k = self.load.top_k or 2

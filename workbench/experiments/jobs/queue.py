@@ -56,7 +56,8 @@ def locked() -> Iterator[None]:
 
 def submit(spec: "EngineSpec", keep_warm: bool = True) -> Job:
     job = Job(
-        job_id=secrets.token_hex(6),
+        # Ids that sort by time let DuckDB skip the row groups of other experiments.
+        job_id=f"{int(time.time()):08x}{secrets.token_hex(3)}",
         kind=spec.kind,
         title=spec.name or f"{spec.model}: {', '.join(spec.variants)}",
         submitted_at=time.time(),

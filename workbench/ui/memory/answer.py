@@ -10,6 +10,7 @@ from workbench.planning.plan import Plan
 from workbench.planning.suggest import Suggestion
 from workbench.ui import state
 from workbench.ui.text import plain
+from workbench.variants import parse_variant, precision_pairs
 from workbench.views.plan_text import precision_words
 
 
@@ -62,7 +63,7 @@ def _apply(suggestion: Suggestion) -> None:
 def command(plan: Plan) -> None:
     st.code(plan.command, language="bash", wrap_lines=True)
     if st.button("Send to Run", type="primary", help="Compare this precision with its baseline."):
-        state.put(variants=_variants(plan))
+        state.put(variants=_variants(plan), model=state.get("model", plan.setup.model.name))
         st.switch_page("pages/run.py", query_params=state.link_params())
 
 
@@ -70,14 +71,15 @@ def _variants(plan: Plan) -> list[str]:
     """The baseline, then the planned precision, or an FP8 cache where that is the baseline."""
     flags, kv_dtype = plan.setup.flags, plan.settings.kv_dtype
     plain_dtype = "fp16" if plan.settings.dtype == "float16" else "bf16"
-    base = "fp8" if plan.setup.model.checkpoint_quantization == "fp8" else plain_dtype
+    baseline = precision_pairs(plain_dtype, plan.setup.model.checkpoint_quantization)[0]
+    base = parse_variant(baseline).weights
     weights = "fp8" if flags.online_fp8 else base
     kv = {"fp8_e5m2": "fp8_e5m2", "int8_per_token_head": "int8"}.get(kv_dtype, "fp8")
     if flags.kv_cache_dtype_skip_layers:
         kv += ",skip=" + "+".join(flags.kv_cache_dtype_skip_layers)
     if kv_dtype in PLAIN_KV_DTYPES and weights != base:
         kv = plain_dtype
-    return [f"{base}/{plain_dtype}", f"{weights}/{kv}"]
+    return [baseline, f"{weights}/{kv}"]
 
 
 def warnings(plan: Plan) -> None:

@@ -26,14 +26,16 @@ def show(plan: Plan) -> None:
 
 
 def _pairs(plan: Plan) -> None:
-    st.plotly_chart(charts.breakdown(what_if.four_pairs(plan.setup)))
+    st.plotly_chart(charts.breakdown(what_if.four_pairs(plan.setup)), key="memory-chart")
     if plan.setup.model.checkpoint_quantization:
         st.caption("The bf16 weights are those of this checkpoint's unquantized original.")
 
 
 def _context(plan: Plan) -> None:
     users = _users()
-    st.plotly_chart(charts.cache_by_context(what_if.four_pairs(plan.setup), users))
+    st.plotly_chart(
+        charts.cache_by_context(what_if.four_pairs(plan.setup), users), key="memory-chart"
+    )
     st.caption(
         "A context fits up to where a rising line meets a flat one, the card's limit. The KV dtype "
         "sets the slope, and the weights dtype sets the limit."
@@ -41,7 +43,7 @@ def _context(plan: Plan) -> None:
 
 
 def _concurrency(plan: Plan) -> None:
-    st.plotly_chart(charts.users_by_context(what_if.four_pairs(plan.setup)))
+    st.plotly_chart(charts.users_by_context(what_if.four_pairs(plan.setup)), key="memory-chart")
     st.caption(
         "These are the users whose whole context the cache holds. vLLM runs at most "
         f"{plan.settings.max_num_seqs:,} at once (`--max-num-seqs`)."
@@ -50,7 +52,7 @@ def _concurrency(plan: Plan) -> None:
 
 def _layers(plan: Plan) -> None:
     growing = sum(cache.grows for cache in cache_layers(plan.setup) if not cache.draft)
-    st.plotly_chart(charts.cache_by_layer(plan))
+    st.plotly_chart(charts.cache_by_layer(plan), key="memory-chart")
     st.caption(
         f"One request of {plan.max_model_len:,} tokens on one GPU, before blocks and padding. "
         f"{growing} of {len(plan.setup.model.layers)} layers keep every token."
@@ -63,7 +65,7 @@ def _formula(plan: Plan) -> None:
 
 
 def _attention(plan: Plan) -> None:
-    st.plotly_chart(charts.attention_kinds(what_if.attention_kinds(plan)))
+    st.plotly_chart(charts.attention_kinds(what_if.attention_kinds(plan)), key="memory-chart")
     st.caption(
         "The same layers and weights, on each GPU. Multi-head keeps a key and value for every "
         "head. Grouped-query shares them: the model's own groups, or 8. Latent keeps one vector, "
@@ -86,7 +88,7 @@ def _paging(plan: Plan) -> None:
                 f"Write each part as tokens:share, such as 1000:80, not {word[:30]!r}."
             )
         mix[int(found[1])] = mix.get(int(found[1]), 0) + float(found[2])
-    st.plotly_chart(charts.allocations(what_if.allocations(plan, mix)))
+    st.plotly_chart(charts.allocations(what_if.allocations(plan, mix)), key="memory-chart")
     st.caption(
         f"Paging hands out blocks as a request grows. Older servers reserved all "
         f"{plan.max_model_len:,} tokens for each. “Used” is the share that holds real tokens."
