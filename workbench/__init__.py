@@ -32,6 +32,11 @@ _API = {
 }
 
 __all__ = ["InputError", "WorkbenchError"]
+__all__.extend(_API)
+
+
+def __dir__() -> list[str]:
+    return __all__
 
 
 def __getattr__(name: str) -> Any:

@@ -1,10 +1,9 @@
 """The `kv-workbench` command. Each module adds its subcommands, and imports lazily."""
 
 import argparse
-import importlib
-import pkgutil
 import sys
 
+from workbench.cli import app, files, jobs, plan, prompts, results, run, speed, sql
 from workbench.errors import InputError, WorkbenchError
 
 
@@ -14,9 +13,8 @@ def build_parser() -> argparse.ArgumentParser:
         description="Should this model, on this GPU, for my prompts, move to FP8?",
     )
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for found in pkgutil.iter_modules(__path__):
-        if not found.name.startswith("_"):
-            importlib.import_module(f"{__name__}.{found.name}").register(commands)
+    for module in (app, plan, speed, run, jobs, prompts, results, sql, files):
+        module.register(commands)
     return parser
 
 

@@ -8,7 +8,7 @@ from workbench.cli._terminal import printable
 
 
 def register(commands: Commands) -> None:
-    parser = add_command(commands, "jobs", _jobs, "list background jobs, or stop one")
+    parser = add_command(commands, "jobs", _jobs, "List background jobs, or stop one.")
     parser.add_argument("--cancel", metavar="ID", help="cancel this job")
     parser.add_argument("--release", action="store_true", help="unload the engines that are warm")
 

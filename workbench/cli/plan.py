@@ -8,7 +8,7 @@ from workbench.cli._terminal import printable
 
 
 def register(commands: Commands) -> None:
-    add_setup_arguments(add_command(commands, "plan", _plan, "predict where a GPU's memory goes"))
+    add_setup_arguments(add_command(commands, "plan", _plan, "Predict where a GPU's memory goes."))
 
 
 def _plan(args: argparse.Namespace) -> None:

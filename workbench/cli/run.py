@@ -24,19 +24,21 @@ _MARGINS = {
 
 
 def register(commands: Commands) -> None:
-    run = add_command(commands, "run", _run, "compare variants token by token, and keep the result")
+    run = add_command(
+        commands, "run", _run, "Compare variants token by token, and keep the result."
+    )
     run.add_argument("--engine", choices=["torch", "vllm"], help="default: vllm with a GPU")
     _add_workload_arguments(run, "quick")
     add_engine_arguments(run)
     run.set_defaults(kind="quality")
 
-    summary = "find where an FP8 cache's error comes from, and confirm a recipe"
+    summary = "Find where an FP8 cache's error comes from, and confirm a recipe."
     diagnose = add_command(commands, "diagnose", _run, summary)
     _add_workload_arguments(diagnose, "writing")
     add_engine_arguments(diagnose, vllm=False)
     diagnose.set_defaults(kind="diagnosis", engine="torch")
 
-    summary = "write a copy of a model with FP8 cache scales, using llm-compressor"
+    summary = "Write a copy of a model with FP8 cache scales, using llm-compressor."
     calibrate = add_command(commands, "calibrate", _calibrate, summary)
     calibrate.add_argument("model", metavar="MODEL")
     calibrate.add_argument("folder", metavar="FOLDER", help="a new folder for the checkpoint")

@@ -27,10 +27,10 @@ _COUNTS = {
 
 
 def register(commands: Commands) -> None:
-    speed = add_command(commands, "speed", _speed, "predict latency and throughput, without a GPU")
+    speed = add_command(commands, "speed", _speed, "Predict latency and throughput, without a GPU.")
     _add_prediction_arguments(speed)
 
-    bench = add_command(commands, "bench", _bench, "measure each variant's speed on vLLM")
+    bench = add_command(commands, "bench", _bench, "Measure each variant's speed on vLLM.")
     for name, summary in (_LISTS | _COUNTS).items():
         form: dict[str, Any] = {"nargs": "*"} if name in _LISTS else {}
         bench.add_argument(
@@ -48,7 +48,7 @@ def register(commands: Commands) -> None:
     )
     add_engine_arguments(bench)
 
-    summary = "choose the weights and cache dtypes for a workload"
+    summary = "Choose the weights and cache dtypes for a workload."
     recommend = add_command(commands, "recommend", _recommend, summary)
     recommend.add_argument(
         "--priority",

@@ -33,16 +33,17 @@ _COMPONENT_SCRIPT = (
 
 def pick_experiment() -> Experiment | None:
     """The one in the URL, or else the newest."""
-    listed = records(list_experiments(include_demo=True).query("kind != 'speed'"))
+    listed = records(list_experiments(include_demo=True))
     titles = {
         row["experiment_id"]: f"{title(row)}, {row['created_at']:%Y-%m-%d %H:%M:%S} UTC"
         for row in listed
+        if row["kind"] != "speed"
     }
     if not titles:
         return None
     chosen = state.get("experiment")
     if chosen not in titles:
-        if chosen:
+        if chosen and all(row["experiment_id"] != chosen for row in listed):
             st.info(plain(f"There is no comparison {chosen[:40]}, so this is the newest."))
         chosen = next(iter(titles))
     binding = state.bound("experiment", chosen)
