@@ -3,12 +3,14 @@
 import streamlit as st
 
 from workbench.ui import choices, comparison, downloads, quality_sections
+from workbench.ui.margins_form import margins_form
 from workbench.ui.text import errors_shown
 
 with errors_shown():
     with st.sidebar:
         result = comparison.pick_experiment()
-        margins = comparison.margins_form(result.margins) if result else None
+        note = "The verdicts on this page follow these. The stored ones do not change."
+        margins = margins_form(result.margins, note) if result else None
         if result:
             downloads.report_buttons(result.experiment_id, margins)
     if result is None or margins is None:

@@ -43,8 +43,7 @@ with errors_shown():
     if job and not job.active:
         job_panel.show_ending(job)
         if job.kind == "speed":
-            target = {"speed_experiment": job.job_id}
-            st.page_link("pages/speed.py", label="See it on Speed", query_params=target)
+            job_panel.link_to_timings(job)
         elif result := comparison.open_experiment(job.job_id):
             st.subheader(plain(headline(result.assess())), anchor=False)
             st.page_link(

@@ -157,8 +157,11 @@ def test_a_command_speculates_only_with_mtp_layers(model, kept):
     assert ("--speculative-config" in command) == kept
 
 
-def test_timings_are_priced_at_the_declared_number_of_gpus():
-    save_speed("bf16/bf16", 1000, {"gpu_count": "4"})
+@pytest.mark.parametrize(
+    "declared", [{"labels": {"gpu_count": "4"}}, {"gpu_count": "4"}, {"num_gpus": 4}]
+)
+def test_timings_are_priced_at_the_declared_number_of_gpus(declared):
+    save_speed("bf16/bf16", 1000, **declared)
     one, four = (
         cost(LLAMA, "H100", gpu_per_hour=3.6, tensor_parallel_size=size, **SHORT) for size in (1, 4)
     )
@@ -170,6 +173,8 @@ def test_an_undeclared_gpu_count_is_said_to_be_assumed(capsys):
     assert ONE_GPU_ASSUMED in measurements(save_speed("bf16/bf16", 1000)).cautions
     save_speed("fp8/bf16", 2000)
     assert ONE_GPU_ASSUMED in recommend(LLAMA, "H100", **SHORT).unmeasured
+    priced = cost(LLAMA, "H100", gpu_per_hour=1, **SHORT)
+    assert [ONE_GPU_ASSUMED in each for each in priced.caveats] == [*priced.origin.eq("imported")]
     command = ["import", str(ROOT / "tests/fixtures/speed/appended.json"), "--gpu", "H100"]
     assert main([*command, "--gpu-count", "0"]) != 0
     assert main([*command, "--gpu-count", "2"]) == 0

@@ -45,6 +45,14 @@ def test_a_url_restores_the_workload(submitted):
     assert (spec.max_tokens, spec.chat_template) == (9, False)
 
 
+def test_margins_can_be_set_at_launch(submitted):
+    app = open_page("run", workload="Prompt set", margin_kl_nats="0.002")
+    button(app, "Compare").click().run()
+    button(app, "Reset").click().run()
+    button(app, "Compare").click().run()
+    assert [spec.margins.kl_nats for spec in submitted] == [0.002, 0.01]
+
+
 def test_a_gpu_without_vllm_gets_the_command(monkeypatch):
     monkeypatch.setattr(catalog, "detect_gpus", lambda: [catalog.find_gpu("H100")])
     monkeypatch.setattr(engine_form, "launch_command", lambda: None)

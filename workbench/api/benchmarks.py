@@ -67,12 +67,17 @@ def import_benchmark(
     gpu_count: int | str | None = None,
 ) -> ImportedBenchmark:
     """Store the results that are new. What is given here overrides the file's own metadata."""
-    count = _gpu_count(gpu_count)
     given = {"gpu": gpu, "variant": variant, "model": model, "vllm_version": vllm_version}
+    given["gpu_count"] = None if gpu_count is None else str(gpu_count)
     results = {result.sha256: result for result in read_benchmark(text, name)}
     facts = {sha256: _facts(result, given) for sha256, result in results.items()}
     if missing := _missing(list(facts.values())):
         raise InputError(f"{name} does not record {' or '.join(_QUESTIONS[m] for m in missing)}.")
+
+    counts = {_gpu_count(each) for each in facts.values()}
+    if len(counts) > 1:
+        raise InputError(f"The results in {name} differ in their number of GPUs. Split the file.")
+    count = counts.pop()
 
     stored = store.read(
         "speed_points", ["result_sha256", "experiment_id"], result_sha256=[*results]
@@ -88,7 +93,7 @@ def import_benchmark(
     for members in experiments.values():
         digest = hashlib.sha256("".join(result.sha256 for result, _ in members).encode())
         experiment_id = digest.hexdigest()[:12]
-        if store.save(f"benchmark-{experiment_id}", _tables(experiment_id, name, members, count)):
+        if store.save(f"benchmark-{experiment_id}", _tables(experiment_id, name, members)):
             new_points += len(members)
 
     def joined(key: str) -> str:
@@ -109,12 +114,12 @@ def gpu_label(name: str) -> str:
         return name.strip()
 
 
-def _gpu_count(given: int | str | None) -> int | None:
-    if given is None:
+def _gpu_count(facts: dict[str, str]) -> int | None:
+    if (text := facts.get("gpu_count")) is None:
         return None
-    if str(given).strip() not in map(str, range(1, MAX_GPUS + 1)):
-        raise InputError(f"--gpu-count must be from 1 to {MAX_GPUS:,}, not {str(given)[:40]!r}.")
-    return int(given)
+    if text not in map(str, range(1, MAX_GPUS + 1)):
+        raise InputError(f"--gpu-count must be from 1 to {MAX_GPUS:,}, not {text[:40]!r}.")
+    return int(text)
 
 
 def _facts(result: BenchmarkResult, given: dict[str, str | None]) -> dict[str, str]:
@@ -138,10 +143,7 @@ def _missing(facts: list[dict[str, str]]) -> list[str]:
 
 
 def _tables(
-    experiment_id: str,
-    name: str,
-    members: list[tuple[BenchmarkResult, dict[str, str]]],
-    gpu_count: int | None,
+    experiment_id: str, name: str, members: list[tuple[BenchmarkResult, dict[str, str]]]
 ) -> dict[str, list[dict[str, Any]]]:
     shared = {"experiment_id": experiment_id, "created_at": datetime.now(UTC), "origin": "imported"}
     runs: dict[tuple[Any, ...], dict[str, Any]] = {}
@@ -164,7 +166,7 @@ def _tables(
             result.point
             | {"experiment_id": experiment_id, "run_id": run["run_id"], "sweep": "imported"}
             | {"start_index": 0, "repeat_index": 0, "result_sha256": result.sha256}
-            | {"gpu_count": gpu_count}
+            | {"gpu_count": _gpu_count(facts)}
         )
     loads = list(dict.fromkeys(load_words(point) for point in points if "input_tokens" in point))
     experiment = shared | {

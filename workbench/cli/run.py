@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from workbench.analysis.margins import Margins
 from workbench.cli._common import Commands, add_command, print_json
 from workbench.cli._engine import add_engine_arguments, engine_options
 from workbench.cli._terminal import printable
@@ -13,14 +14,6 @@ if TYPE_CHECKING:
     from workbench.api.experiment import Experiment
 
 _GATE_EXIT_STATUS = 3
-_MARGINS = {
-    "kl_nats": "most mean KL, in nats a token (0.01)",
-    "flip_share": "largest share of top tokens flipped, near ties apart (0.02)",
-    "near_tie_nats": "the baseline's top two this close are a near tie (0.25)",
-    "task_drop": "largest drop in a task's score (0.05)",
-    "confidence": "level of the intervals (0.95)",
-    "min_prompts": "fewest prompts that can approve (12)",
-}
 
 
 def register(commands: Commands) -> None:
@@ -70,9 +63,12 @@ def _add_workload_arguments(parser: argparse.ArgumentParser, default_set: str) -
         help=f"exit {_GATE_EXIT_STATUS} when a variant is degraded",
     )
     margins = parser.add_argument_group("margins")
-    for name, summary in _MARGINS.items():
+    for name, field in Margins.model_fields.items():
         flag = f"--margin-{name.replace('_', '-')}"
-        margins.add_argument(flag, dest=name, type=float, metavar="X", help=summary)
+        summary = f"{field.description} ({field.default})"
+        margins.add_argument(
+            flag, dest=name, type=float, default=field.default, metavar="X", help=summary
+        )
 
 
 def _run(args: argparse.Namespace) -> int:
@@ -88,7 +84,7 @@ def _run(args: argparse.Namespace) -> int:
         chat_template=args.chat_template,
         thinking=args.thinking,
         calibration=args.calibration or (),
-        margins={name: value for name in _MARGINS if (value := getattr(args, name)) is not None},
+        margins={name: getattr(args, name) for name in Margins.model_fields},
     )
     for advice in launch_advice(spec.model, spec.variants, spec.engine):
         print(printable(f"Note: {advice}"), file=sys.stderr)

@@ -19,6 +19,7 @@ _MARK = re.compile(r'"(?:(?:mean|median)_(?:ttft|tpot)_ms|output_throughput|benc
 # Neither tool records these by itself. They come from vLLM's --metadata or guidellm's --label.
 _LABELS = {
     "gpu": ("gpu", "gpu_name", "gpu_type"),
+    "gpu_count": ("gpu_count", "num_gpus"),
     "variant": ("variant",),
     "weights": ("weights_dtype", "quantization"),
     "kv": ("kv_cache_dtype", "kv_dtype"),
@@ -178,7 +179,7 @@ def _labels(record: dict[str, Any]) -> dict[str, str]:
 
 
 def _text(value: Any) -> str | None:
-    return str(value).strip() or None if isinstance(value, str | bool) else None
+    return str(value).strip() or None if isinstance(value, str | int) else None
 
 
 def _number(value: Any, what: str) -> float:

@@ -43,6 +43,7 @@ class ServingCost:
     per_million_output: float | None  # the whole bill, over the output tokens alone
     per_million_total: float | None  # the same bill, over input and output tokens
     users_per_server: int
+    caveats: tuple[str, ...] = ()  # what is assumed in applying a stored timing here
 
 
 def serving_costs(
@@ -56,15 +57,15 @@ def serving_costs(
     for name, roofline in comparison.rooflines.items():
         gpus, speed = roofline.plan.settings.tp * roofline.plan.settings.pp, comparison.speeds[name]
         users = users_per_server(roofline, load, min_tokens_per_s)
-        rates: dict[Origin, float | None] = {
-            "predicted": speed.output_tokens_per_s if speed.fits else None
-        }
-        if name in measured:
-            rates[measured[name].origin] = measured[name].output_tokens_per_s
-        for origin, rate in rates.items():
+        rates: list[tuple[Origin, float | None, tuple[str, ...]]] = [
+            ("predicted", speed.output_tokens_per_s if speed.fits else None, ())
+        ]
+        if timed := measured.get(name):
+            rates.append((timed.origin, timed.output_tokens_per_s, timed.caveats))
+        for origin, rate, caveats in rates:
             output = rate and pricing.per_million(rate, gpus)
             total = output and output * load.output_len / load.total_len
-            costs.append(ServingCost(name, origin, rate, output, total, users))
+            costs.append(ServingCost(name, origin, rate, output, total, users, caveats))
     return costs
 
 

@@ -14,7 +14,7 @@ from workbench.planning.settings import DTYPE_BYTES, resolve
 from workbench.planning.setup import Setup
 from workbench.planning.speed import Speed, Workload, predict_break_even, predict_speed
 from workbench.planning.weights import weight_bytes
-from workbench.variants import PLAIN_DTYPES, parse_variant, short_dtype
+from workbench.variants import PLAIN_DTYPES, parse_variant, precision_pairs, short_dtype
 
 OVERRULED = "the checkpoint forces an FP8 cache"
 
@@ -133,8 +133,7 @@ def compare_pairs(setup: Setup, load: Workload, skip_windows: bool = False) -> S
     plain = short_dtype(flags.dtype or "auto")
     plain = plain if plain in PLAIN_DTYPES else "bf16" if setup.gpu.has_bf16 else "fp16"
     fixed = model.checkpoint_quantization or (None if flags.online_fp8 else flags.quantization)
-    weights = ["fp8" if fixed == "fp8" else plain] if fixed else [plain, "fp8"]
-    names = [f"{each}/{kv}" for each in weights for kv in (plain, "fp8")]
+    names = precision_pairs(plain, fixed)
     if skip_windows and {"sliding", "full"} <= {layer.kind for layer in model.layers}:
         names.insert(2, f"{names[1]},skip=sliding_window")
     setups = {}

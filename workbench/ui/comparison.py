@@ -16,15 +16,6 @@ from workbench.ui import choices, state
 from workbench.ui.text import plain
 from workbench.views import quality_tables, token_view
 
-# A label, and the least value, the most and the step.
-_MARGIN_INPUTS: dict[str, tuple[str, Any, Any, Any]] = {
-    "kl_nats": ("Mean KL (nats)", 1e-12, 100.0, 0.001),
-    "flip_share": ("Clear flips (share)", 1e-12, 1.0, 0.005),
-    "near_tie_nats": ("Near tie (nats)", 0.0, 100.0, 0.05),
-    "task_drop": ("Task drop (share)", 0.0, 1.0, 0.01),
-    "confidence": ("Level of intervals", 0.5, 0.999, 0.01),
-    "min_prompts": ("Fewest prompts to approve", 3, 10**6, 1),
-}
 _COMPONENT_SCRIPT = (
     token_view.SCRIPT
     + "\nexport default ({ parentElement, data }) => showTokens(parentElement, data);"
@@ -68,26 +59,6 @@ def open_experiment(experiment_id: str) -> Experiment | None:
 @st.cache_resource(max_entries=4, show_spinner="Opening the experiment")
 def _opened(store_folder: str, experiment_id: str, finished_runs: tuple[str, ...]) -> Experiment:
     return experiment(experiment_id)
-
-
-def margins_form(launched: Margins) -> Margins:
-    """The margins in the URL, or else the experiment's own."""
-    chosen = {}
-    with st.expander("Margins"):
-        st.caption("The verdicts on this page follow these. The stored ones do not change.")
-        for name, (label, least, most, step) in _MARGIN_INPUTS.items():
-            asked = state.number(f"margin_{name}", least, most)
-            chosen[name] = type(step)(getattr(launched, name) if asked is None else asked)
-            st.number_input(
-                label,
-                least,
-                most,
-                step=step,
-                format="%d" if isinstance(step, int) else "%g",
-                help=Margins.model_fields[name].description,
-                **state.bound(f"margin_{name}", chosen[name]),
-            )
-    return Margins.checked(**chosen)
 
 
 def show_headline(result: Experiment, assessments: list[Assessment]) -> None:

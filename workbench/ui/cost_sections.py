@@ -58,8 +58,7 @@ def show_serving(setup: Setup, load: Workload) -> None:
         lead(cost.cost_sentence(costs))
     st.plotly_chart(charts.serving_figure(costs), key="cost-chart")
     table([_cost_row(each) for each in costs])
-    used = [measured[each.variant] for each in costs if each.origin != "predicted"]
-    bullets(dict.fromkeys(caveat for timed in used for caveat in timed.caveats))
+    bullets(dict.fromkeys(caveat for each in costs for caveat in each.caveats))
     st.caption(
         f"At {load.input_len:,} tokens in, {load.output_len:,} out and concurrency "
         f"{load.concurrency:,}. Both costs are the whole bill, divided by different tokens."

@@ -2,6 +2,7 @@
 
 import streamlit as st
 
+from workbench import store
 from workbench.engines.spec import EngineSpec
 from workbench.experiments import jobs
 from workbench.experiments.jobs import Job
@@ -48,6 +49,13 @@ def show_ending(job: Job) -> None:
     if job.state != "done" and (log := job.log_tail()):
         with st.expander("Log"):
             st.code(log, language=None, height=300)
+
+
+def link_to_timings(job: Job) -> None:
+    """A job that stopped early may still have finished some of its runs."""
+    if len(store.read("runs", ["run_id"], experiment_id=job.job_id)):
+        target = {"speed_experiment": job.job_id}
+        st.page_link("pages/speed.py", label="See it on Speed", query_params=target)
 
 
 def show_warm_engines() -> None:

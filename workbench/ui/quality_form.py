@@ -4,6 +4,7 @@ from typing import Any
 
 import streamlit as st
 
+from workbench.analysis.margins import Margins
 from workbench.api.quality import quality_spec
 from workbench.errors import InputError
 from workbench.experiments.prompt_sets import PROMPT_SETS
@@ -11,6 +12,7 @@ from workbench.experiments.spec import MAX_OUTPUT_TOKENS, QualitySpec
 from workbench.importers.prompt_file import read_prompt_file
 from workbench.ui import choices, state
 from workbench.ui.access import READ_ONLY_HELP, read_only
+from workbench.ui.margins_form import margins_form
 from workbench.ui.text import plain
 
 _THINKING = {"template": "As the template has it", "on": "On", "off": "Off"}
@@ -97,7 +99,10 @@ def _options() -> dict[str, Any]:
         with thinking_column:
             thinking = choices.select("Thinking", "thinking", _THINKING)
         st.checkbox("Use the model's chat template", **state.bound("chat_template", chat_template))
+    with st.sidebar:
+        margins = margins_form(Margins(), "The stored verdict is judged against these.")
     return {
+        "margins": margins,
         "name": name.strip() or None,
         "max_tokens": max_tokens,
         "thinking": {"on": True, "off": False}.get(thinking),

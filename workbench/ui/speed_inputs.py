@@ -96,14 +96,20 @@ def _rates(setup: Setup) -> list[float | None]:
 
 def stored_points(fresh: bool = False) -> list[Point]:
     if fresh:
-        _stored.clear()
-    return _stored(str(home()))[0]
+        _points.clear()
+    return _points(str(home()))
 
 
 def stored_results() -> tuple[list[Point], list[dict[str, Any]]]:
-    return _stored(str(home()))
+    return stored_points(), _verdicts(str(home()))
 
 
 @st.cache_resource(ttl=_FRESH_FOR_S, show_spinner=False)
-def _stored(folder: str) -> tuple[list[Point], list[dict[str, Any]]]:
-    return measurements.stored_points(), recommendation.stored_verdicts()
+def _points(folder: str) -> list[Point]:
+    return measurements.stored_points()
+
+
+# Apart from the points, because this scans every token and only the recommendation needs it.
+@st.cache_resource(ttl=_FRESH_FOR_S, show_spinner=False)
+def _verdicts(folder: str) -> list[dict[str, Any]]:
+    return recommendation.stored_verdicts()

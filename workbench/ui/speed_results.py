@@ -132,7 +132,7 @@ def _import_form() -> None:
         1,
         benchmarks.MAX_GPUS,
         None,
-        placeholder="assume one",
+        placeholder="as the file says, else one",
         key=f"import-gpus-{upload.file_id}",
     )
     if st.button("Import", type="primary", disabled=not all(answers.values())):
