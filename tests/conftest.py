@@ -38,13 +38,15 @@ def cpu_vllm():
     return vllm_python("CPU")
 
 
-@pytest.fixture(scope="session")
+# Not for the session: Playwright keeps an event loop running, which would stop `asyncio.run`.
+@pytest.fixture(scope="module")
 def browser():
-    from playwright.sync_api import sync_playwright
+    from playwright.sync_api import expect, sync_playwright
 
     program = shutil.which("chromium") or shutil.which("chromium-browser")
     if not program:
         skip_outside_ci("chromium is not on PATH")
+    expect.set_options(timeout=60_000)
     quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
     with sync_playwright() as playwright:
         chromium = playwright.chromium.launch(executable_path=program, args=quiet)

@@ -122,6 +122,11 @@ def test_a_run_against_its_copy_from_another_release():
     assert pair.differences[["Setting", "Second"]].values.tolist() == [["Engine version", "next"]]
 
 
+def test_a_16_bit_cache_has_no_scales_to_be_unknown():
+    differences = compare_runs("demo-0", "demo-1").differences.values.tolist()
+    assert ["Scales", "not used", "none (1.0)"] in differences
+
+
 def test_a_pair_agrees_with_the_stored_comparison(capsys):
     """The baseline's control is so near the baseline that both give about the same figures."""
     run = store.read("runs", experiment_id="demo", position=3).iloc[0]

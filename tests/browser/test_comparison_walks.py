@@ -8,7 +8,7 @@ from tests.support import running_app, settle
 from workbench.experiments import jobs
 
 pytestmark = pytest.mark.slow
-RUN_MS = 600_000
+RUN_MS = 400_000
 PROMPTS_CSV = """prompt
 Describe a quiet harbour at night.
 "Repeat this: 안녕하세요 <s> **bold** 🙂"
@@ -40,16 +40,16 @@ def test_from_memory_to_sql_across_a_restart(page):
         expect(page.get_by_text("The model is HuggingFaceTB/SmolLM2-135M-Instruct")).to_be_visible()
         page.get_by_label("Prompt", exact=True).fill("Explain why the sky is blue.")
         page.get_by_role("button", name="Compare", exact=True).click()
-        expect(page.get_by_role("button", name="Cancel")).to_be_visible(timeout=RUN_MS)
+        expect(page.get_by_role("button", name="Cancel")).to_be_visible()
         page.reload()
-        page.get_by_text("Live log").click(timeout=RUN_MS)
+        page.get_by_text("Live log").click()
         expect(page.get_by_role("progressbar").first).to_be_visible()
 
     # The app was killed while the job ran.
     with running_app() as url:
         page.goto(f"{url}/run")
         page.get_by_role("link", name="Open in Compare").click(timeout=RUN_MS)
-        expect(page.get_by_text("It needs about 11 more prompts")).to_be_visible(timeout=RUN_MS)
+        expect(page.get_by_text("It needs about 11 more prompts")).to_be_visible()
         expect(page.get_by_text("Control: bf16/bf16 against itself")).to_be_visible()
         page.locator(".kv-token").nth(2).click()
         expect(page.locator(".kv-detail")).to_contain_text("Token 3:")
@@ -61,7 +61,12 @@ def test_from_memory_to_sql_across_a_restart(page):
         settle(page)
         page.locator("textarea").fill("SELECT variant FROM runs WHERE origin = 'emulated'")
         page.get_by_role("button", name="Run query").click()
-        expect(page.get_by_role("gridcell", name="bf16/fp8")).to_be_attached(timeout=RUN_MS)
+        expect(page.get_by_text("2 rows")).to_be_visible()
+        # The grid is a canvas, so its cells are read through the download.
+        with page.expect_download() as download:
+            page.get_by_role("button", name="CSV").click()
+        found = download.value.path().read_text(encoding="utf-8-sig").split()
+        assert sorted(found) == ["bf16/bf16", "bf16/fp8", "variant"]
 
 
 def test_from_an_upload_to_the_worst_token_and_a_report(page, monkeypatch, tmp_path):
@@ -72,12 +77,12 @@ def test_from_an_upload_to_the_worst_token_and_a_report(page, monkeypatch, tmp_p
         page.goto(f"{url}/run?workload=Upload")
         settle(page)
         page.locator("input[type=file]").set_input_files(upload)
-        expect(page.get_by_text("Read 4 prompts")).to_be_visible(timeout=RUN_MS)
+        expect(page.get_by_text("Read 4 prompts")).to_be_visible()
         page.get_by_role("button", name="All four pairs").click()
         settle(page)
         page.get_by_role("button", name="Compare", exact=True).click()
         page.get_by_role("button", name="Release").click(timeout=RUN_MS)
-        expect(page.get_by_role("button", name="Release")).to_be_hidden(timeout=RUN_MS)
+        expect(page.get_by_role("button", name="Release")).to_be_hidden()
         assert jobs.warm_engines() == []
 
         page.get_by_role("link", name="Open in Compare").click()

@@ -15,7 +15,9 @@ def test_every_view(page, capfd):
     with running_app() as url:
         for name in PAGES:
             page.goto(f"{url}/{name}".removesuffix("overview"))
-            page.get_by_test_id("stMainBlockContainer").locator("h1, h3, p").first.wait_for()
+            page.get_by_test_id("stMainBlockContainer").locator(
+                "h1, h3, p:visible"
+            ).first.wait_for()
             settle(page)
             views = page.get_by_test_id("stButtonGroup").first.get_by_role("radio")
             for index in range(views.count()):

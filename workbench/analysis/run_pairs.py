@@ -12,6 +12,7 @@ from workbench.analysis.intervals import mean_interval
 from workbench.analysis.latency import Point
 from workbench.analysis.speed_findings import load_words, merge_repeats, same_load
 from workbench.scores import Scores, common_prefix_length
+from workbench.variants import PLAIN_DTYPES
 
 _CONFIDENCE = 0.95
 _SETTINGS = {
@@ -69,9 +70,9 @@ class RunPair:
 def compare(first: Side, second: Side, same_model: bool) -> RunPair:
     differences = pd.DataFrame(
         [
-            [label, *("unknown" if value is None else str(value) for value in values)]
+            [label, _setting(first, key), _setting(second, key)]
             for key, label in _SETTINGS.items()
-            if len(set(values := (first.run[key], second.run[key]))) > 1
+            if first.run[key] != second.run[key]
         ],
         columns=["Setting", "First", "Second"],
     )
@@ -84,6 +85,12 @@ def compare(first: Side, second: Side, same_model: bool) -> RunPair:
         models = f"{first.run['model']} and {second.run['model']}"
         return _refused(f"they ran different models, {models}", differences)
     return (_speeds if timed[0] else _outputs)(first, second, differences)
+
+
+def _setting(side: Side, key: str) -> str:
+    if key == "scale_source" and side.run["kv_dtype"] in PLAIN_DTYPES:
+        return "not used"
+    return "unknown" if side.run[key] is None else str(side.run[key])
 
 
 def _refused(reason: str, differences: pd.DataFrame) -> RunPair:
@@ -177,11 +184,8 @@ def _outputs(first: Side, second: Side, differences: pd.DataFrame) -> RunPair:
             "One run's KL from its own baseline is exact, and the other's a lower bound."
         )
     figures = _own_figures(shared, replays)
-    figures.loc[len(figures)] = [
-        "Verdict on all its prompts",
-        first.run["verdict"],
-        second.run["verdict"],
-    ]
+    verdicts = (_setting(side, "verdict").replace("_", " ") for side in (first, second))
+    figures.loc[len(figures)] = ["Verdict on all its prompts", *verdicts]
     return RunPair(True, summary, differences, cautions, figures, prompts)
 
 

@@ -121,8 +121,8 @@ def _workload_warnings(spec: QualitySpec, workload: Workload, outputs: pd.DataFr
     cut_off = ((outputs["finish_reason"] == "length") & ~outputs["correct"].fillna(True)).sum()
     if cut_off:
         warnings.append(
-            f"{cut_off} of the baseline's wrong answers were cut off at {spec.max_tokens} tokens. "
-            "Allow more output tokens, or turn thinking off, to score them fairly."
+            f"The limit of {spec.max_tokens} tokens cut off {cut_off} of the baseline's wrong "
+            "answers. For a fair score, allow more output tokens or turn thinking off."
         )
     return warnings
 

@@ -68,7 +68,8 @@ def show_size_note(model: str) -> None:
 
 
 def _model() -> str:
-    chosen: str = state.get("model", DEFAULT_MODEL)
+    typed: str = state.get("model", DEFAULT_MODEL)
+    chosen = catalog.catalogue_name(typed) or typed
     st.selectbox(
         "Model",
         list(dict.fromkeys([chosen, DEFAULT_MODEL, *catalog.model_names()])),

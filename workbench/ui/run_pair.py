@@ -1,5 +1,7 @@
 """Choosing any two runs, and showing them side by side."""
 
+from typing import Any
+
 import pandas as pd
 import streamlit as st
 
@@ -48,7 +50,9 @@ def show_run_pair(listed: pd.DataFrame) -> None:
         st.markdown("Shared prompts, the most divergent first")
         text = st.column_config.TextColumn(width="medium")
         widths = dict.fromkeys(("Prompt", "First", "Second"), text)
-        shown = pair.prompts.rename(columns=_PROMPT_COLUMNS)
+        # Positions are stored from 0, and pages count tokens from 1.
+        split_at = pair.prompts["first_divergence"].astype("Int64") + 1
+        shown = pair.prompts.assign(first_divergence=split_at).rename(columns=_PROMPT_COLUMNS)
         st.dataframe(shown, hide_index=True, column_config=widths, placeholder="")
 
 
@@ -58,10 +62,12 @@ def _run_titles(listed: pd.DataFrame) -> dict[str, str]:
         [store.read("runs", columns), store.read("runs", columns, experiment_id=DEMO_ID)]
     )
     rows = listed.reset_index(names="order").merge(runs, on="experiment_id")
-    return {
-        row[
-            "run_id"
-        ]: f"{row['variant']} · {results.title(row)} · {row['created_at']:%Y-%m-%d %H:%M}"
-        f" · {row['engine_version'] or 'unknown release'} · {row['run_id']}"
-        for row in records(rows.sort_values(["order", "position"]))
-    }
+    ordered = records(rows.sort_values(["order", "position"]))
+    return {row["run_id"]: _run_title(row) for row in ordered}
+
+
+def _run_title(row: dict[str, Any]) -> str:
+    when, release = f"{row['created_at']:%Y-%m-%d %H:%M}", row["engine_version"]
+    return " · ".join(
+        [row["variant"], results.title(row), when, release or "unknown release", row["run_id"]]
+    )

@@ -20,6 +20,8 @@ _PART_COLOURS = {
     "recurrent_state": "#88CCEE",
     "free": "rgba(138, 143, 152, 0.25)",
 }
+# Dark text reads on the other parts, in either theme.
+_LABEL_COLOURS = {"weights": "#fff", "free": NEUTRAL}
 _KINDS = {
     "full": ("Full attention", "#44AA99"),
     "latent": ("Latent attention", "#7A6FC4"),
@@ -51,6 +53,7 @@ def breakdown(plans: Mapping[str, Plan]) -> go.Figure:
             "marker": {"color": _PART_COLOURS[part]},
             "texttemplate": "%{x:.1f}",
             "textposition": "inside",
+            "textfont": {"color": _LABEL_COLOURS.get(part, "#111")},
             "textangle": 0,
             "insidetextanchor": "middle",
             "hovertemplate": "%{x:.2f} GiB",
