@@ -261,7 +261,8 @@ def test_bad_input_names_its_cause(words, cause, capsys):
 def test_the_command_loads_no_heavy_library():
     script = (
         "import sys; from workbench.cli import main; main(['plan', 'Qwen3-8B', '--gpu', 'H100']);"
-        "assert not {'torch', 'pandas', 'duckdb', 'streamlit', 'plotly'} & set(sys.modules)"
+        "heavy = {'torch', 'pandas', 'duckdb', 'streamlit', 'plotly', 'pydantic'};"
+        "assert not heavy & set(sys.modules)"
     )
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")

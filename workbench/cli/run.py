@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from workbench.analysis.margins import Margins
+from workbench.analysis.margin_choices import MARGINS
 from workbench.cli._common import Commands, add_command, print_json
 from workbench.cli._engine import add_engine_arguments, engine_options
 from workbench.cli._terminal import printable
@@ -63,11 +63,11 @@ def _add_workload_arguments(parser: argparse.ArgumentParser, default_set: str) -
         help=f"exit {_GATE_EXIT_STATUS} when a variant is degraded",
     )
     margins = parser.add_argument_group("margins")
-    for name, field in Margins.model_fields.items():
+    for name, choice in MARGINS.items():
         flag = f"--margin-{name.replace('_', '-')}"
-        summary = f"{field.description} ({field.default})"
+        summary = f"{choice.meaning} ({choice.default})"
         margins.add_argument(
-            flag, dest=name, type=float, default=field.default, metavar="X", help=summary
+            flag, dest=name, type=float, default=choice.default, metavar="X", help=summary
         )
 
 
@@ -84,7 +84,7 @@ def _run(args: argparse.Namespace) -> int:
         chat_template=args.chat_template,
         thinking=args.thinking,
         calibration=args.calibration or (),
-        margins={name: getattr(args, name) for name in Margins.model_fields},
+        margins={name: getattr(args, name) for name in MARGINS},
     )
     for advice in launch_advice(spec.model, spec.variants, spec.engine):
         print(printable(f"Note: {advice}"), file=sys.stderr)
