@@ -18,6 +18,8 @@ size = st.sidebar.number_input("Size", value=4096)
 st.subheader(f"The size is {size}")
 st.plotly_chart(go.Figure(go.Bar(x=["a", "b"], y=[size, 1000], text=[size, 1000])))
 """
+# Streamlit's default, which this project's own configuration turns off.
+COLLECTING = "--runner.postScriptGC=true"
 # Milliseconds from Enter until the script has ended and the page, chart included, shows other text.
 REDRAW = """() => {
     const drawing = () => document.querySelector('[data-testid="stMain"]').textContent;
@@ -47,9 +49,7 @@ CLICK = """async (token) => {
 def trivial_command(tmp_path):
     script = tmp_path / "trivial.py"
     script.write_text(TRIVIAL_PAGE)
-    # Streamlit's default, which this project's own configuration turns off.
-    collecting = "--runner.postScriptGC=true"
-    return [sys.executable, "-m", "streamlit", "run", str(script), collecting, "--server.port"]
+    return [sys.executable, "-m", "streamlit", "run", str(script), COLLECTING, "--server.port"]
 
 
 def redraw_ms(page, url, label):
@@ -69,6 +69,8 @@ def redraw_ms(page, url, label):
 def test_redraw(page, trivial_command):
     with running_app(trivial_command) as url:
         trivial_ms = redraw_ms(page, url, "Size")
+    with running_app([word for word in trivial_command if word != COLLECTING]) as url:
+        tuned_ms = redraw_ms(page, url, "Size")
     labels = {"memory": "Context (tokens)", "speed": "Prompt (tokens)", "cost": "Prompt (tokens)"}
     with running_app() as url:
         ratios = {
@@ -76,6 +78,8 @@ def test_redraw(page, trivial_command):
             for name, label in labels.items()
         }
     print(f"\ntrivial redraw {trivial_ms:.0f} ms; ratios {ratios}")
+    against_tuned = {name: round(each * trivial_ms / tuned_ms, 2) for name, each in ratios.items()}
+    print(f"with our configuration it takes {tuned_ms:.0f} ms; ratios {against_tuned}")
     assert max(ratios.values()) <= 2
 
 

@@ -70,7 +70,7 @@ def test_four_pairs_against_four_plain_generate_loops():
 
 
 MEASURE = """
-import json, resource, sys, time
+import json, re, sys, time
 from workbench.api.quality import quality_spec
 from workbench.engines.torch.engine import TorchEngine
 from workbench.experiments.runner import run_quality
@@ -81,7 +81,9 @@ warm_up = quality_spec(model, ["Hi"], None, engine="torch", max_tokens=2)
 run_quality(f"warm-{name}", warm_up, engine, Progress())
 start = time.perf_counter()
 run_quality(name, quality_spec(model, prompts, None, engine="torch"), engine, Progress())
-print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9)
+# Not getrusage, whose peak starts at the parent's.
+peak_kib = int(re.search("VmHWM:(.*)kB", open("/proc/self/status").read())[1])
+print(time.perf_counter() - start, peak_kib * 1024 / 1e9)
 """
 
 
@@ -109,6 +111,9 @@ def test_ten_times_the_prompts():
     texts = [f"Task {n}. {PROMPTS[n % 16].messages[0]['content']}" for n in range(160)]
     few_s, few_gb = seconds_and_peak_gb(texts[:16], "few")
     many_s, many_gb = seconds_and_peak_gb(texts, "many")
-    print(f"\n10× the prompts: {many_s / few_s:.1f}× the time, {many_gb / few_gb:.2f}× the peak")
+    print(
+        f"\n10× the prompts: {many_s / few_s:.1f}× the time, {many_gb / few_gb:.2f}× the peak "
+        f"({many_gb:.2f} GB against {few_gb:.2f})"
+    )
     assert many_s / few_s <= 10
     assert many_gb / few_gb < 1.25

@@ -102,6 +102,7 @@ def test_a_job_outlives_its_submitter_and_keeps_to_its_environment(monkeypatch):
     assert backends == ["emulation in float32", "emulation in bfloat16"]
 
 
+@pytest.mark.slow
 def test_the_run_command_and_its_gate(tmp_path, capsys):
     prompts = tmp_path / "prompts.csv"
     prompts.write_text("prompt\n" + "".join(f"Describe the number {n}.\n" for n in range(6)))

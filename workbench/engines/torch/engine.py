@@ -12,6 +12,7 @@ import transformers
 from workbench.engines import hub
 from workbench.engines.base import Load, Resolved
 from workbench.engines.tokenizer import Tokenizer
+from workbench.engines.torch.allocator import map_large_blocks
 from workbench.engines.torch.attention import Cache, Rounding
 from workbench.engines.torch.network import Network
 from workbench.engines.torch.scales import CacheRounding, RangeWatcher, Scales, checkpoint_scales
@@ -30,6 +31,7 @@ class TorchEngine:
 
     def __init__(self, model: str, remote_code: bool = False) -> None:
         transformers.logging.set_verbosity_error()
+        map_large_blocks()
         self.model = model
         self.remote_code = remote_code
         self._device = best_device()
