@@ -1,5 +1,6 @@
 """The main path in Chromium, with the real model."""
 
+import pandas as pd
 import pytest
 from playwright.sync_api import expect
 
@@ -65,8 +66,7 @@ def test_from_memory_to_sql_across_a_restart(page):
         # The grid is a canvas, so its cells are read through the download.
         with page.expect_download() as download:
             page.get_by_role("button", name="CSV").click()
-        found = download.value.path().read_text(encoding="utf-8-sig").split()
-        assert sorted(found) == ["bf16/bf16", "bf16/fp8", "variant"]
+        assert sorted(pd.read_csv(download.value.path())["variant"]) == ["bf16/bf16", "bf16/fp8"]
 
 
 def test_from_an_upload_to_the_worst_token_and_a_report(page, monkeypatch, tmp_path):
