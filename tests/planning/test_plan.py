@@ -258,6 +258,13 @@ def test_bad_input_names_its_cause(words, cause, capsys):
     assert cause in capsys.readouterr().err
 
 
+def test_a_reader_that_leaves_early_gets_no_error():
+    command = [sys.executable, "-m", "workbench", "plan", "Qwen3-8B", "--gpu", "H100"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        process.stdout.close()
+        assert (process.stderr.read(), process.wait()) == (b"", 141)
+
+
 def test_the_command_loads_no_heavy_library():
     script = (
         "import sys; from workbench.cli import main; main(['plan', 'Qwen3-8B', '--gpu', 'H100']);"

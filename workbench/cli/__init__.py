@@ -1,6 +1,7 @@
 """The `kv-workbench` command. Each module adds its subcommands, and imports lazily."""
 
 import argparse
+import os
 import sys
 
 from workbench.cli import app, files, jobs, plan, prompts, results, run, speed, sql
@@ -21,7 +22,13 @@ def build_parser() -> argparse.ArgumentParser:
 def main(argv: list[str] | None = None) -> int:
     args = build_parser().parse_args(argv)
     try:
-        return int(args.handler(args) or 0)
+        status = int(args.handler(args) or 0)
+        sys.stdout.flush()
+        return status
+    except BrokenPipeError:
+        # A reader such as `head` has left. Python would otherwise flush again, and complain.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
     except (WorkbenchError, OSError) as problem:
         print(f"kv-workbench: {problem}", file=sys.stderr)
         return 2 if isinstance(problem, InputError) else 1
