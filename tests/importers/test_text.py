@@ -49,7 +49,7 @@ def test_the_size_limit(tmp_path):
     [
         ("[" * 70 + "]" * 70, "nests deeper"),
         ("[" * 100_000, "nests deeper"),
-        ('{\n"a": 1,\n}', "line 3 is not valid JSON"),
+        ('{\n"a": 1,\nb}', "line 3 is not valid JSON"),
         ("1\n2", "line 2 is not valid JSON"),
         ('["\\ud83d"]', "half of a character"),
         ("9" * 5000, "number that is too long"),
