@@ -244,3 +244,16 @@ def test_the_command(tmp_path, capsys):
     assert main(["prompts", str(tmp_path / "a.csv")]) == 0
     assert "user: \\x1b[31mred" in capsys.readouterr().out
     assert main(["prompts", str(tmp_path / "none.csv")]) == 2
+
+
+def test_a_terminal_without_unicode_loses_no_character(tmp_path):
+    file = tmp_path / "a.txt"
+    file.write_text("Zoë 안녕 🙂", encoding="utf-8")
+
+    def printed(*options):
+        with contextlib.redirect_stdout(io.TextIOWrapper(io.BytesIO(), "ascii")) as output:
+            assert main(["prompts", str(file), *options]) == 0
+        return output.buffer.getvalue().decode("ascii")
+
+    assert json.loads(printed("--json"))[0]["messages"][0]["content"] == "Zoë 안녕 🙂"
+    assert r"Zo\xeb \uc548" in printed()

@@ -1,6 +1,7 @@
 """The `kv-workbench` command. Each module adds its subcommands, and imports lazily."""
 
 import argparse
+import io
 import os
 import sys
 
@@ -20,6 +21,9 @@ def build_parser() -> argparse.ArgumentParser:
 
 
 def main(argv: list[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A terminal's encoding may lack Korean, or the signs in our own sentences.
+        sys.stdout.reconfigure(errors="backslashreplace")
     args = build_parser().parse_args(argv)
     try:
         status = int(args.handler(args) or 0)

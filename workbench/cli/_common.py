@@ -3,6 +3,7 @@
 import argparse
 import json
 import math
+import sys
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
@@ -21,7 +22,9 @@ def add_command(
 
 
 def print_json(value: Any) -> None:
-    print(json.dumps(_finite(value), ensure_ascii=False, indent=2, default=str))
+    # Outside UTF-8, only JSON's own escapes keep every character.
+    escaped = (sys.stdout.encoding or "utf-8").lower() != "utf-8"
+    print(json.dumps(_finite(value), ensure_ascii=escaped, indent=2, default=str))
 
 
 def _finite(value: Any) -> Any:
