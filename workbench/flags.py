@@ -89,6 +89,10 @@ class VllmFlags:
         return {name: value for name, value in vars(self).items() if value is not None}
 
     @property
+    def gpu_count(self) -> int:
+        return (self.tensor_parallel_size or 1) * (self.pipeline_parallel_size or 1)
+
+    @property
     def online_fp8(self) -> bool:
         return self.quantization in ONLINE_FP8
 

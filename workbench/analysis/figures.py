@@ -38,7 +38,6 @@ class Figures:
     tokens: int
     kl_nats: Interval
     kl_p99_nats: float
-    kl_max_nats: float
     agreement: Interval
     clear_flips: Interval
     near_tie_flips: float
@@ -90,7 +89,6 @@ def measure(
         tokens=len(tokens),
         kl_nats=kl._replace(low=0.0) if kl.low < 0 else kl,
         kl_p99_nats=float(per_token["kl"].quantile(0.99)),
-        kl_max_nats=float(per_token["kl"].max()),
         agreement=share_interval(totals["same"], counts["same"], level),
         clear_flips=share_interval(totals["clear"], counts["clear"], level),
         near_tie_flips=float((flipped & near_tie).mean()),

@@ -93,7 +93,7 @@ def import_benchmark(
     for members in experiments.values():
         digest = hashlib.sha256("".join(result.sha256 for result, _ in members).encode())
         experiment_id = digest.hexdigest()[:12]
-        if store.save(f"benchmark-{experiment_id}", _tables(experiment_id, name, members)):
+        if store.save(f"benchmark-{experiment_id}", _tables(experiment_id, name, members, count)):
             new_points += len(members)
 
     def joined(key: str) -> str:
@@ -143,7 +143,10 @@ def _missing(facts: list[dict[str, str]]) -> list[str]:
 
 
 def _tables(
-    experiment_id: str, name: str, members: list[tuple[BenchmarkResult, dict[str, str]]]
+    experiment_id: str,
+    name: str,
+    members: list[tuple[BenchmarkResult, dict[str, str]]],
+    gpu_count: int | None,
 ) -> dict[str, list[dict[str, Any]]]:
     shared = {"experiment_id": experiment_id, "created_at": datetime.now(UTC), "origin": "imported"}
     runs: dict[tuple[Any, ...], dict[str, Any]] = {}
@@ -166,7 +169,7 @@ def _tables(
             result.point
             | {"experiment_id": experiment_id, "run_id": run["run_id"], "sweep": "imported"}
             | {"start_index": 0, "repeat_index": 0, "result_sha256": result.sha256}
-            | {"gpu_count": _gpu_count(facts)}
+            | {"gpu_count": gpu_count}
         )
     loads = list(dict.fromkeys(load_words(point) for point in points if "input_tokens" in point))
     experiment = shared | {

@@ -89,8 +89,7 @@ class SpeedResult:
         cautions += [text for row in self.rows for text in row["warnings"]]
         if any(_meets_wide_heads(*key) for key in self._distinct("model", "device", "variant")):
             cautions.append(WIDE_HEAD_ADVICE)
-        if any(row["gpu_count"] is None for row in self.rows):
-            cautions.append(ONE_GPU_ASSUMED)
+        cautions += assumptions(self.rows)
         if len(set(map(_conditions, self.rows))) > 1:
             cautions.append(
                 "These results differ in vLLM release, checkpoint format or number of GPUs, so a "
@@ -217,8 +216,12 @@ def timed_at(comparison: SpeedComparison, points: list[Point]) -> dict[str, Time
     return found
 
 
+def assumptions(points: list[Point]) -> list[str]:
+    return [ONE_GPU_ASSUMED] * any(point["gpu_count"] is None for point in points)
+
+
 def _caveats(points: list[Point], version: Version) -> tuple[str, ...]:
-    caveats = [ONE_GPU_ASSUMED] * any(point["gpu_count"] is None for point in points)
+    caveats = assumptions(points)
     if (release := release_of(points[0]["engine_version"])) != version:
         timed_on = f"vLLM {release}" if release else "an unknown release"
         caveats.append(f"Speed on vLLM {version} is not measured: the timings are of {timed_on}.")
@@ -247,12 +250,11 @@ def _of_one_release(points: list[Point], wanted: Version) -> list[Point]:
 
 def _same_mode(point: Point, setup: Setup) -> bool:
     flags = setup.flags
-    gpus = (flags.tensor_parallel_size or 1) * (flags.pipeline_parallel_size or 1)
     # Where it is not recorded, a server is taken to have had vLLM's defaults.
     return (
         bool(point["enforce_eager"]) == bool(flags.enforce_eager)
         and (point["speculation"] not in (None, "off")) == bool(flags.speculation)
-        and (point["gpu_count"] or 1) == gpus
+        and (point["gpu_count"] or 1) == flags.gpu_count
     )
 
 

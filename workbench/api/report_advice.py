@@ -52,7 +52,7 @@ def card_advice(
         chosen = recommend_for(setup, Workload(**load), "throughput", stored)
     except WorkbenchError as problem:
         return Advice(f"Fit and speed on {card.name} are not weighed. {problem}")
-    gpus = (setup.flags.tensor_parallel_size or 1) * (setup.flags.pipeline_parallel_size or 1)
+    gpus = setup.flags.gpu_count
     scope = (
         f"For {info['model']} on {f'{gpus} × ' * (gpus > 1)}{card.name}, with "
         f"{load['input_len']:,} tokens in, {load['output_len']:,} out and concurrency "

@@ -134,7 +134,7 @@ def loading_peak(model: Model, gpu: Gpu, flags: VllmFlags, version: Version) -> 
     """Older releases hold the 16-bit weights on the GPU while they convert them to FP8."""
     if not flags.online_fp8 or model.checkpoint_quantization:
         return
-    gpus = (flags.tensor_parallel_size or 1) * (flags.pipeline_parallel_size or 1)
+    gpus = flags.gpu_count
     plain_gib = 2 * model.parameters / gpus / GIB
     if plain_gib < _SAFE_LOADING_SHARE * gpu.memory_gib:
         return

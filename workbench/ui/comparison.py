@@ -37,15 +37,8 @@ def pick_experiment() -> Experiment | None:
         if chosen and all(row["experiment_id"] != chosen for row in listed):
             st.info(plain(f"There is no comparison {chosen[:40]}, so this is the newest."))
         chosen = next(iter(titles))
-    binding = state.bound("experiment", chosen)
-
-    def change() -> None:
-        binding["on_change"]()
-        state.put(run=None, prompt=None)  # They were another experiment's.
-
-    st.selectbox(
-        "Experiment", titles, format_func=titles.__getitem__, **binding | {"on_change": change}
-    )
+    binding = state.bound("experiment", chosen, clears=("run", "prompt"))
+    st.selectbox("Experiment", titles, format_func=titles.__getitem__, **binding)
     state.put(experiment=chosen)
     return open_experiment(chosen)
 

@@ -108,13 +108,8 @@ def show_api_caching() -> None:
     with st.sidebar:
         chosen = state.get("preset")
         name = chosen if chosen in presets.presets else next(iter(presets.presets))
-        binding = state.bound("preset", name)
-
-        def change_preset() -> None:
-            binding["on_change"]()
-            state.put(**dict.fromkeys(_PRICE_FIELDS))
-
-        st.selectbox("Prices", list(presets.presets), **binding | {"on_change": change_preset})
+        binding = state.bound("preset", name, clears=tuple(_PRICE_FIELDS))
+        st.selectbox("Prices", list(presets.presets), **binding)
         prefix_tokens = number("Shared prefix (tokens)", "prefix_tokens", 8000, 0, MAX_TOKENS)
         fresh_tokens = number("New in each request (tokens)", "fresh_tokens", 500, 0, MAX_TOKENS)
         rate = number("Requests an hour", "requests_per_hour", 60.0, 0.0, 1e9, step=1.0)

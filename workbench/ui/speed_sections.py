@@ -44,7 +44,7 @@ def show_context(setup: Setup, load: Workload) -> None:
             f"{stored.origin.capitalize()}: {found.describe(name, stored.rows[0]['variant'])}"
             for name, found in speed_findings.break_evens(stored.rows).items()
         ]
-    bullets(notes + _claims(published) + _assumed(points))
+    bullets(notes + _claims(published) + measurements.assumptions(points))
     st.markdown(
         f"**Prefill and decode apart**, for one prompt of {load.input_len:,} tokens (predicted)"
     )
@@ -69,7 +69,7 @@ def show_concurrency(setup: Setup, load: Workload) -> None:
     same = [each for each in published if (each.input_len, each.output_len) == lengths]
     given = [point for each in same for point in each.points]
     st.plotly_chart(charts.load_figure(comparison, figure, points, given), key="speed-chart")
-    notes = _claims(same) + _assumed(points)
+    notes = _claims(same) + measurements.assumptions(points)
     if points or any(each.points for each in published if each not in same):
         notes.append(
             "Measured and published points are drawn when their prompt and output lengths match "
@@ -95,7 +95,7 @@ def show_bandwidth(setup: Setup, load: Workload) -> None:
         "The rest of the time is the fixed cost of each kernel, which FP8 does not shrink: a "
         "variant can be faster and still be further from the peak."
     )
-    bullets(_assumed(points))
+    bullets(measurements.assumptions(points))
     show_advice(comparison)
 
 
@@ -151,17 +151,13 @@ def _prefill_and_decode(comparison: SpeedComparison, name: str) -> dict[str, str
 def _evidence(setup: Setup) -> tuple[list[Point], list[Published]]:
     """What others and this user have timed for the same model, card and execution mode."""
     flags = setup.flags
-    one_gpu = (flags.tensor_parallel_size or 1) * (flags.pipeline_parallel_size or 1) == 1
     published = [
         each
         for each in published_for(setup.model.name, setup.gpu.name)
-        if one_gpu and bool(each.flags.get("enforce_eager")) == bool(flags.enforce_eager)
+        if flags.gpu_count == 1
+        and bool(each.flags.get("enforce_eager")) == bool(flags.enforce_eager)
     ]
     return measurements.points_for(speed_inputs.stored_points(), setup), published
-
-
-def _assumed(points: list[Point]) -> list[str]:
-    return [measurements.ONE_GPU_ASSUMED] * any(point["gpu_count"] is None for point in points)
 
 
 def _claims(published: list[Published]) -> list[str]:
