@@ -24,7 +24,12 @@ _ALIASES = {long: short for short, long in PLAIN_DTYPES.items()} | {
     "fp8_e4m3": "fp8",
     "int8_per_token_head": "int8",
 }
-_CHOICES = {"granularity": ("tensor", "head"), "query": ("fp8",), "only": ("keys", "values")}
+_CHOICES = {
+    "granularity": ("tensor", "head"),
+    "query": ("fp8",),
+    "only": ("keys", "values"),
+    "rounding": ("nearest", "truncate"),
+}
 
 
 @dataclass(frozen=True)
@@ -39,6 +44,8 @@ class Variant:
     query: str | None = None
     only: str | None = None
     name: str = field(default="", compare=False)
+    # How a value enters an FP8 cache. vLLM's CPU kernel truncates toward zero.
+    rounding: str = "nearest"
 
     @property
     def kv_quantized(self) -> bool:
@@ -126,6 +133,8 @@ def _check_options(variant: Variant, has_options: bool) -> None:
         )
     if variant.query and variant.kv != "fp8":
         raise InputError("query=fp8 needs an fp8 cache")
+    if variant.rounding == "truncate" and variant.kv not in ("fp8", "fp8_e5m2"):
+        raise InputError("rounding=truncate needs an fp8 or fp8_e5m2 cache")
 
 
 def _option(text: str) -> tuple[str, Any]:
