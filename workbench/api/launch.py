@@ -62,6 +62,7 @@ def engine_fields(
     name: str | None = None,
     trust_remote_code: bool = False,
     timeout_s: float | None = None,
+    launch_anyway: bool = False,
     **flags: Any,
 ) -> dict[str, Any]:
     """The fields of an `EngineSpec`, with this machine's defaults for whatever is left out."""
@@ -77,6 +78,7 @@ def engine_fields(
         "name": name,
         "trust_remote_code": trust_remote_code,
         "timeout_s": timeout_s,
+        "launch_anyway": launch_anyway,
         "flags": VllmFlags.from_keywords(**flags),
     }
 

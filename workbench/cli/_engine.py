@@ -23,6 +23,11 @@ def add_engine_arguments(parser: argparse.ArgumentParser, vllm: bool = True) -> 
     parser.add_argument("--timeout-s", type=float, metavar="S", help="stop after this long")
     parser.add_argument("--keep-warm", action="store_true", help="leave the engine loaded a while")
     parser.add_argument("--trust-remote-code", action="store_true", help="run the model's own code")
+    parser.add_argument(
+        "--launch-anyway",
+        action="store_true",
+        help="start although the planner or `doctor` says that it cannot run",
+    )
     if vllm:
         parser.add_argument(
             "--url", action="append", help="a running server, once for each variant"
@@ -46,6 +51,7 @@ def engine_options(args: argparse.Namespace) -> dict[str, Any]:
         "variants": args.variant,
         "name": args.name,
         "timeout_s": args.timeout_s,
+        "launch_anyway": args.launch_anyway,
         "trust_remote_code": args.trust_remote_code,
         "urls": getattr(args, "url", None) or [],
         "extra_args": split_arguments(getattr(args, "vllm_args", None) or ""),

@@ -48,6 +48,8 @@ class EngineSpec(Checked):
     urls: list[Annotated[str, AfterValidator(_server_url)]] = []
     trust_remote_code: bool = False
     timeout_s: float | None = Field(default=None, gt=0)
+    # Start vLLM although the planner or the machine's checks say that it cannot.
+    launch_anyway: bool = False
 
     @model_validator(mode="after")
     def _fits_the_engine(self) -> Self:
