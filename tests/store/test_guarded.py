@@ -75,6 +75,19 @@ def test_the_memory_limit(query, message):
         sql(query, timeout_s=60)
 
 
+def test_nothing_else_shares_the_results_channel(tmp_path, monkeypatch):
+    (tmp_path / "sitecustomize.py").write_text("import os; os.write(1, b'noise at start-up')")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    assert sql("SELECT 7 AS seven")["seven"].tolist() == [7]
+
+
+@slow
+def test_a_query_slow_enough_for_a_progress_bar_gives_its_rows_or_its_error():
+    assert sql("SELECT sleep_ms(3000), 7 AS seven", timeout_s=60)["seven"].tolist() == [7]
+    with pytest.raises(InputError, match=r"^Invalid Input Error: late"):
+        sql("SELECT sleep_ms(3000); SELECT error('late')", timeout_s=60)
+
+
 @slow
 def test_the_row_limit_is_announced():
     with pytest.warns(UserWarning, match="first 3 rows"):

@@ -1,9 +1,11 @@
 """Users' SQL, run in a process of its own that can be killed. See `sandbox` for the other side."""
 
+import os
 import pickle
 import subprocess
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -22,7 +24,7 @@ MEMORY_BYTES = 2**30
 DEFAULT_ROWS = 10_000
 DEFAULT_TIMEOUT_S = 10.0
 MAX_TIMEOUT_S = 3600
-# Exit codes of the child, whose standard output then holds the message.
+# Exit codes of the child, whose reply is then the message.
 BAD_QUERY, BAD_STORE = 12, 13
 
 # Bounds the memory that an app's visitors can take together.
@@ -65,32 +67,43 @@ class Answer:
 
 def run(request: Request) -> Answer:
     _check(request)
-    _SLOTS.acquire()
-    try:
-        # With -P, a file in the current folder cannot stand in for a module.
-        child = subprocess.run(
-            [sys.executable, "-P", "-m", "workbench.store.sandbox"],
-            input=pickle.dumps(request),
-            capture_output=True,
-            # The child keeps the query's own deadline, which starts once the store is open.
-            timeout=request.timeout_s + database.WRITER_WAIT_S + 30,
-        )
-    except subprocess.TimeoutExpired:
-        raise InputError(request.out_of_time) from None
-    finally:
-        _SLOTS.release()
+    with _SLOTS:
+        child, reply = _ask_child(request)
     if child.returncode == 0:
-        table = pa.ipc.open_stream(child.stdout).read_all()
+        table = pa.ipc.open_stream(reply).read_all()
         return Answer(table.slice(0, request.max_rows), len(table) > request.max_rows)
     if child.returncode in (BAD_QUERY, BAD_STORE):
         kind = InputError if child.returncode == BAD_QUERY else WorkbenchError
-        raise kind(child.stdout.decode(errors="replace"))
+        raise kind(reply.decode(errors="replace"))
     said = child.stderr.decode(errors="replace").strip()
     if "Timeout (" in said:
         raise InputError(request.out_of_time)
     if "alloc" in said or "MemoryError" in said:
         raise InputError(OUT_OF_MEMORY)
     raise WorkbenchError(f"The query's process failed ({child.returncode}). {said[-300:]}")
+
+
+def _ask_child(request: Request) -> tuple[subprocess.CompletedProcess[bytes], bytes]:
+    """The reply has a pipe to itself, as DuckDB and any library may write to standard output."""
+    read_end, write_end = os.pipe()
+    with os.fdopen(read_end, "rb") as pipe, ThreadPoolExecutor(1) as reader:
+        try:
+            reply = reader.submit(pipe.read)
+            # With -P, a file in the current folder cannot stand in for a module.
+            child = subprocess.run(
+                [sys.executable, "-P", "-m", "workbench.store.sandbox", str(write_end)],
+                input=pickle.dumps(request),
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.PIPE,
+                pass_fds=[write_end],
+                # The child keeps the query's own deadline, which starts once the store is open.
+                timeout=request.timeout_s + database.WRITER_WAIT_S + 30,
+            )
+        except subprocess.TimeoutExpired:
+            raise InputError(request.out_of_time) from None
+        finally:
+            os.close(write_end)
+        return child, reply.result()
 
 
 def _check(request: Request) -> None:

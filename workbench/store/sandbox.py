@@ -1,4 +1,7 @@
-"""The process that runs one of the user's queries: a request in, Arrow out."""
+"""The process that runs one of the user's queries.
+
+The request comes on standard input. The reply goes to the file descriptor that is its argument.
+"""
 
 import faulthandler
 import os
@@ -39,6 +42,7 @@ def _confine(connection: duckdb.DuckDBPyConnection, timeout_s: float) -> None:
         SET threads = {min(4, os.cpu_count() or 1)};
         SET memory_limit = '{guarded.MEMORY_BYTES * 5 // 8}B';
         SET temp_directory = '';
+        SET enable_progress_bar = false;
         SET TimeZone = 'UTC';
         SET autoinstall_known_extensions = false;
         SET autoload_known_extensions = false;
@@ -126,8 +130,8 @@ def _explained(problem: Exception, request: guarded.Request) -> str:
 
 def _leave(code: int, output: bytes) -> NoReturn:
     """Without waiting for a query that was left half read."""
-    sys.stdout.buffer.write(output)
-    sys.stdout.buffer.flush()
+    with os.fdopen(int(sys.argv[1]), "wb") as pipe:
+        pipe.write(output)
     os._exit(code)
 
 
