@@ -2,6 +2,7 @@ import sys
 
 import psutil
 import pytest
+from playwright.sync_api import expect
 
 from tests.store.samples import import_demo, save, token_counts
 from tests.support import running_app, settle
@@ -56,6 +57,22 @@ def test_import_label_report_and_delete(page, app_url, tmp_path):
     assert len(token_counts()) == 1
     press(page, "Delete for good")
     page.get_by_text("You have no experiments yet").wait_for()
+
+
+def test_delete_takes_the_experiment_shown_though_another_run_lands_first(page, app_url):
+    save("shown-first")
+    page.goto(f"{app_url}/results")
+    page.get_by_text("1 experiment is kept").wait_for()
+    page.get_by_role("button", name="Delete").last.wait_for()
+    settle(page)
+    save("landed-later")
+    press(page, "Delete")
+    created_at = find_experiment("shown-first")["created_at"]
+    expect(page.get_by_role("dialog")).to_contain_text(f"shown-first · {created_at:%Y-%m-%d %H:%M}")
+    save("landed-last")
+    press(page, "Delete for good")
+    page.get_by_role("dialog").wait_for(state="detached")
+    assert set(token_counts()) == {"landed-later", "landed-last"}
 
 
 def test_query_chart_download_and_save(page, app_url, tmp_path):

@@ -3,6 +3,7 @@ import streamlit as st
 
 from tests.store.samples import save, token_counts
 from tests.support import open_page
+from workbench.api.results import delete_experiment
 from workbench.ui.access import read_only
 
 
@@ -68,3 +69,28 @@ def test_run_again_submits_the_stored_request(monkeypatch):
     monkeypatch.setattr(st, "switch_page", lambda _: None)
     button(open_page("results"), "Run again").click().run()
     assert [(len(spec.prompts), len(spec.variants)) for spec in submitted] == [(16, 4)]
+
+
+@pytest.mark.parametrize("action", ["Run again", "Edit", "Delete"])
+def test_an_action_reaches_the_experiment_that_was_shown_or_none(action, monkeypatch):
+    reached = []
+    monkeypatch.setenv("KV_WORKBENCH_READ_ONLY", "0")
+    monkeypatch.setattr("workbench.ui.experiment_list._run_again", reached.append)
+    save("shown")
+    app = open_page("results")
+    save("newer")
+    button(app, action).click().run()
+    named = reached or [text.value.splitlines()[1].split()[0] for text in app.text]
+    assert named == ["shown"]
+
+    reached.clear()
+    app.run()
+    delete_experiment("shown")
+    button(app, action).click().run()
+    assert not (reached or app.text or app.exception)
+
+
+def test_the_two_runs_stay_when_another_lands():
+    app = open_page("results", results="Two runs")
+    save("newer")
+    assert [box.value for box in app.run().selectbox] == ["demo-0", "demo-1"]

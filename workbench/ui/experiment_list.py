@@ -26,7 +26,7 @@ def show_experiments(listed: pd.DataFrame) -> None:
         st.info("No experiment matches. Clear a filter in the sidebar.")
         return
     ids = [row["experiment_id"] for row in rows]
-    chosen = ids.index(state.get("experiment")) if state.get("experiment") in ids else 0
+    chosen = ids.index(_selected_id(ids))
     # A selection is a row's number, so it must not outlive the rows that it was made among.
     key = f"experiments-{hash((*ids, chosen))}"
     st.dataframe(
@@ -59,9 +59,8 @@ def open_link(row: dict[str, Any], label: str | None = None) -> None:
 
 def facts(row: dict[str, Any]) -> str:
     verdict = row["verdict"] and f"worst verdict: {row['verdict'].replace('_', ' ')}"
-    when = "shipped demo" if row["is_demo"] else f"{row['created_at']:%Y-%m-%d %H:%M} UTC"
     origin = f"{row['origin']}, on {row['device'] or 'an unknown device'}"
-    return plain(" · ".join(filter(None, [when, origin, verdict])))
+    return plain(" · ".join(filter(None, [_when(row), origin, verdict])))
 
 
 def show_import() -> None:
@@ -89,6 +88,18 @@ def show_import() -> None:
             st.success(plain("\n".join(imported.lines)))
             if "experiment_id" in imported:
                 open_link(results.find_experiment(imported["experiment_id"]))
+
+
+def _when(row: dict[str, Any]) -> str:
+    return "shipped demo" if row["is_demo"] else f"{row['created_at']:%Y-%m-%d %H:%M} UTC"
+
+
+def _selected_id(ids: list[str]) -> str:
+    """The one picked, else the one shown last: a run that lands must not take its place."""
+    wanted = (state.get("experiment"), st.session_state.get("shown-experiment"), ids[0])
+    selected: str = next(each for each in wanted if each in ids)
+    st.session_state["shown-experiment"] = selected
+    return selected
 
 
 def _filtered(listed: pd.DataFrame) -> pd.DataFrame:
@@ -136,16 +147,33 @@ def _show_one(row: dict[str, Any]) -> None:
     with st.container(horizontal=True, vertical_alignment="center"):
         open_link(row)
         report_buttons(row["experiment_id"])
-        again = st.button("Run again", icon=":material/replay:", disabled=bool(once), help=once)
-        edit = st.button("Edit", icon=":material/edit:", disabled=bool(fixed), help=fixed)
-        delete = st.button("Delete", icon=":material/delete:", disabled=bool(fixed), help=fixed)
-    # A disabled button is only a hint to the browser, so the server checks again.
-    if again and not once:
+        again = _action("Run again", "replay", row["experiment_id"], once)
+        edit = _action("Edit", "edit", row["experiment_id"], fixed)
+        delete = _action("Delete", "delete", row["experiment_id"], fixed)
+    if again:
         _run_again(row["experiment_id"])
-    elif edit and not fixed:
+    elif edit:
         _edit(row)
-    elif delete and not fixed:
+    elif delete:
         _delete(row)
+
+
+def _action(label: str, icon: str, experiment_id: str, refusal: str | None) -> bool:
+    """Keyed by id, so that a press is dropped if another experiment has taken this one's place."""
+    pressed = st.button(
+        label,
+        key=f"{icon}-{experiment_id}",
+        icon=f":material/{icon}:",
+        disabled=bool(refusal),
+        help=refusal,
+    )
+    # A disabled button is only a hint to the browser, so the server checks again.
+    return pressed and not refusal
+
+
+def _identify(row: dict[str, Any]) -> None:
+    """Runs of one model and workload share a title."""
+    st.text(f"{results.title(row)}\n{row['experiment_id']} · {_when(row)}")
 
 
 def _run_again(experiment_id: str) -> None:
@@ -158,7 +186,8 @@ def _run_again(experiment_id: str) -> None:
 
 @st.dialog("Name, tags and note")
 def _edit(row: dict[str, Any]) -> None:
-    with errors_shown(), st.form("labels", border=False):
+    _identify(row)
+    with errors_shown(), st.form(f"labels-{row['experiment_id']}", border=False):
         name = st.text_input("Name", row["name"] or "")
         tags = st.text_input("Tags, with commas between", ", ".join(row["tags"]))
         note = st.text_area("Note", row["note"] or "")
@@ -169,10 +198,10 @@ def _edit(row: dict[str, Any]) -> None:
 
 @st.dialog("Delete this experiment?")
 def _delete(row: dict[str, Any]) -> None:
-    st.text(results.title(row))
+    _identify(row)
     st.markdown("Its runs, prompts and outputs go too. Only an export can bring it back.")
     with errors_shown(), st.container(horizontal=True):
-        if st.button("Delete for good", type="primary"):
+        if st.button("Delete for good", key=f"confirm-{row['experiment_id']}", type="primary"):
             results.delete_experiment(row["experiment_id"])
             state.put(experiment=None)
             st.rerun()

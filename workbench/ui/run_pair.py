@@ -10,7 +10,7 @@ from workbench.analysis.rows import records
 from workbench.api import results
 from workbench.api.run_pairs import compare_runs
 from workbench.store.demo import DEMO_ID
-from workbench.ui import choices
+from workbench.ui import choices, state
 from workbench.ui.text import plain
 
 _PROMPT_COLUMNS = {
@@ -35,6 +35,8 @@ def show_run_pair(listed: pd.DataFrame) -> None:
     with right:
         others = {run_id: title for run_id, title in titles.items() if run_id != first}
         second = choices.select("Second run", "second", others)
+    # The defaults are the newest runs, which would change whenever another lands.
+    state.put(first=first, second=second)
     pair = compare_runs(first, second)
     if pair.comparable:
         st.markdown(f"**{plain(pair.summary)}**")
