@@ -9,7 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from workbench.engines.torch.linear import install
+from workbench.engines.torch.ranges import RangeCounter
 from workbench.engines.torch.rounding import through_fp8, through_int8, to_fp8, widen
+from workbench.engines.torch.scales import CacheRounding
+from workbench.errors import InputError
+from workbench.variants import parse_variant
 
 # Exponent bits, mantissa bits, and the code of the largest finite value.
 FORMATS = {"fp8": (4, 3, 0x7E), "fp8_e5m2": (5, 2, 0x7B)}
@@ -34,8 +38,13 @@ def nearest_code(value, kind):
     return code | (0x80 if math.copysign(1, value) < 0 else 0)
 
 
-def codes(values, kind, scale=1.0):
-    return to_fp8(torch.tensor(values), scale, kind).view(torch.uint8).tolist()
+def truncated_code(value, kind):
+    code = max(c for c in range(FORMATS[kind][2] + 1) if value_of(c, kind) <= abs(value))
+    return code | (0x80 if math.copysign(1, value) < 0 else 0)
+
+
+def codes(values, kind, rounding="nearest"):
+    return to_fp8(torch.tensor(values), 1.0, kind, rounding).view(torch.uint8).tolist()
 
 
 @each_format
@@ -67,6 +76,42 @@ def test_every_tie_and_its_neighbours(kind):
 @given(value=st.floats(allow_nan=False, width=32))
 def test_any_float(kind, value):
     assert codes([value], kind) == [nearest_code(value, kind)]
+    assert codes([value], kind, "truncate") == [truncated_code(value, kind)]
+
+
+@each_format
+def test_truncation_at_and_around_every_code(kind):
+    finite = [value_of(code, kind) for code in range(FORMATS[kind][2] + 1)]
+    values = [sign * v * nudge for v in finite for sign in (1, -1) for nudge in (1, 0.9999, 1.0001)]
+    assert codes(values, kind, "truncate") == [truncated_code(value, kind) for value in values]
+    assert codes([math.nan], kind, "truncate") == codes([math.nan], kind)
+
+
+def test_truncation_reaches_keys_and_values_but_not_queries():
+    heads = torch.tensor([[[1.12, -1.12]]])
+    rounding = CacheRounding(parse_variant("fp32/fp8,rounding=truncate,query=fp8"), set(), {})
+    rounded = [part.flatten().tolist() for part in rounding(0, heads, heads, heads)]
+    assert rounded == [[1.125, -1.125], [1, -1], [1, -1]]
+
+
+@each_format
+@pytest.mark.parametrize(("rounding", "lost"), [("nearest", 1), ("truncate", 3)])
+def test_the_range_counters_follow_the_rounding(kind, rounding, lost):
+    least, most = value_of(1, kind), value_of(FORMATS[kind][2], kind)
+    heads = 4 * torch.tensor([[[0, least / 2, least * 0.51, -least * 0.99, least, most, 2 * most]]])
+    variant = parse_variant(f"bf16/{kind},scales=4,rounding={rounding}")
+    counter = RangeCounter(CacheRounding(variant, set(), {}))
+    counter(0, heads, heads, heads)
+    assert counter.table()["underflow_share"].tolist() == [lost / 7] * 2
+    assert counter.table()["saturated_share"].tolist() == [1 / 7] * 2
+
+
+@pytest.mark.parametrize(
+    "options", ["int8,rounding=truncate", "bf16,rounding=truncate", "fp8,rounding=up"]
+)
+def test_only_an_fp8_cache_truncates(options):
+    with pytest.raises(InputError, match=r"needs an fp8|8-bit cache|one of nearest, truncate"):
+        parse_variant(f"bf16/{options}")
 
 
 def test_saturation_and_underflow_follow_the_scale():

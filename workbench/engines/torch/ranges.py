@@ -6,7 +6,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from workbench.engines.torch.rounding import FP8_MAX, FP8_UNDERFLOW
+from workbench.engines.torch.rounding import FP8_MAX, through_fp8
 from workbench.engines.torch.scales import CacheRounding, RangeWatcher
 
 
@@ -21,9 +21,9 @@ class RangeCounter(RangeWatcher):
         if where[1] == "q":
             return
         super().note(where, magnitudes)
-        kind = self._rounding.variant.kv
+        kind, rounding = self._rounding.variant.kv, self._rounding.variant.rounding
         scaled = magnitudes.cpu() / self._rounding.scale(*where, len(magnitudes))[:, None]
-        lost = (scaled > 0) & (scaled <= FP8_UNDERFLOW[kind])
+        lost = (scaled > 0) & (through_fp8(scaled, 1.0, kind, rounding) == 0)
         tallies = torch.stack([scaled >= 0, scaled > FP8_MAX[kind], lost]).sum(-1)
         self._counts[where] = self._counts[where] + tallies.double()
 

@@ -5,16 +5,23 @@ from torch import Tensor
 
 FP8_TYPES = {"fp8": torch.float8_e4m3fn, "fp8_e5m2": torch.float8_e5m2}
 FP8_MAX = {"fp8": 448.0, "fp8_e5m2": 57344.0}
-# At or below half the smallest subnormal, a value rounds to zero.
-FP8_UNDERFLOW = {"fp8": 2.0**-10, "fp8_e5m2": 2.0**-17}
 # vLLM's floor for a dynamic scale (`_FP8_MIN_SCALING_FACTOR` in input_quant_fp8.py).
 _MIN_DYNAMIC_SCALE = 1 / (448 * 512)
 
 
-def to_fp8(values: Tensor, scale: Tensor | float, kind: str = "fp8") -> Tensor:
+def to_fp8(
+    values: Tensor, scale: Tensor | float, kind: str = "fp8", rounding: str = "nearest"
+) -> Tensor:
     """`fp8(values / scale)`. vLLM saturates, where a bare cast could give NaN or infinity."""
     limit = FP8_MAX[kind]
-    return (values.float() / scale).clamp_(-limit, limit).to(FP8_TYPES[kind])
+    scaled = (values.float() / scale).clamp_(-limit, limit)
+    codes = scaled.to(FP8_TYPES[kind])
+    if rounding == "truncate":
+        # Codes count up with the magnitude, through the subnormals too, so one less undoes a
+        # rounding away from zero.
+        rounded_up = widen(codes).abs_() > scaled.abs_()
+        codes.view(torch.uint8).sub_(rounded_up.to(torch.uint8))
+    return codes
 
 
 def widen(codes: Tensor) -> Tensor:
@@ -30,9 +37,11 @@ def widen(codes: Tensor) -> Tensor:
     return bits.mul_(128).bitwise_and_(~0x4000).view(torch.float16).float().mul_(256)
 
 
-def through_fp8(values: Tensor, scale: Tensor | float, kind: str = "fp8") -> Tensor:
+def through_fp8(
+    values: Tensor, scale: Tensor | float, kind: str = "fp8", rounding: str = "nearest"
+) -> Tensor:
     """What attention reads back from an FP8 cache."""
-    return widen(to_fp8(values, scale, kind)).mul_(scale).to(values.dtype)
+    return widen(to_fp8(values, scale, kind, rounding)).mul_(scale).to(values.dtype)
 
 
 def through_int8(values: Tensor) -> Tensor:

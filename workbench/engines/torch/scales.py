@@ -53,7 +53,9 @@ class CacheRounding:
         if self.variant.kv not in FP8_TYPES:
             return through_int8(heads)
         scale = self.scale(layer, part, len(heads)).to(heads.device)
-        return through_fp8(heads, scale[:, None, None], self.variant.kv)
+        # Queries never pass through the kernel that writes the cache.
+        rounding = "nearest" if part == "q" else self.variant.rounding
+        return through_fp8(heads, scale[:, None, None], self.variant.kv, rounding)
 
 
 class RangeWatcher:
