@@ -52,7 +52,22 @@ def test_without_results_the_choice_is_provisional():
     found = recommend(LLAMA, "H100", **LONG)
     assert found.sentence.startswith("Use fp8/fp8, once a quality run")
     assert "--kv-cache-dtype fp8" in found.command and "--quantization fp8" in found.command
-    assert [gap.split()[0] for gap in found.unmeasured] == ["The", "Speed", "Cache"]
+
+
+def test_each_gap_is_named_until_a_result_closes_it():
+    remedies = {"quality": "kv-workbench run", "speed": "kv-workbench bench", "fit": "start-up log"}
+
+    def gaps():
+        found = recommend(LLAMA, "H100", vllm_version="0.35", **SHORT)
+        assert found.variant == "fp8/bf16"
+        return {name for name, words in remedies.items() if words in " ".join(found.unmeasured)}
+
+    assert gaps() == {"quality", "speed", "fit"}
+    save_verdicts({"fp8/bf16": "within_margin"}, release="0.35.0")
+    assert gaps() == {"speed", "fit"}
+    for variant, tokens_per_s in {"bf16/bf16": 1000, "fp8/bf16": 1500}.items():
+        save_speed(variant, tokens_per_s)
+    assert gaps() == {"fit"}
 
 
 def test_a_cache_that_gains_little_stays_16_bit():

@@ -82,11 +82,41 @@ def test_a_read_only_app_cannot_launch(monkeypatch):
     assert button(open_page("run"), "Compare").disabled
 
 
-@pytest.mark.parametrize("section", ["Verdicts", "Tasks", "Why", "Engine"])
-def test_each_section_of_compare_draws(section):
-    app = open_page("compare", section=section, experiment=save_comparison("some text", [3]))
+def section(name):
+    """Of a comparison in which one top token of nine differs."""
+    app = open_page("compare", section=name, experiment=save_comparison("some text", [3]))
     assert "bf16/fp8 is inconclusive" in texts(app.subheader)
-    assert app.dataframe or app.get("plotly_chart") or "checked answer" in texts(app.info)
+    return app
+
+
+def test_verdicts_shows_each_variants_figures_and_charts():
+    app = section("Verdicts")
+    control, variant = app.dataframe[0].value.to_dict("records")
+    assert (control["Same top token"], variant["Same top token"]) == ("100.0%", "88.9%")
+    assert variant["Variant"] == "bf16/fp8"
+    assert app.get("plotly_chart")
+
+
+def test_tasks_shows_scores_or_says_how_to_get_some():
+    unchecked = section("Tasks")
+    assert "checked answer" in texts(unchecked.info) and not unchecked.dataframe
+    checked = open_page("compare", section="Tasks", experiment="demo")
+    assert "arithmetic" in set(checked.dataframe[0].value["Task"]) and not checked.info
+
+
+def test_why_points_to_a_diagnosis_and_calls_its_chart_a_model():
+    app = section("Why")
+    assert "Find the cause" in texts(app.info)
+    assert "not a measurement" in texts(app.caption) and len(app.get("plotly_chart")) == 1
+
+
+def test_engine_shows_what_each_variant_ran_on():
+    table = section("Engine").dataframe[0].value.set_index("Setting")
+    assert table.loc["KV dtype asked for"].to_dict() == {
+        "1. bf16/bf16": "bf16",
+        "2. bf16/fp8": "fp8",
+    }
+    assert set(table.loc["Backend"]) == {"unknown"}
 
 
 def test_margins_in_the_url_change_the_verdict():

@@ -44,7 +44,16 @@ def test_the_range_holds_every_published_break_even():
     assert len(cases) == 5
     for published, variant, tokens in cases:
         low, high = comparison_of(published).break_even(variant).interval_tokens
-        assert low < tokens < high < 5 * low
+        assert low < tokens < high
+
+
+def test_the_range_is_narrow_enough_to_tell_published_models_apart():
+    """On the H100 the blog found 7,010 tokens for Llama, and 22,109 for gpt-oss."""
+    llama, gpt_oss = (p for p in WITH_A_MODEL if p.gpu == "H100 SXM" and p.break_even_tokens)
+    _, llama_high = comparison_of(llama).break_even("bf16/fp8").interval_tokens
+    gpt_oss_low, _ = comparison_of(gpt_oss).break_even("bf16/fp8").interval_tokens
+    assert llama_high < gpt_oss.break_even_tokens["bf16/fp8"]
+    assert gpt_oss_low > llama.break_even_tokens["bf16/fp8"]
 
 
 def test_launch_cost_explains_the_rtx_5090_reversal():
@@ -96,9 +105,16 @@ def test_tensor_parallelism_helps_less_than_it_divides_and_least_over_pcie():
 
 
 def test_given_weights_set_the_bytes_of_a_step():
-    # 7.5 GiB less, of which 93% is read at every step.
-    saved_ms = predicted(weights_gib=15).itl_ms - predicted(weights_gib=7.5).itl_ms
-    assert saved_ms == pytest.approx(7.5 * 2**30 * 0.93 / (3350e6 * 0.93), rel=0.02)
+    heavy, light = (predicted(weights_gib=gib) for gib in (15, 7.5))
+    heavy_bytes, light_bytes = (
+        each.comparison.rooflines["bf16/bf16"].step(1, 1).moved_bytes for each in (heavy, light)
+    )
+    # A step reads all of Llama's 8.03 billion parameters but its embedding table.
+    read_bytes = 7.5 * 2**30 * (1 - 128_256 * 4096 / 8.03e9)
+    assert heavy_bytes - light_bytes == pytest.approx(read_bytes, rel=0.005)
+    # No card reaches its peak, which is 3,350 GB/s here.
+    at_peak_ms = read_bytes / 3350e6
+    assert 1.02 * at_peak_ms < heavy.itl_ms - light.itl_ms < 1.25 * at_peak_ms
 
 
 def test_speculation_pays_only_when_drafts_are_accepted():
