@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 
-from tests.support import SMALL_MODEL
+from tests.support import ROOT, SMALL_MODEL
 from workbench import store
 from workbench.api.quality import experiment, quality_spec
 from workbench.engines.base import Load
@@ -16,6 +16,7 @@ from workbench.experiments.rendering import Renderer
 from workbench.experiments.runner import run_quality
 from workbench.progress import Cancelled, Progress
 from workbench.prompt import Prompt
+from workbench.scores import Scores
 from workbench.variants import parse_variant
 
 WRITING = prompt_set("writing")
@@ -90,6 +91,38 @@ def test_resuming_from_the_first_flip_gives_the_text_of_plain_decoding(replay):
     session.replay(prompts, texts, ignore)
     resumed = session.generate(prompts, 16, ignore)
     assert [text.token_ids for text in resumed] == [text.token_ids for text in plain]
+
+
+@pytest.mark.slow
+def test_truncation_and_not_rounding_to_nearest_matches_vllms_cpu_kernel(engine):
+    lines = (ROOT / "tests/fixtures/vllm-cpu-fp8.jsonl").read_text().splitlines()
+    rows = [json.loads(line) for line in lines]
+    prompts = [row["prompt_ids"] for row in rows]
+    texts = [Scores(row["token_ids"], *[np.empty(0)] * 3) for row in rows]
+    engine.prepare([parse_variant("bf16/bf16")], Progress())
+
+    def measured(name):
+        return np.concatenate([row["logprobs"][name] for row in rows])
+
+    def emulated(name):
+        session = engine.open(parse_variant(name), Load(192, len(rows), 48, 2), Progress())
+        return np.concatenate([each.logprobs for each in session.replay(prompts, texts, ignore)])
+
+    baseline = emulated("bf16/bf16")
+    for name in ("bf16/fp8", "bf16/fp8_e5m2"):
+        real_nats = measured("bf16/bf16") - measured(name)
+        for rounding in ("nearest", "truncate"):
+            loss_nats = baseline - emulated(f"{name},rounding={rounding}")
+            correlation = np.corrcoef(real_nats, loss_nats)[0, 1]
+            print(
+                f"{name}, {rounding}: correlation {correlation:.2f}, mean loss "
+                f"{loss_nats.mean():.4f} nats against {real_nats.mean():.4f} measured"
+            )
+            if rounding == "truncate":
+                assert correlation > 0.7
+                assert loss_nats.mean() == pytest.approx(real_nats.mean(), rel=0.15)
+            else:
+                assert correlation < 0.4
 
 
 @pytest.mark.slow
