@@ -8,6 +8,7 @@ import streamlit as st
 from workbench.api.launch import engine_fields, launch_advice
 from workbench.engines.spec import EngineSpec
 from workbench.ui import choices, comparison, job_panel, quality_form
+from workbench.ui.checkup import show_checkup
 from workbench.ui.engine_form import engine_form, show_machine_note, show_size_note
 from workbench.ui.speed_form import speed_form
 from workbench.ui.text import errors_shown, plain
@@ -30,6 +31,8 @@ with errors_shown():
     st.caption(f"The model is {model}. Jobs go on in the background if you leave this page.")
     if engine["engine"] == "torch":
         show_size_note(engine["model"])
+    elif "urls" not in engine:
+        show_checkup(engine["model"])
     for advice in launch_advice(engine["model"], engine["variants"], engine["engine"]):
         st.warning(plain(advice))
     form = choices.tabs("What to run", "workload", list(FORMS))

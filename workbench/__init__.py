@@ -7,6 +7,7 @@ from workbench.errors import InputError, WorkbenchError
 
 # Loaded on first use, so that a command imports only what it needs.
 _API = {
+    "doctor": "doctor",
     "plan": "memory",
     "speed": "speed",
     "measure_speed": "measurements",

@@ -54,10 +54,12 @@ LAST_STATES_ONLY = Version(0, 28)
 SECOND_RUNNER_FOR_ALL = Version(0, 29)
 NULL_BLOCK_CHECK = Version(0, 29)
 STATE_CHECKPOINTS = Version(0, 32)
+COMPOSITE_BACKENDS = Version(0, 32)
 FULL_SAMPLER_WARMUP = Version(0, 34)
 EXTENSIBLE_CACHE = Version(0, 34)
 BLOCKS_OF_64 = Version(0, 34)
 SMALL_BATCH_ON_GB10 = Version(0, 34)
+FLASHINFER_IMAGES = Version(0, 35)
 
 _VERSION = re.compile(r"(?:vllm[-= ]*)?v?(\d{1,3})\.(\d{1,3})(?:\.(\d{1,3}))?(?:[-+.a-z][\w.+-]*)?")
 

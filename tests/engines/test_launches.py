@@ -10,6 +10,7 @@ from workbench import catalog
 from workbench.engines.base import Load
 from workbench.engines.spec import EngineSpec
 from workbench.engines.vllm.arguments import ALLOWED, check_allowed, check_not_reserved
+from workbench.engines.vllm.host import Host
 from workbench.engines.vllm.launches import Launcher
 from workbench.errors import InputError
 from workbench.flags import VllmFlags
@@ -23,7 +24,7 @@ QUALITY = Load(300, concurrency=8, top_k=20)
 
 def launches(variants, model="Qwen/Qwen3-8B", gpu="H100", release="0.35", load=QUALITY, **fields):
     spec = EngineSpec(model=model, variants=variants, **fields)
-    known = catalog.load_model(model), catalog.find_gpu(gpu)
+    known = catalog.load_model(model), Host((catalog.find_gpu(gpu),))
     launcher = Launcher(spec, ("vllm", "serve"), parse_version(release), *known)
     return [launcher.launch(variant, load) for variant in spec.parsed_variants]
 

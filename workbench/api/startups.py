@@ -89,9 +89,11 @@ def review_log(
         startup = replace(startup, vllm_version=str(releases.parse_version(vllm_version)))
     card = catalog.find_gpu(gpu, startup.gpu_memory_gib or None) if gpu else logged_gpu(startup)
     try:
-        return _compared(startup, card, _model(startup, model))
+        review = _compared(startup, card, _model(startup, model))
     except InputError as problem:
-        return Review(startup, card, notes=(f"There is no prediction to compare. {problem}",))
+        review = Review(startup, card, notes=(f"There is no prediction to compare. {problem}",))
+    crashes = [f"The server started, and crashed later. {startup.crash}"] * bool(startup.crash)
+    return replace(review, notes=(*crashes, *review.notes))
 
 
 def _compared(startup: Startup, card: Gpu | None, model: Model) -> Review:

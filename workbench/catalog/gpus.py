@@ -4,6 +4,8 @@ import functools
 import os
 import re
 import tomllib
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -66,19 +68,19 @@ def detect_gpus() -> list[Gpu]:
     """This machine's NVIDIA cards. The list is empty without a driver."""
     import pynvml
 
+    with suppress(pynvml.NVMLError), visible_handles(pynvml) as handles:
+        return [gpu for handle in handles if (gpu := _describe(pynvml, handle))]
+    return []
+
+
+@contextmanager
+def visible_handles(nvml: Any) -> Iterator[list[Any]]:
+    nvml.nvmlInit()
     try:
-        pynvml.nvmlInit()
-    except pynvml.NVMLError:
-        return []
-    try:
-        handles = map(pynvml.nvmlDeviceGetHandleByIndex, range(pynvml.nvmlDeviceGetCount()))
-        return [
-            gpu for handle in _visible(pynvml, list(handles)) if (gpu := _describe(pynvml, handle))
-        ]
-    except pynvml.NVMLError:
-        return []
+        handles = map(nvml.nvmlDeviceGetHandleByIndex, range(nvml.nvmlDeviceGetCount()))
+        yield _visible(nvml, list(handles))
     finally:
-        pynvml.nvmlShutdown()
+        nvml.nvmlShutdown()
 
 
 def _visible(nvml: Any, handles: list[Any]) -> list[Any]:

@@ -5,7 +5,7 @@ import io
 import os
 import sys
 
-from workbench.cli import app, files, jobs, plan, prompts, results, run, speed, sql
+from workbench.cli import app, doctor, files, jobs, plan, prompts, results, run, speed, sql
 from workbench.errors import InputError, WorkbenchError
 
 
@@ -15,7 +15,7 @@ def build_parser() -> argparse.ArgumentParser:
         description="Should this model, on this GPU, for my prompts, move to FP8?",
     )
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for module in (app, plan, speed, run, jobs, prompts, results, sql, files):
+    for module in (app, doctor, plan, speed, run, jobs, prompts, results, sql, files):
         module.register(commands)
     return parser
 

@@ -12,6 +12,7 @@ from llmcompressor.modifiers.quantization import QuantizationModifier
 from torch.utils.data import DataLoader
 from transformers import AutoModelForCausalLM
 
+from workbench.engines.download import copy_processor_files
 from workbench.engines.hub import LocalTokenizer, load_errors
 
 
@@ -48,6 +49,7 @@ def write_checkpoint(
         staged = Path(scratch) / "checkpoint"
         model.save_pretrained(staged)
         tokenizer.inner.save_pretrained(staged)
+        copy_processor_files(source, staged)
         if target.exists():
             target.rmdir()
         shutil.move(staged, target)

@@ -1,4 +1,4 @@
-"""A model's files, from a folder or the Hugging Face hub. Only the worker imports this."""
+"""Loading a model's files with transformers. Only the worker imports this."""
 
 import json
 from collections.abc import Iterator
@@ -6,56 +6,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import huggingface_hub
 import jinja2
 from huggingface_hub import errors as hub_errors
 from transformers import AutoTokenizer
 
+from workbench.engines.download import fetch as fetch
 from workbench.engines.tokenizer import Messages, Tokenizer
-from workbench.errors import InputError, WorkbenchError
-
-_SMALL_FILES = ["*.json", "*.txt", "*.jinja", "*.model", "*.tiktoken"]
-# Other exports of the same weights, which would multiply the download.
-_OTHER_EXPORTS = ["*/*", "consolidated*"]
-
-
-def fetch(model: str, weights: bool, remote_code: bool = False) -> Path:
-    """The folder with the model's config and tokenizer, and its weights if asked for."""
-    if Path(model).is_dir():
-        folder = Path(model)
-    else:
-        patterns = _SMALL_FILES + ["*.safetensors"] * weights + ["*.py"] * remote_code
-        with _hub_errors(model):
-            folder = Path(
-                huggingface_hub.snapshot_download(
-                    model, allow_patterns=patterns, ignore_patterns=_OTHER_EXPORTS
-                )
-            )
-    if not (folder / "config.json").is_file():
-        raise InputError(f"{model} has no config.json, so it is not a transformers model.")
-    if weights and not any(folder.glob("*.safetensors")):
-        raise InputError(f"{model} has no safetensors weights, the only kind that is loaded.")
-    return folder
-
-
-@contextmanager
-def _hub_errors(model: str) -> Iterator[None]:
-    try:
-        yield
-    except hub_errors.GatedRepoError:
-        raise InputError(
-            f"{model} is gated. Accept its terms on huggingface.co, and set HF_TOKEN."
-        ) from None
-    except (hub_errors.RepositoryNotFoundError, hub_errors.HFValidationError):
-        raise InputError(f"{model} is neither a folder nor a Hugging Face model.") from None
-    except (hub_errors.HfHubHTTPError, hub_errors.LocalEntryNotFoundError) as problem:
-        status = getattr(getattr(problem.__cause__ or problem, "response", None), "status_code", 0)
-        if status in (401, 403, 404):
-            raise InputError(
-                f"{model} is not a folder, and Hugging Face refused it (HTTP {status}). "
-                "Check the name, and set HF_TOKEN if the model is private."
-            ) from None
-        raise WorkbenchError(f"Could not download {model}: {problem}") from None
+from workbench.errors import InputError
 
 
 @contextmanager

@@ -6,8 +6,9 @@ from typing import Any
 
 from workbench import store
 from workbench.analysis.latency import Point
-from workbench.engines.base import Load
+from workbench.engines.base import Engine, Load
 from workbench.engines.pool import EnginePool
+from workbench.engines.vllm.engine import VllmEngine
 from workbench.engines.vllm.session import VllmSession, scoring_of
 from workbench.errors import InputError, WorkbenchError
 from workbench.experiments import load_generator, records, vllm_bench
@@ -21,7 +22,7 @@ _WARM_UP_OUTPUT_TOKENS = 8
 def run_speed(experiment_id: str, spec: SpeedSpec, pool: EnginePool, progress: Progress) -> None:
     engine, variants = pool.vllm(spec), spec.parsed_variants
     _, limit_tokens = engine.prepare(variants, progress)
-    loads = spec.loads(limit_tokens)
+    loads, sweep_notes = _loads(spec, engine, limit_tokens)
     room = _room_for(loads, limit_tokens)
     meter = _Meter(spec, progress)
     progress.expect(spec.starts * len(variants) * spec.repeats * len(loads))
@@ -39,7 +40,7 @@ def run_speed(experiment_id: str, spec: SpeedSpec, pool: EnginePool, progress: P
                 # How tokens would be scored concerns quality alone.
                 notes = [
                     text for text in run["warnings"] if text not in scoring_of(engine.model)[1]
-                ]
+                ] + sweep_notes
                 unsaved["runs"] = [run | {"kl_method": None, "scored_by": None, "warnings": notes}]
                 run_ids.append(run["run_id"])
             ids = {
@@ -56,6 +57,24 @@ def run_speed(experiment_id: str, spec: SpeedSpec, pool: EnginePool, progress: P
                 if points:
                     store.save(f"{run_ids[position]}-{turn}", unsaved | {"speed_points": points})
             unsaved = {}
+
+
+def _loads(
+    spec: SpeedSpec, engine: Engine, limit_tokens: int | None
+) -> tuple[list[SpeedLoad], list[str]]:
+    """The loads, with the default contexts cut to what the GPU holds, and a note if they were."""
+    loads = spec.loads(limit_tokens)
+    if not isinstance(engine, VllmEngine):
+        return loads, []
+    held_tokens = engine.launcher.longest_tokens(max(load.concurrency for load in loads))
+    if not held_tokens or (limit_tokens and held_tokens >= limit_tokens):
+        return loads, []
+    capped = spec.loads(held_tokens)
+    note = (
+        f"The context sweep was shortened: the planner trusts this GPU to hold {held_tokens:,} "
+        "tokens under every variant."
+    )
+    return capped, [note] * (capped != loads)
 
 
 def _turns(spec: SpeedSpec) -> list[tuple[int, range]]:

@@ -6,6 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+from workbench import remedies
+
 _NUMBER = r"(-?\d{1,12}(?:\.\d+)?)"
 _EXCEPTION = re.compile(r"(?<![\w.])(?:\w{1,40}\.){0,6}\w{0,60}(?:Error|Exception)(?:: |$).*")
 _WRAPPERS = re.compile(
@@ -14,6 +16,11 @@ _WRAPPERS = re.compile(
 )
 _HARMLESS = re.compile(r"\b(?:DEBUG|WARNING|INFO)\b")
 _OUT_OF_MEMORY = r"CUDA out of memory|OutOfMemoryError|CUDA error: out of memory|HIP out of memory"
+_DIED = re.compile(
+    r"EngineCore encountered a fatal error|died unexpectedly|EngineDeadError"
+    r"|The process ended with status (?!0\.)"
+)
+_KILLED = re.compile(r"(?:ended with status|exit code:) -9\b")
 _LINE_CHARACTERS = 600
 
 
@@ -52,7 +59,7 @@ def _occupied(found: re.Match[str], text: str) -> Diagnosis:
         f"the memory utilization of {found[3]} asks for."
     )
     share = math.floor(100 * free / total) / 100 if 0 < free <= total else 0
-    remedy = "Stop the other process (see nvidia-smi)"
+    remedy = remedies.GPU_IN_USE
     if share < 0.1:
         return cause, f"{remedy}."
     remedy += f", or lower --gpu-memory-utilization to {share}."
@@ -125,6 +132,14 @@ def _fixed(cause: str, remedy: str, **changes: Any) -> Callable[[re.Match[str], 
 
 # The most specific come first.
 _KNOWN: list[tuple[str, str, Callable[[re.Match[str], str], Diagnosis]]] = [
+    (
+        "disk_full",
+        r"No space left on device|Disk quota exceeded",
+        _fixed(
+            "A disk is full.",
+            f"{remedies.DISK} In a container it may be /dev/shm, which --shm-size enlarges.",
+        ),
+    ),
     (
         "context",
         rf"max seq len \((\d{{1,10}})\), \({_NUMBER} GiB KV cache is needed"
@@ -220,9 +235,43 @@ _KNOWN: list[tuple[str, str, Callable[[re.Match[str], str], Diagnosis]]] = [
         ),
     ),
     (
+        "driver",
+        r"NVIDIA driver on your system is too old|CUDA driver version is insufficient"
+        r"|unsupported display driver / cuda driver combination|unsupported toolchain",
+        _fixed("The NVIDIA driver is too old for torch's or vLLM's CUDA.", remedies.DRIVER),
+    ),
+    (
+        "mig",
+        r"invalid literal for int\(\) with base 10: 'MIG-|NVMLError_NoPermission",
+        _fixed("The driver would not describe the GPU, as happens on a MIG slice.", remedies.MIG),
+    ),
+    (
+        "no_gpu",
+        r"Failed to infer device type|No CUDA GPUs are available|Found no NVIDIA driver"
+        r"|Error: libcuda\.so\.1: cannot open",
+        _fixed("vLLM found no GPU, or no driver for it.", remedies.NO_GPU),
+    ),
+    (
+        "c_compiler",
+        r"Failed to find C(?:\+\+)? compiler|No working C\+\+ compiler found",
+        _fixed("No C compiler was found to build vLLM's kernels.", remedies.C_COMPILER),
+    ),
+    (
+        "python_headers",
+        r"Python\.h: No such file|'Python\.h' file not found",
+        _fixed("Python.h is missing, and Triton compiles against it.", remedies.PYTHON_HEADERS),
+    ),
+    (
+        "flashinfer",
+        r"Could not find nvcc|nvcc: (?:not found|No such file)|cannot find -lcudart"
+        r"|No such file or directory: '[^'\n]{0,200}(?:nvcc|ninja)'|Ninja build failed"
+        r"|SM 12\S{1,3} requires CUDA|does not match flashinfer version",
+        _fixed("FlashInfer's kernels could not be built or loaded.", remedies.FLASHINFER),
+    ),
+    (
         "gated",
         r"GatedRepoError|trying to access a gated repo",
-        _fixed("The model is gated.", "Accept its terms on Hugging Face, and set HF_TOKEN."),
+        _fixed("The model is gated.", remedies.GATED),
     ),
     (
         "port",
@@ -258,6 +307,13 @@ def find_failure(text: str) -> Failure | None:
             words = found[0].split(" [type=")[0][:_LINE_CHARACTERS]
             remedy = "The workbench knows no remedy for this error. The lines above it say where."
             return Failure("other", f"vLLM stopped with: {words}", remedy, words)
+    if found := _KILLED.search(serious):
+        return Failure(
+            "killed",
+            "It was killed from outside, which the system does when host memory runs out.",
+            "Look for “Out of memory” in dmesg, and free some memory or raise the job's limit.",
+            _line_at(serious, found.start()),
+        )
     if found := _WRAPPERS.search(serious):
         return Failure(
             "cause_missing",
@@ -267,6 +323,35 @@ def find_failure(text: str) -> Failure | None:
             _line_at(serious, found.start()),
         )
     return None
+
+
+def find_crash(text: str) -> Failure | None:
+    """Why a server died, from the part of its log after the start-up."""
+    died = _DIED.search(text)
+    if not died:
+        return None
+    # Errors before the engine's last words were single requests', which it survived. A worker
+    # logs its own just before, though, and the engine then has nothing to add.
+    tail, whole = find_failure(text[died.start() :]), find_failure(text)
+    failure = tail if tail and tail.code not in ("other", "cause_missing") else whole
+    if failure and failure.code == "other" and tail and tail.code == "other":
+        failure = tail
+    if failure is None or failure.code == "cause_missing":
+        return Failure(
+            "cause_missing",
+            "The engine died without naming a cause.",
+            "The system may have killed it for lack of host memory: look in dmesg.",
+            _line_at(text, died.start()),
+        )
+    if failure.code == "out_of_memory":
+        return Failure(
+            failure.code,
+            "The GPU ran out of memory while serving a request.",
+            "Leave more room with a lower --gpu-memory-utilization. Prompt logprobs also need "
+            "less with a lower --max-num-batched-tokens.",
+            failure.line,
+        )
+    return failure
 
 
 def _is_harmless_error(line: str) -> bool:

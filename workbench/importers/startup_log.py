@@ -9,7 +9,7 @@ from typing import Any
 
 from workbench.errors import InputError
 from workbench.flags import FLAGS, VllmFlags
-from workbench.importers.startup_failure import Failure, find_failure
+from workbench.importers.startup_failure import Failure, find_crash, find_failure
 
 # Colours, also as they look after a copy has dropped or spelt out the escape character.
 _COLOUR = re.compile(
@@ -28,6 +28,7 @@ _ENGINE_KEYS = {
 _OLD_BACKENDS = {"FLASH ATTENTION": "FLASH_ATTN", "TRITON": "TRITON_ATTN"}
 _TORCH_DTYPES = {"float8_e4m3fn": "fp8", "float8_e5m2": "fp8_e5m2", "fp8_e4m3": "fp8"}
 _TOTAL_MEMORY = r"(?:total_memory=|total capacity of |total_gpu_memory \(|device \S* ?\([\d.]+/)"
+_ANY_PROGRAMS = ("other", "port", "arguments", "disk_full", "python_headers", "killed")
 _GPU_NAME = re.compile(r"\b(?:NVIDIA|Tesla)[ _][A-Za-z0-9 _-]{2,60}")
 
 
@@ -53,6 +54,7 @@ class Startup:
     max_concurrency: float | None = None
     block_size: int | None = None
     failure: Failure | None = None
+    crash: Failure | None = None  # why a server that had started died
 
     @property
     def kv_cache_dtype(self) -> str | None:
@@ -62,7 +64,7 @@ class Startup:
     @property
     def is_empty(self) -> bool:
         """Whether nothing in the text is particular to vLLM."""
-        generic = self.failure is None or self.failure.code in ("other", "port", "arguments")
+        generic = self.failure is None or self.failure.code in _ANY_PROGRAMS
         names = (self.model, self.vllm_version, self.backend)
         sizes = (self.weights_gib, self.kv_pool_gib, self.kv_tokens, self.max_concurrency)
         facts = (*names, *sizes, self.cuda_graph_gib)
@@ -102,6 +104,7 @@ def read_log(text: str) -> Startup:
         max_concurrency=_smallest(r"tokens per request: (\d{1,9}(?:\.\d+)?)x", log),
         block_size=_count(_last(rf"Setting attention block size to {_COUNT}", log)),
         failure=None if ready else find_failure(log),
+        crash=find_crash(log[ready.end() :]) if ready else None,
     )
 
 

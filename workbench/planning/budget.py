@@ -55,7 +55,7 @@ def _budget(setup: Setup, weights_gib: float, terms: Overhead) -> Budget:
     if settings.extensible:
         spare = max(_LEAST_FREE_GIB, 0.75 * terms.activations.gib)
         host = _UNIFIED_HOST_GIB * setup.gpu.unified_memory
-        usable = min(requested, total - terms.context_gib - host - spare)
+        usable = min(requested, total - setup.others_gib - terms.context_gib - host - spare)
         unsure += 0.3 + host / 2 * (usable < requested)  # one public log shows this path
     parts = [terms.activations, terms.non_torch, *[terms.graphs] * terms.graphs_in_budget]
     shift = setup.overhead_shift_gib or 0

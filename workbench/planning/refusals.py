@@ -7,7 +7,12 @@ from workbench.catalog import Gpu, Model
 from workbench.flags import VllmFlags, option
 from workbench.planning.advice import Advice
 from workbench.planning.backends import PLAIN_KV_DTYPES, default_backend, generation
-from workbench.planning.settings import DTYPE_BYTES, resolve_dtype, resolve_kv_dtype
+from workbench.planning.settings import (
+    DTYPE_BYTES,
+    NO_FLOAT16_FAMILIES,
+    resolve_dtype,
+    resolve_kv_dtype,
+)
 from workbench.releases import Version
 
 _VOCABULARY_STEP = 64
@@ -15,6 +20,15 @@ _VOCABULARY_STEP = 64
 
 def refusals(model: Model, gpu: Gpu | None, flags: VllmFlags, version: Version) -> list[Advice]:
     found = [*_shape(model, flags), *_release(flags, version), *_dtypes(model, gpu, flags, version)]
+    stopping = [Advice(code, text, stops=True) for code, text in found]
+    return stopping + (backend_refusals(model, gpu, flags, version) if gpu else [])
+
+
+def backend_refusals(
+    model: Model | None, gpu: Gpu, flags: VllmFlags, version: Version
+) -> list[Advice]:
+    """Those that another attention backend might not meet."""
+    found = _backend(model, gpu, flags, version) if gpu.vendor == "nvidia" else ()
     return [Advice(code, text, stops=True) for code, text in found]
 
 
@@ -75,11 +89,26 @@ def _dtypes(
     )
     if kv_dtype == "fp8_e5m2" and fp8_weights:
         yield "e5m2", "vLLM refuses an fp8_e5m2 cache with FP8 weights. Use fp8."
+    if dtype == "float16" and model.architecture.family in NO_FLOAT16_FAMILIES:
+        yield (
+            "no_float16",
+            "vLLM refuses float16 for this model, which overflows in it. Use bfloat16, or float32 "
+            "on a card without it.",
+        )
+    if model.checkpoint_quantization == "mxfp4" and dtype != "bfloat16":
+        yield "mxfp4", "MXFP4 weights need bfloat16, and so an Ampere card or a newer one."
     if gpu is None or gpu.vendor != "nvidia":
         return
     if dtype == "bfloat16" and not gpu.has_bf16:
         yield "no_bfloat16", f"The {gpu.name} has no bfloat16 arithmetic. Use --dtype float16."
-    backend = flags.attention_backend or default_backend(gpu, kv_dtype, version, model)
+
+
+def _backend(
+    model: Model | None, gpu: Gpu, flags: VllmFlags, version: Version
+) -> Iterator[tuple[str, str]]:
+    asked, vision = flags.kv_cache_dtype, not flags.language_model_only
+    kv_dtype = resolve_kv_dtype(model, gpu, flags, version) if model else asked or "auto"
+    backend = flags.attention_backend or default_backend(gpu, kv_dtype, version, model, vision)
     hopper = generation(gpu) == 9
     old = version < releases.BACKEND_FLAG and not hopper
     triton = backend == "TRITON_ATTN" and version < releases.TRITON_TAKES_BFLOAT16
@@ -91,7 +120,7 @@ def _dtypes(
         )
     if kv_dtype in PLAIN_KV_DTYPES or not kv_dtype.startswith("fp8"):
         return
-    if backend == "TRITON_ATTN" and not gpu.has_fp8:
+    if backend.startswith("TRITON") and not gpu.has_fp8:
         yield (
             "fp8_backend",
             f"The {gpu.name} has no FP8 arithmetic, which Triton needs for an FP8 cache: "

@@ -14,6 +14,7 @@ from workbench.planning.setup import Setup
 from workbench.releases import Version
 
 DTYPE_BYTES = {"bfloat16": 2, "float16": 2, "float32": 4}
+NO_FLOAT16_FAMILIES = ("gemma2", "gemma3", "glm4")
 
 
 @dataclass(frozen=True)
@@ -43,19 +44,15 @@ def resolve(setup: Setup) -> Settings:
     tokens, sequences = _batch_defaults(gpu, version)
     tokens = flags.max_num_batched_tokens or tokens
     kv_dtype = resolve_kv_dtype(model, gpu, flags, version)
-    extensible = (
-        version >= releases.EXTENSIBLE_CACHE
-        and flags.enable_extensible_kv_cache is not False
-        and not (flags.kv_cache_memory_bytes or flags.num_gpu_blocks_override)
-    )
-    utilization = 1.0 if extensible else 0.92 if version >= releases.HIGHER_UTILIZATION else 0.9
+    extensible, vision = is_extensible(flags, version), not flags.language_model_only
+    utilization = 1.0 if extensible else default_utilization(version)
     steps = pp + (flags.async_scheduling is not False)
     return Settings(
         tp=flags.tensor_parallel_size or 1,
         pp=pp,
         dtype=resolve_dtype(model, gpu, flags),
         kv_dtype=kv_dtype,
-        backend=flags.attention_backend or default_backend(gpu, kv_dtype, version, model),
+        backend=flags.attention_backend or default_backend(gpu, kv_dtype, version, model, vision),
         utilization=flags.gpu_memory_utilization or utilization,
         max_model_len=max(flags.max_model_len or 0, 0) or model.max_model_len,
         max_num_seqs=flags.max_num_seqs or min(sequences, tokens),
@@ -66,14 +63,29 @@ def resolve(setup: Setup) -> Settings:
         prefix_caching=_prefix_caching(model, flags, version),
         speculative_tokens=flags.speculative_tokens,
         extensible=extensible,
-        vision=not flags.language_model_only,
+        vision=vision,
     )
+
+
+def is_extensible(flags: VllmFlags, version: Version) -> bool:
+    return (
+        version >= releases.EXTENSIBLE_CACHE
+        and flags.enable_extensible_kv_cache is not False
+        and not (flags.kv_cache_memory_bytes or flags.num_gpu_blocks_override)
+    )
+
+
+def default_utilization(version: Version) -> float:
+    """Of a cache that is not extensible."""
+    return 0.92 if version >= releases.HIGHER_UTILIZATION else 0.9
 
 
 def resolve_dtype(model: Model, gpu: Gpu | None, flags: VllmFlags) -> str:
     if flags.dtype not in (None, "auto"):
         return str(flags.dtype)
     # vLLM serves a float32 checkpoint in 16 bits.
+    if model.architecture.family in NO_FLOAT16_FAMILIES:
+        return "float32" if gpu and not gpu.has_bf16 else "bfloat16"
     return "float16" if model.dtype == "float16" or (gpu and not gpu.has_bf16) else "bfloat16"
 
 

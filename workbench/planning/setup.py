@@ -22,6 +22,7 @@ class Setup:
     weights_gib: float | None = None  # on each GPU, in place of the estimate
     draft: Model | None = None  # the separate model that speculation names, where it is known
     overhead_shift_gib: float | None = None  # measured less predicted, from imported start-ups
+    others_gib: float = 0  # held by other programs, on each GPU
 
     def __post_init__(self) -> None:
         if self.weights_gib is not None and not 0 < self.weights_gib < math.inf:

@@ -172,7 +172,7 @@ class Sizing:
         if self.layout.unequal_pages and setup.version < releases.UNEQUAL_PAGES:
             text = f"vLLM {setup.version} cannot mix layers whose cache pages differ in size."
             yield Advice("unequal_pages", text, stops=True)
-        free_at_start = budget.total_gib - budget.overhead.context_gib
+        free_at_start = budget.total_gib - setup.others_gib - budget.overhead.context_gib
         if not self.settings.extensible and budget.requested_gib > free_at_start:
             yield Advice(
                 "utilization",

@@ -67,6 +67,7 @@ def _repairs(start: Sizing) -> list[Sizing]:
         "kv_mismatch": [{"kv_cache_dtype": None}],
         "bfloat16_rejected": [{"kv_cache_dtype": None}],
         "e5m2": [{"kv_cache_dtype": "fp8"}],
+        "no_float16": [{"dtype": "bfloat16" if setup.gpu.has_bf16 else "float32"}],
         "no_bfloat16": [{"dtype": "float16"}],
         "fp8_backend": [{"kv_cache_dtype": None}]
         + [{"attention_backend": "FLASHINFER"}] * setup.gpu.has_bf16,
@@ -111,7 +112,8 @@ def _utilization(plan: Sizing) -> Iterator[Changes]:
     if not plan.setup.flags.kv_cache_memory_bytes:
         now = round(plan.settings.utilization * 100)
         budget = plan.budget
-        highest = int(100 * (1 - 1.5 * budget.overhead.context_gib / budget.total_gib))
+        taken_gib = plan.setup.others_gib + 1.5 * budget.overhead.context_gib
+        highest = int(100 * (1 - taken_gib / budget.total_gib))
         steps = range(min(_HIGHEST_UTILIZATION, highest), now, -max(1, (100 - now) // 10))
         yield from ({"gpu_memory_utilization": step / 100} for step in reversed(steps))
 

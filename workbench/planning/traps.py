@@ -104,8 +104,9 @@ def _card(model: Model, gpu: Gpu, flags: VllmFlags, version: Version) -> Iterato
             f"The {gpu.name} has no FP8 arithmetic, so Marlin runs FP8 weights with 16-bit "
             "activations. The memory is saved, but errors and speed differ from newer cards'.",
         )
-    plain = default_backend(gpu, resolve_dtype(model, gpu, flags), version, model)
-    chosen = default_backend(gpu, kv_dtype, version, model)
+    vision = not flags.language_model_only
+    plain = default_backend(gpu, resolve_dtype(model, gpu, flags), version, model, vision)
+    chosen = default_backend(gpu, kv_dtype, version, model, vision)
     if chosen != plain and not flags.attention_backend:
         yield Advice(
             "backend_changes",

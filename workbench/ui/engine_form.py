@@ -127,4 +127,8 @@ def _vllm_settings() -> dict[str, Any]:
     )
     extra_args = split_arguments(text)
     check_allowed(extra_args, VllmFlags(**planned))
-    return planned | {"extra_args": extra_args}
+    launch_anyway = st.checkbox(
+        "Launch anyway",
+        help="Start vLLM even when the planner or the launch checks say that it cannot.",
+    )
+    return planned | {"extra_args": extra_args, "launch_anyway": launch_anyway}

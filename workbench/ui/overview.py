@@ -7,6 +7,7 @@ from workbench.api.machine import this_machine
 from workbench.api.published import published_comparisons
 from workbench.api.results import list_experiments, title
 from workbench.ui.access import READ_ONLY_HELP, read_only
+from workbench.ui.checkup import show_checkup
 from workbench.ui.experiment_list import facts, open_link
 from workbench.ui.text import errors_shown, plain
 
@@ -50,5 +51,6 @@ def _machine() -> None:
     st.markdown(machine.abilities)
     if machine.install_command:
         st.code(machine.install_command, language="bash", wrap_lines=True)
+    show_checkup()
     if read_only():
         st.info(READ_ONLY_HELP, icon=":material/lock:")

@@ -39,7 +39,8 @@ def speed_form(fields: dict[str, Any]) -> SpeedSpec | None:
             "bench_contexts",
             ["auto", *(str(2**power) for power in range(8, 18))],
             ["auto"],
-            "Prompt lengths, one request at a time. `auto` is four lengths up to 32,000.",
+            "Prompt lengths, one request at a time. `auto` is four lengths up to 32,000, or as "
+            "far as the model and the GPU's memory reach.",
         )
     lengths = [length for length in contexts if length != "auto"]
     sweeps = {"concurrencies": concurrencies, "contexts": lengths or (None if contexts else [])}

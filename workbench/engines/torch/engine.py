@@ -1,14 +1,15 @@
 """The torch engine: one model, kept loaded, that runs any variant."""
 
 import gc
-import platform
 import random
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 
 import torch
 import transformers
 
+from workbench import catalog
 from workbench.engines import hub
 from workbench.engines.base import Load, Resolved
 from workbench.engines.tokenizer import Tokenizer
@@ -17,7 +18,7 @@ from workbench.engines.torch.attention import Cache, Rounding
 from workbench.engines.torch.network import Network
 from workbench.engines.torch.scales import CacheRounding, RangeWatcher, Scales, checkpoint_scales
 from workbench.engines.torch.session import TorchSession
-from workbench.engines.torch.support import Blueprint, best_device
+from workbench.engines.torch.support import Blueprint, best_device, fallback_warning
 from workbench.origin import Origin
 from workbench.progress import Progress
 from workbench.variants import Variant
@@ -36,6 +37,7 @@ class TorchEngine:
         self.remote_code = remote_code
         self._device = best_device()
         self.device: str | None = _device_name(self._device)
+        self._fallback = fallback_warning(self._device)
         self._network: Network | None = None
         self._folder = hub.fetch(model, weights=False, remote_code=remote_code)
         self.blueprint = Blueprint(model, self._folder, remote_code)
@@ -54,6 +56,8 @@ class TorchEngine:
         return same and (not Path(model).is_dir() or _last_written(model) == self._written_ns)
 
     def prepare(self, variants: list[Variant], progress: Progress) -> tuple[Tokenizer, int | None]:
+        if self._fallback:
+            print(self._fallback, file=sys.stderr)
         for variant in variants:
             self.blueprint.check_variant(variant)
         kinds = {(variant.weights, variant.model_dtype) for variant in variants}
@@ -83,6 +87,7 @@ class TorchEngine:
             engine_version=f"torch {torch.__version__}, transformers {transformers.__version__}",
             max_model_len_tokens=self.blueprint.max_len_tokens,
             speculation="off",
+            warnings=(self._fallback,) if self._fallback else (),
         )
         return TorchSession(network, rounding, variant.weights == "fp8", resolved, load)
 
@@ -144,9 +149,4 @@ def _last_written(folder: str) -> int:
 
 
 def _device_name(device: torch.device) -> str:
-    if device.type == "cuda":
-        return torch.cuda.get_device_name(device)
-    cpu_info = Path("/proc/cpuinfo")
-    lines = cpu_info.read_text().splitlines() if cpu_info.exists() else []
-    names = [line.partition(":")[2].strip() for line in lines if line.startswith("model name")]
-    return f"CPU ({names[0] if names else platform.machine()})"
+    return torch.cuda.get_device_name(device) if device.type == "cuda" else catalog.cpu_name()

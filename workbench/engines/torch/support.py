@@ -8,6 +8,7 @@ import psutil
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM
 
+from workbench import catalog, remedies
 from workbench.engines.hub import load_errors
 from workbench.errors import InputError
 from workbench.variants import PLAIN_DTYPES, Variant
@@ -26,6 +27,21 @@ def torch_dtype(name: str) -> torch.dtype:
 
 def best_device() -> torch.device:
     return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def fallback_warning(device: torch.device) -> str | None:
+    """Why the engine is on the CPU of a machine that has a GPU."""
+    if device.type != "cpu":
+        return None
+    if fault := catalog.driver_fault():
+        why = f"the NVIDIA driver does not answer ({fault}). {remedies.NO_GPU}"
+    elif not (gpus := catalog.detect_gpus()):
+        return None
+    elif torch.version.cuda is None:
+        why = f"this torch cannot use the {gpus[0].name}. {remedies.CPU_TORCH}"
+    else:
+        why = f"CUDA {torch.version.cuda} did not start on the {gpus[0].name}. {remedies.DRIVER}"
+    return f"The torch engine runs on the CPU, which is far slower, because {why}"
 
 
 def arithmetic_dtype(model_dtype: str, device: torch.device) -> torch.dtype:
@@ -112,7 +128,7 @@ class Blueprint:
                 f"{self.name} will not fit: its {self.parameter_count / 1e9:.1f} billion "
                 f"parameters need about {needed / _GIB:.0f} GiB in the torch engine, and "
                 f"{free / _GIB:.0f} GiB of {device.type.upper()} memory is free. "
-                "Choose a smaller model, or use vLLM."
+                f"{fallback_warning(device) or 'Choose a smaller model, or use vLLM.'}"
             )
 
     def _needed_bytes(self, variants: list[Variant], device: torch.device) -> int:

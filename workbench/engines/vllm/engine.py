@@ -1,15 +1,18 @@
 """The vLLM engine: a server of our own for each variant."""
 
 import contextlib
-from pathlib import Path
+from dataclasses import replace
 
 from workbench import catalog
+from workbench.engines import doctor, download
 from workbench.engines.base import Load, Resolved
 from workbench.engines.spec import EngineSpec
 from workbench.engines.tokenizer import Tokenizer
 from workbench.engines.vllm.arguments import check_not_reserved
+from workbench.engines.vllm.host import read_host
 from workbench.engines.vllm.launcher import require_launcher
 from workbench.engines.vllm.launches import Launcher
+from workbench.engines.vllm.objections import objections
 from workbench.engines.vllm.server import Server, WarmServers
 from workbench.engines.vllm.session import VllmSession, prefix_caching_of, scoring_of
 from workbench.errors import InputError, WorkbenchError
@@ -26,15 +29,19 @@ class VllmEngine:
     def __init__(self, spec: EngineSpec, warm: WarmServers) -> None:
         check_not_reserved(spec.extra_args)
         program, release = require_launcher()
-        gpu = next(iter(catalog.detect_gpus()), None)
+        host = read_host(program)
+        self.host = replace(host, others_gib=warm.others_gib(host.others_gib))
         self.spec = spec
         self.warm = warm
-        self.device: str | None = gpu.name if gpu else None
+        self.device: str | None = host.gpu.name if host.gpu else None
+        if host.on_cpu:
+            self.device = catalog.cpu_name()
         self.model = None
         # vLLM runs architectures that the planner does not know; it then sizes itself.
         with contextlib.suppress(WorkbenchError):
             self.model = catalog.load_model(spec.model)
-        self.launcher = Launcher(spec, tuple(program), release, self.model, gpu)
+        self.launcher = Launcher(spec, tuple(program), release, self.model, self.host)
+        self._notes: tuple[str, ...] = ()
         self._seen: dict[object, Variant] = {}
 
     def prepare(self, variants: list[Variant], progress: Progress) -> tuple[Tokenizer, int | None]:
@@ -43,8 +50,9 @@ class VllmEngine:
         for variant in variants:
             self._refuse_twin(self.launcher.precision_flags(variant), variant, "the same flags")
         spec = self.spec
+        self._check_machine()
         progress.phase("download", spec.model)
-        folder = hub.fetch(spec.model, weights=False, remote_code=spec.trust_remote_code)
+        folder = download.fetch(spec.model, weights=False, remote_code=spec.trust_remote_code)
         limit_tokens = self.model.max_model_len if self.model else None
         if (spec.flags.max_model_len or 0) > 0:
             limit_tokens = spec.flags.max_model_len
@@ -53,13 +61,12 @@ class VllmEngine:
     def open(
         self, variant: Variant, load: Load, progress: Progress, position: int = 0
     ) -> VllmSession:
+        self._check_launches(load)
         launch = self.launcher.launch(variant, load)
-        if not self.warm.has(launch) and not Path(self.spec.model).is_dir():
-            from workbench.engines import hub
-
+        if not self.warm.has(launch):
             # vLLM would download too, but under the time limit for starting.
             progress.phase("download", self.spec.model)
-            hub.fetch(self.spec.model, weights=True, remote_code=self.spec.trust_remote_code)
+            download.fetch(self.spec.model, weights=True, remote_code=self.spec.trust_remote_code)
         progress.phase("load", f"starting vLLM for {variant.name}")
         server = self.warm.get(launch, progress)
         resolved = self._resolved(variant, server)
@@ -70,6 +77,19 @@ class VllmEngine:
             f"{resolved.weights_dtype} weights and a {resolved.resolved_kv_dtype} cache",
         )
         return VllmSession(server.client, resolved, load, server)
+
+    def _check_machine(self) -> None:
+        checks = [*doctor.machine_checks(self.host), *doctor.download_checks(self.spec.model)]
+        if not self.spec.launch_anyway:
+            doctor.refuse_failures(checks)
+        # These two change what a run's figures mean. The backend gets its own note.
+        telling = ("driver", "mig")
+        self._notes = tuple(str(c) for c in checks if c.ok is False and c.name in telling)
+
+    def _check_launches(self, load: Load) -> None:
+        """Of every variant, so that nothing is downloaded for an experiment that cannot end."""
+        if not self.spec.launch_anyway and (lines := objections(self.launcher, load)):
+            raise InputError("\n".join([*lines, doctor.OVERRIDE]))
 
     def _refuse_twin(self, outcome: object, variant: Variant, words: str) -> None:
         """A variant that is simply repeated is a control. Any other twin compares nothing."""
@@ -97,6 +117,11 @@ class VllmEngine:
         scored_by, warnings = scoring_of(self.model)
         if kv_dtype and kv_dtype != variant.kv:
             warnings += (f"{variant.name} asked for a {variant.kv} cache, and got {kv_dtype}.",)
+        backend_note = self.launcher.backend_note(variant, server.launch)
+        warnings += (*self._notes, *filter(None, [backend_note]))
+        # vLLM refuses to start with a pinned backend that it cannot use. A CPU build ignores the
+        # flag, and logs its choice only for latent attention (its platforms/cpu.py).
+        unlogged = "CPU_ATTN" if self.host.on_cpu else flags.attention_backend
         return Resolved(
             settings_verified=True,
             kl_method="lower_bound",
@@ -104,8 +129,8 @@ class VllmEngine:
             weights_dtype="fp8" if flags.quantization in ONLINE_FP8 else checkpoint or dtype,
             resolved_kv_dtype=kv_dtype,
             scale_source="checkpoint" if has_scales and kv_dtype == "fp8" else variant.scale_source,
-            # vLLM refuses to start with a pinned backend that it cannot use.
-            backend=startup.backend or flags.attention_backend,
+            backend=startup.backend or unlogged,
+            served_model=self.spec.model,
             engine_version=server.client.version(),
             max_model_len_tokens=server.client.served.get("max_model_len"),
             kv_pool_tokens=startup.kv_tokens,

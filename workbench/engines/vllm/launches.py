@@ -1,38 +1,42 @@
-"""From a variant and a workload to a launch: what vLLM can run, with which flags, in what room."""
+"""From a variant and a workload to a launch: with which flags, on which backend, in what room."""
 
 import math
 import re
 from dataclasses import dataclass, replace
+from functools import cached_property
 
-from workbench import releases
-from workbench.catalog import Gpu, Model, find_gpu
+from workbench.catalog import Model, find_gpu
 from workbench.engines.base import Load
 from workbench.engines.spec import EngineSpec
+from workbench.engines.vllm import room
 from workbench.engines.vllm.arguments import option_names
+from workbench.engines.vllm.backend_choice import Backends
+from workbench.engines.vllm.host import Host
 from workbench.engines.vllm.server import Launch
-from workbench.errors import InputError
-from workbench.flags import VllmFlags, for_variant, option
-from workbench.planning.backends import default_backend
-from workbench.planning.layout import cache_bytes_needed
-from workbench.planning.plan import make_plan
-from workbench.planning.refusals import refusals
-from workbench.planning.setup import Setup
+from workbench.engines.vllm.variant_flags import precision_flags, with_extra_flags
+from workbench.flags import VllmFlags
+from workbench.planning.plan import Plan
+from workbench.planning.setup import GIB, Setup
 from workbench.releases import Version
 from workbench.variants import Variant
 
-_GIB = 2**30
 # Lengths are rounded up from here in powers of two, so that the next prompt finds a warm server.
 _SHORTEST_LEN_TOKENS = 2048
 _FEWEST_SEQUENCES = 8
 _DEFAULT_MAX_LOGPROBS = 20
 # Prompt logprobs need logits for a whole step, so a comparison keeps its steps small.
 _STEP_TOKENS = 2048
-# Prompt logprobs hold 16-bit logits, a float32 copy and its log-softmax, outside vLLM's budget.
-_BYTES_PER_LOGIT = 10
-_PLANNED_UTILIZATION = 0.9
+_TIGHT_STEP_TOKENS = 512
+# Assumed of a model that the planner does not know. It is Qwen's.
+_USUAL_VOCAB_SIZE = 151_936
 # Without a GPU the server is a CPU build, and two small ones fit in memory.
 _CPU_SHARE = 0.45
-_CHANGES_MEMORY = re.compile(r"parallel|memory|blocks|max-|offload|speculative|nnodes|^-[tpd]p$")
+_CPU_CACHE_BYTES = 4 * GIB
+# Extra arguments that change memory in ways that the planner does not follow.
+_BEYOND_THE_PLANNER = re.compile(
+    r"parallel|memory|blocks|max-(?!logprobs)|offload|speculative|nnodes|extensible|executor"
+    r"|overrides|limit-mm|^-[tpd]p$"
+)
 
 
 @dataclass(frozen=True)
@@ -40,135 +44,167 @@ class Launcher:
     spec: EngineSpec
     program: tuple[str, ...]
     release: Version
-    # None for an architecture that the planner does not know, or without a GPU.
+    # None for an architecture that the planner does not know.
     model: Model | None
-    gpu: Gpu | None
+    host: Host
 
     def precision_flags(self, variant: Variant) -> VllmFlags:
         """Raises InputError, with the way forward, for a variant that this vLLM cannot run."""
-        checkpoint = self.model.checkpoint_quantization if self.model else None
-        flags = for_variant(self.spec.flags, variant, self.release, checkpoint)
-        if obstacle := self._weights_obstacle(variant, checkpoint) or self._cache_obstacle(variant):
-            raise InputError(f"Variant {variant.name}: {obstacle}")
-        if unknown := flags.unknown_to(self.release):
-            raise InputError(f"vLLM {self.release} has no {option(unknown[0])}.")
-        if self.model:
-            windowed = any(layer.kind == "sliding" for layer in self.model.layers)
-            variant.check_skip(len(self.model.layers), has_windows=windowed)
-        return flags
+        return precision_flags(self._request, variant, self.release, self.model)
 
     def launch(self, variant: Variant, load: Load) -> Launch:
-        flags = self.precision_flags(variant)
-        extra_args = ["--trust-remote-code"] * self.spec.trust_remote_code
-        sizing = VllmFlags(max_model_len=self._max_len_tokens(load))
-        share = 1.0
+        """The launch most likely to start. `objections` says whether it will."""
+        step_tokens = _STEP_TOKENS
+        if load.top_k is not None and not self._all_have_room(load):
+            # For all variants alike, since the step's size changes the arithmetic a little.
+            step_tokens = _TIGHT_STEP_TOKENS
+        launch = self._sized(variant, load, step_tokens, self._rounded_len_tokens(load))
+        if (plan := self.plan(launch)) and not plan.surely_fits:
+            return self._sized(variant, load, step_tokens, load.max_len_tokens)
+        return launch
+
+    def plan(self, launch: Launch) -> Plan | None:
+        """None where the planner does not know the model, the card or an argument."""
+        setup = self._setup(launch.all_flags)
+        return Plan(setup) if setup else None
+
+    def longest_tokens(self, concurrency: int) -> int | None:
+        """The longest request that every variant of a timing run can be trusted to hold."""
+        load = Load(self.model.max_model_len if self.model else 1, concurrency)
+        plans = [self.plan(self.launch(variant, load)) for variant in self.spec.parsed_variants]
+        lengths = [
+            plan.longest_context(cautious=True) or min(plan.longest_context(), _SHORTEST_LEN_TOKENS)
+            for plan in plans
+            if plan
+        ]
+        return min(filter(None, lengths), default=None)
+
+    def backend_note(self, variant: Variant, launch: Launch) -> str | None:
+        note = self.backends and self.backends.note(launch.flags, self.precision_flags(variant))
+        return f"{variant.name} {note}" if note else None
+
+    @cached_property
+    def backends(self) -> Backends | None:
+        if self.host.gpu is None:
+            return None
+        return Backends(self.model, self.host.gpu, self.release, self.host.flashinfer_obstacle)
+
+    @cached_property
+    def _request(self) -> EngineSpec:
+        return with_extra_flags(self.spec)
+
+    @cached_property
+    def _can_plan(self) -> bool:
+        names = option_names(self._request.extra_args)
+        return not self.host.mig and not any(map(_BEYOND_THE_PLANNER.search, names))
+
+    @property
+    def _others_gib(self) -> float:
+        return self.host.taken_gib(self._request.flags.gpu_count)
+
+    def _setup(self, flags: VllmFlags) -> Setup | None:
+        if self.model is None or self.host.gpu is None or not self._can_plan:
+            return None
+        return Setup(self.model, self.host.gpu, flags, self.release, others_gib=self._others_gib)
+
+    def _all_have_room(self, load: Load) -> bool:
+        length_tokens = self._rounded_len_tokens(load)
+        for variant in self.spec.parsed_variants:
+            launch = self._sized(variant, load, _STEP_TOKENS, length_tokens)
+            planned = self.plan(launch) and not _memory_is_chosen(launch.flags)
+            if planned and not launch.sizing.kv_cache_memory_bytes:
+                return False
+        return True
+
+    def _sized(self, variant: Variant, load: Load, step_tokens: int, length_tokens: int) -> Launch:
+        flags = self._flags(variant, load, step_tokens)
+        if self.backends:
+            variants = self.spec.parsed_variants if load.top_k is not None else []
+            compared = [self._flags(each, load, step_tokens) for each in variants]
+            flags = replace(flags, attention_backend=self.backends.pin(flags, compared))
+        sizing = VllmFlags(max_model_len=length_tokens)
         # Each sequence of a recurrent model needs a block, and vLLM's default often has too few.
         if load.top_k is not None or (self.model and self.model.has_recurrent_layers):
             sizing = replace(sizing, max_num_seqs=max(_FEWEST_SEQUENCES, load.concurrency))
-        if load.top_k is not None:
-            flags = replace(self._comparison_defaults(), **flags.given())
-            if load.top_k > _DEFAULT_MAX_LOGPROBS:
-                extra_args += ["--max-logprobs", str(load.top_k)]
-            sizing, share = self._fit_cache(flags, sizing)
-        extra_args += self.spec.extra_args
+        sizing, share = self._with_memory(flags, sizing, wants_logprobs=load.top_k is not None)
+        extra_args = ["--trust-remote-code"] * self.spec.trust_remote_code
+        if (load.top_k or 0) > _DEFAULT_MAX_LOGPROBS:
+            extra_args += ["--max-logprobs", str(load.top_k)]
         return Launch(
-            self.program, self.release, self.spec.model, flags, sizing, tuple(extra_args), share
+            self.program,
+            self.release,
+            self.spec.model,
+            flags,
+            sizing,
+            (*extra_args, *self._request.extra_args),
+            share,
+            flashinfer_sampler=self.host.flashinfer_obstacle is None,
         )
 
-    def _comparison_defaults(self) -> VllmFlags:
-        # A vision tower may need a larger step, to hold one image's tokens.
-        text_only = self.model is not None and not self.model.architecture.towers
-        return VllmFlags(
+    def _flags(self, variant: Variant, load: Load, step_tokens: int) -> VllmFlags:
+        flags = self.precision_flags(variant)
+        if load.top_k is None:
+            return flags
+        towers = self.model is not None and bool(self.model.architecture.towers)
+        # A vision tower that stays may need a larger step, to hold one image's tokens.
+        text_only = self.model is not None and not (towers and flags.language_model_only is False)
+        step_tokens = max(step_tokens, flags.max_num_seqs or 0)
+        defaults = VllmFlags(
             enable_prefix_caching=False,
-            attention_backend=self._one_backend(),
-            max_num_batched_tokens=_STEP_TOKENS if text_only else None,
+            language_model_only=towers or None,
+            max_num_batched_tokens=step_tokens if text_only else None,
         )
+        return replace(defaults, **flags.given())
 
-    def _max_len_tokens(self, load: Load) -> int:
+    def _rounded_len_tokens(self, load: Load) -> int:
         needed = load.max_len_tokens
         if self.model is None:
             return needed
         rounded = max(_SHORTEST_LEN_TOKENS, 2 ** math.ceil(math.log2(needed)))
-        # Far beyond the shortest, rounding up could be what keeps the model from fitting.
         rounded = min(rounded, needed + 2 * _SHORTEST_LEN_TOKENS)
         return max(needed, min(rounded, self.model.max_model_len))
 
-    def _one_backend(self) -> str | None:
-        """Where the KV dtype would change the kernel, one that every variant can use, if any."""
-        gpu, model = self.gpu, self.model
+    def _with_memory(
+        self, flags: VllmFlags, sizing: VllmFlags, wants_logprobs: bool
+    ) -> tuple[VllmFlags, float]:
+        """`sizing` with its memory flags, and the server's share of the device."""
+        gpu, both = self.host.gpu, replace(sizing, **flags.given())
         if gpu is None:
-            return None
-        variants = sorted(self.spec.parsed_variants, key=lambda variant: not variant.kv_quantized)
-        every = [self.precision_flags(variant) for variant in variants]
-        backends = [
-            default_backend(gpu, flags.kv_cache_dtype or "auto", self.release, model)
-            for flags in every
-        ]
-        if len(set(backends)) == 1:
-            return None
-        # Only Triton has an integer cache.
-        needs_triton = any(variant.kv == "int8" for variant in variants)
-        for backend in ["TRITON_ATTN"] if needs_triton else backends:
-            pinned = [replace(flags, attention_backend=backend) for flags in every]
-            if model is None or not any(refusals(model, gpu, f, self.release) for f in pinned):
-                return backend
-        return None
-
-    def _fit_cache(self, flags: VllmFlags, sizing: VllmFlags) -> tuple[VllmFlags, float]:
-        """A cache just large enough, so that several variants can stay on the device."""
-        chosen = flags.gpu_memory_utilization or flags.kv_cache_memory_bytes
-        changed = any(map(_CHANGES_MEMORY.search, option_names(self.spec.extra_args)))
-        if self.model is None or chosen or changed:
+            if self.model and wants_logprobs and self._can_plan and not _memory_is_chosen(flags):
+                # The size of a request's cache does not depend on the card, so any will do.
+                needed = room.load_bytes(Setup(self.model, find_gpu("H100"), both, self.release))
+                cache_bytes = min(needed, _CPU_CACHE_BYTES)
+                return replace(sizing, kv_cache_memory_bytes=cache_bytes), _CPU_SHARE
             return sizing, 1.0
-        planned = replace(sizing, gpu_memory_utilization=_PLANNED_UTILIZATION, **flags.given())
-        # The size of a request's cache does not depend on the card, so a CPU can borrow any.
-        gpu = self.gpu or find_gpu("H100")
-        setup = Setup(self.model, gpu, planned, self.release)
-        plan = make_plan(setup)
-        length_tokens = plan.settings.max_model_len
-        logits = min(length_tokens, plan.settings.max_num_batched_tokens) * self.model.vocab_size
-        room_bytes = plan.kv_pool_gib * _GIB - logits * _BYTES_PER_LOGIT
-        # One request more than the load covers the reserved block and the planner's error.
-        needed_bytes = cache_bytes_needed(setup, plan.settings.max_num_seqs + 1, length_tokens)
-        if self.gpu is None:
-            return replace(sizing, kv_cache_memory_bytes=min(needed_bytes, 4 * _GIB)), _CPU_SHARE
-        if room_bytes < cache_bytes_needed(setup, 2, length_tokens):
-            # Too close to trust a prediction, so vLLM gets the card and measures for itself.
+        logprobs_gib = self._logprobs_gib(both) if wants_logprobs else 0
+        setup = self._setup(both) if wants_logprobs and not _memory_is_chosen(flags) else None
+        if setup and (fixed := room.fixed_cache(setup, logprobs_gib)):
+            sizing = replace(
+                sizing,
+                kv_cache_memory_bytes=fixed.size_bytes,
+                gpu_memory_utilization=fixed.utilization,
+            )
+            # What others hold may grow, so on a shared card the variants take turns.
+            return sizing, 1.0 if self._others_gib else fixed.utilization
+        if flags.gpu_memory_utilization or self.host.mig:
             return sizing, 1.0
-        needed_bytes = min(needed_bytes, int(room_bytes))
-        share = _PLANNED_UTILIZATION - (room_bytes - needed_bytes) / (gpu.memory_gib * _GIB)
-        share = math.ceil(share * 100) / 100
-        # With a fixed cache, utilization only sets how much must be free at the start.
-        sizing = replace(sizing, kv_cache_memory_bytes=needed_bytes, gpu_memory_utilization=share)
-        return sizing, share
+        # A cache that the user has fixed does not grow into the room for logprobs.
+        logprobs_gib *= not _memory_is_chosen(flags)
+        measured = room.measured_cache(both, gpu, self.release, self._others_gib, logprobs_gib)
+        return replace(sizing, gpu_memory_utilization=measured.gpu_memory_utilization), 1.0
 
-    def _weights_obstacle(self, variant: Variant, checkpoint: str | None) -> str | None:
-        if checkpoint == "fp8" and variant.weights != "fp8":
-            return (
-                f"{self.spec.model} is an FP8 checkpoint, so its baseline is fp8/bf16. "
-                "Compare fp8/bf16 with fp8/fp8."
-            )
-        if checkpoint not in (None, "fp8") and variant.weights == "fp8":
-            return f"this checkpoint's weights are {checkpoint} already. Vary the cache alone."
-        if not variant.kv_quantized and variant.kv != variant.model_dtype:
-            return "vLLM keeps a 16-bit or 32-bit cache in the model's own dtype."
-        return None
+    def _logprobs_gib(self, flags: VllmFlags) -> float:
+        step_tokens = flags.max_num_batched_tokens or _STEP_TOKENS
+        if (flags.max_model_len or 0) > 0:
+            step_tokens = min(step_tokens, flags.max_model_len or 0)
+        vocab_size = self.model.vocab_size if self.model else _USUAL_VOCAB_SIZE
+        return room.logprob_gib(step_tokens, vocab_size)
 
-    def _cache_obstacle(self, variant: Variant) -> str | None:
-        calibrate = f"run a checkpoint made by `kv-workbench calibrate {self.spec.model} FOLDER`"
-        has_scales = self.model is not None and self.model.checkpoint_kv_fp8
-        if variant.only or variant.query:
-            return (
-                "vLLM has no switch for this: it rounds keys and values alike, and the backend "
-                "decides about the query. Use the torch engine."
-            )
-        if variant.scales == "dataset" and not has_scales:
-            return f"vLLM reads data-set scales from the checkpoint, so {calibrate}."
-        if variant.scales == "random":
-            if self.release >= releases.NO_WARMUP_SCALES or variant.granularity == "head":
-                return f"vLLM {self.release} cannot take these scales from a warm-up; {calibrate}."
-            if self.model and self.model.has_recurrent_layers:
-                return f"warm-up scales silently corrupt models with recurrent layers; {calibrate}."
-        if isinstance(variant.scales, float) and (variant.scales != 1 or has_scales):
-            return f"vLLM has no flag for a fixed scale. Use the torch engine, or {calibrate}."
-        return None
+
+def _memory_is_chosen(flags: VllmFlags) -> bool:
+    return bool(
+        flags.gpu_memory_utilization
+        or flags.kv_cache_memory_bytes
+        or flags.num_gpu_blocks_override
+        or flags.enable_extensible_kv_cache
+    )

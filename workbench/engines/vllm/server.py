@@ -1,15 +1,17 @@
 """One `vllm serve` child, and the ones that are kept warm."""
 
-import os
 import shlex
+import shutil
 import socket
 import sys
+import tempfile
 import time
 from dataclasses import dataclass, replace
-from pathlib import Path
 
+from workbench import catalog, remedies
 from workbench.engines.vllm.client import Client
 from workbench.engines.vllm.process import GuardedProcess
+from workbench.engines.vllm.toolchain import tools_path
 from workbench.errors import WorkbenchError
 from workbench.flags import VllmFlags
 from workbench.importers.startup_log import read_log
@@ -20,6 +22,7 @@ from workbench.settings import seconds_setting
 _ENVIRONMENT = {"VLLM_NO_USAGE_STATS": "1", "VLLM_DO_NOT_TRACK": "1", "PYTHONUNBUFFERED": "1"}
 # Left free on the device for each server's CUDA context, which no budget counts.
 _USABLE_SHARE = 0.92
+_FULL_DISK_BYTES = 2**20
 
 
 @dataclass(frozen=True)
@@ -35,16 +38,25 @@ class Launch:
     extra_args: tuple[str, ...]
     # The part of the device that it takes; 1 when it needs the device to itself.
     share: float
+    # vLLM samples with FlashInfer wherever it finds an nvcc, even one that cannot build it.
+    flashinfer_sampler: bool = True
+
+    @property
+    def all_flags(self) -> VllmFlags:
+        return replace(self.sizing, **self.flags.given())
+
+    @property
+    def environment(self) -> dict[str, str]:
+        return {} if self.flashinfer_sampler else {"VLLM_USE_FLASHINFER_SAMPLER": "0"}
 
     def command(self, port: int) -> list[str]:
-        flags = replace(self.sizing, **self.flags.given())
         return [
             *self.program,
             self.model,
             *("--host", "127.0.0.1", "--port", str(port)),
             # Without this, the model's generation config would change greedy output.
             *("--generation-config", "vllm"),
-            *flags.to_args(self.release),
+            *self.all_flags.to_args(self.release),
             *self.extra_args,
         ]
 
@@ -62,10 +74,12 @@ class Server:
         """Returns once the server answers. On any failure, its processes are gone."""
         self.launch = launch
         port = _free_port()
-        self.command = shlex.join(launch.command(port))
+        variables = [f"{name}={value}" for name, value in launch.environment.items()]
+        self.command = shlex.join([*variables, *launch.command(port)])
         self.client = Client(f"http://127.0.0.1:{port}")
         print(self.command, file=sys.stderr)
-        self.process = GuardedProcess(launch.command(port), _ENVIRONMENT | _tools_path(launch))
+        environment = _ENVIRONMENT | launch.environment | tools_path(launch.program)
+        self.process = GuardedProcess(launch.command(port), environment)
         try:
             self._wait_until_ready(progress)
         except BaseException:
@@ -104,12 +118,17 @@ class Server:
 
     def _failure(self, what: str) -> WorkbenchError:
         self._echo_log()
-        try:
-            failure = read_log(self.process.log).failure
-        except WorkbenchError:
-            failure = None
+        startup = read_log(self.process.log)
+        failure = startup.failure or startup.crash
+        unexplained = failure is None or failure.code == "cause_missing"
+        # The log is a temporary file, so a full disk cuts it off before the cause.
+        if (
+            unexplained
+            and shutil.disk_usage(folder := tempfile.gettempdir()).free < _FULL_DISK_BYTES
+        ):
+            return WorkbenchError(f"vLLM {what}. The disk of {folder} is full. {remedies.DISK}")
         if failure:
-            return WorkbenchError(f"vLLM {what}. {failure.cause} {failure.remedy}")
+            return WorkbenchError(f"vLLM {what}. {failure}")
         last_lines = "\n".join(self.process.log.strip().splitlines()[-3:])
         return WorkbenchError(f"vLLM {what}. Its log ends:\n{last_lines}\nIt ran: {self.command}")
 
@@ -119,6 +138,17 @@ class WarmServers:
 
     def __init__(self) -> None:
         self.servers: list[Server] = []
+        self._others_gib: tuple[float, ...] = ()
+
+    def others_gib(self, used_gib: tuple[float, ...]) -> tuple[float, ...]:
+        """What other programs hold on each card, given all that is in use now.
+
+        In a container the driver cannot say whose memory is whose, so while servers of ours are
+        up, the figure from before them stands.
+        """
+        if not self.servers:
+            self._others_gib = used_gib
+        return self._others_gib
 
     def has(self, launch: Launch) -> bool:
         return any(server.launch.covers(launch) for server in self.servers)
@@ -133,7 +163,9 @@ class WarmServers:
                 self.servers.remove(server)
                 self.servers.append(server)
                 return server
-        while self.servers and launch.share + self._share_taken() > _USABLE_SHARE:
+        while self.servers and (
+            launch.share + self._share_taken() > _USABLE_SHARE or not _has_room(launch)
+        ):
             self._stop(self.servers[0])
         self.servers.append(Server(launch, progress))
         return self.servers[-1]
@@ -156,9 +188,8 @@ def _free_port() -> int:
         return int(probe.getsockname()[1])
 
 
-def _tools_path(launch: Launch) -> dict[str, str]:
-    """vLLM compiles kernels with tools, such as ninja, that are installed beside it."""
-    program = Path(launch.program[0])
-    if not program.is_absolute():
-        return {}
-    return {"PATH": os.pathsep.join([str(program.parent), *os.get_exec_path()])}
+def _has_room(launch: Launch) -> bool:
+    """Another program may have come to the card since our servers started."""
+    cards = zip(catalog.detect_gpus(), catalog.gpu_states(), strict=False)
+    shares = [(state.used_gib or 0) / gpu.memory_gib for gpu, state in cards]
+    return max(shares[: launch.flags.gpu_count], default=0) + launch.share <= _USABLE_SHARE

@@ -1,0 +1,67 @@
+"""Is this machine ready to launch vLLM?"""
+
+import contextlib
+import shutil
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from workbench import catalog
+from workbench.api.launch import model_source
+from workbench.engines.doctor import Check, download_checks, machine_checks
+from workbench.engines.vllm.host import Host, read_host
+from workbench.engines.vllm.launcher import COMMAND_VARIABLE, INSTALL_COMMAND, launch_command
+from workbench.errors import InputError, WorkbenchError
+
+STATUS_WORDS = {True: "ok", False: "FAILED", None: "-"}
+
+
+@dataclass(frozen=True, repr=False)
+class Checkup:
+    checks: list[Check]
+
+    @property
+    def failures(self) -> list[Check]:
+        return [check for check in self.checks if check.ok is False]
+
+    @property
+    def summary(self) -> str:
+        if count := len(self.failures):
+            return f"{count} of {len(self.checks)} checks failed."
+        return "No check failed."
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"summary": self.summary, "checks": [vars(check) for check in self.checks]}
+
+    def __repr__(self) -> str:
+        lines = [f"{STATUS_WORDS[each.ok]:<7}{each.name:<16}{each}" for each in self.checks]
+        return "\n".join([*lines, self.summary])
+
+
+def doctor(model: str | Path | None = None) -> Checkup:
+    """Check what vLLM needs on this machine. With a model, also its memory, disk and access."""
+    if model is not None and not str(model).strip():
+        raise InputError("MODEL is empty.")
+    source = model_source(model) if model else None
+    known = None
+    with contextlib.suppress(WorkbenchError):
+        known = catalog.load_model(source) if source else None
+    command = launch_command()
+    host = read_host(command or [sys.executable])
+    return Checkup([_vllm(command, host), *machine_checks(host, known), *download_checks(source)])
+
+
+def _vllm(command: list[str] | None, host: Host) -> Check:
+    remedy = f"Start the app with `{INSTALL_COMMAND}`, or set {COMMAND_VARIABLE}."
+    if command is None and not host.gpus:
+        return Check("vllm", None, "vLLM is not installed. Without a GPU, FP8 is emulated.")
+    if command is None:
+        return Check("vllm", False, "There is a GPU, but vLLM is not installed.", remedy)
+    if host.toolchain is None:
+        if not shutil.which(command[0]):
+            return Check("vllm", False, f"{command[0]} is not a program.", remedy)
+        return Check("vllm", None, f"vLLM is started by {command[0]}, which hides its Python.")
+    if not host.toolchain.has_vllm:
+        return Check("vllm", False, f"{host.toolchain.python} has no vLLM.", remedy)
+    return Check("vllm", True, f"vLLM runs in {host.toolchain.python}.")

@@ -1,0 +1,84 @@
+"""An attention backend for each variant that can run on this machine."""
+
+from dataclasses import dataclass, replace
+
+from workbench import remedies
+from workbench.catalog import Gpu, Model
+from workbench.flags import VllmFlags
+from workbench.planning.backends import PLAIN_KV_DTYPES, accepted_backends, needs_flashinfer
+from workbench.planning.refusals import backend_refusals
+from workbench.releases import Version
+
+
+@dataclass(frozen=True)
+class Backends:
+    model: Model | None
+    gpu: Gpu
+    release: Version
+    flashinfer_obstacle: str | None
+
+    def pin(self, flags: VllmFlags, compared: list[VllmFlags]) -> str | None:
+        """The backend to name, or None to let vLLM choose. `compared` should all share one."""
+        if flags.attention_backend:
+            return flags.attention_backend
+        # The 8-bit cache is what is being judged, so it keeps its kernel if it can.
+        every = sorted([*compared, flags], key=lambda f: f.kv_cache_dtype in PLAIN_KV_DTYPES)
+        usable = [self._usable(each) for each in every]
+        shared = next((name for name in usable[0] if all(name in own for own in usable)), None)
+        if shared:
+            return None if all(self.default(each) == shared for each in every) else shared
+        own = next(iter(self._usable(flags)), None)
+        return None if own == self.default(flags) else own
+
+    def obstacle(self, flags: VllmFlags) -> str | None:
+        """Why these flags cannot run, with the remedy."""
+        if self._lacks_kernels(flags.attention_backend or self.default(flags)):
+            way_out = "Or leave --attention-backend out. " * bool(flags.attention_backend)
+            return (
+                f"on the {self.gpu.name} it needs the FlashInfer backend, but "
+                f"{self.flashinfer_obstacle}. {remedies.FLASHINFER} {way_out}"
+            ).strip()
+        if not flags.attention_backend and not self._usable(flags) and self.flashinfer_obstacle:
+            # vLLM's first choice may be refused too, where FlashInfer would have served.
+            wanted = replace(self, flashinfer_obstacle=None).pin(flags, [])
+            if wanted:
+                return self.obstacle(replace(flags, attention_backend=wanted))
+        refused = backend_refusals(self.model, self.gpu, flags, self.release)
+        return refused[0].text if refused else None
+
+    def note(self, flags: VllmFlags, asked: VllmFlags) -> str | None:
+        """Says so where `flags` run on another backend than the user's own flags would."""
+        used, usual = flags.attention_backend or self.default(flags), self.default(asked)
+        if asked.attention_backend or used == usual:
+            return None
+        if self._lacks_kernels(usual):
+            why = f"On this machine {self.flashinfer_obstacle}. {remedies.FLASHINFER}"
+        elif flags.attention_backend:
+            why = "One backend for all variants keeps the kernel's difference out of the result."
+        else:
+            why = "The vision tower was left out, as the prompts are text."
+        return f"ran on {used}, where vLLM in production would choose {usual}. {why}"
+
+    def default(self, flags: VllmFlags) -> str:
+        return self._accepted(flags)[0]
+
+    def _accepted(self, flags: VllmFlags) -> list[str]:
+        kv_dtype = flags.kv_cache_dtype or "auto"
+        if kv_dtype == "auto":
+            forced = self.model is not None and self.model.checkpoint_kv_fp8
+            kv_dtype = "fp8" if forced else flags.dtype or "auto"
+        vision = not flags.language_model_only
+        return accepted_backends(self.gpu, kv_dtype, self.release, self.model, vision)
+
+    def _usable(self, flags: VllmFlags) -> list[str]:
+        return [
+            name
+            for name in self._accepted(flags)
+            if not self._lacks_kernels(name)
+            and not backend_refusals(
+                self.model, self.gpu, replace(flags, attention_backend=name), self.release
+            )
+        ]
+
+    def _lacks_kernels(self, backend: str) -> bool:
+        return self.flashinfer_obstacle is not None and needs_flashinfer(backend)

@@ -1,0 +1,66 @@
+"""Why an experiment's servers would not start, and what would. It is asked before the download."""
+
+from dataclasses import replace
+
+from workbench.engines.base import Load
+from workbench.engines.vllm.launches import Launcher
+from workbench.errors import InputError
+from workbench.planning.plan import Plan
+from workbench.variants import SET_BY_VARIANTS, Variant, parse_variant, precision_pairs
+
+_MOST_OFFERS = 3
+_SHORT_OF_MEMORY = ("no_memory", "context", "state_blocks", "utilization", "over_the_card")
+
+
+def objections(launcher: Launcher, load: Load) -> list[str]:
+    """One line for each variant that cannot start, then the offers. Empty if all can."""
+    variants = dict.fromkeys(launcher.spec.parsed_variants)
+    causes = {variant: cause for variant in variants if (cause := _cause(launcher, variant, load))}
+    if not causes:
+        return []
+    lines = [f"Variant {variant.name} cannot start: {cause}" for variant, cause in causes.items()]
+    if plan := launcher.plan(launcher.launch(next(iter(causes)), load)):
+        lines += _memory_offers(plan)
+    if starting := _pairs_that_start(launcher, load):
+        lines.append(f"These variants can start here: {', '.join(starting)}.")
+    return lines
+
+
+def _cause(launcher: Launcher, variant: Variant, load: Load) -> str | None:
+    launch = launcher.launch(variant, load)
+    plan = launcher.plan(launch)
+    causes = [plan.problems[0].text] if plan and plan.verdict == "fails" else []
+    if launcher.backends and (obstacle := launcher.backends.obstacle(launch.all_flags)):
+        # Memory comes first: a toolkit would not help a model that does not fit.
+        short = plan and causes and plan.problems[0].code in _SHORT_OF_MEMORY
+        return causes[0] if short else obstacle
+    return next(iter(causes), None)
+
+
+def _memory_offers(plan: Plan) -> list[str]:
+    if plan.verdict != "fails" or plan.problems[0].code not in _SHORT_OF_MEMORY:
+        return []
+    offers = []
+    if others_gib := plan.setup.others_gib:
+        offers.append(f"Other programs hold {others_gib:.1f} GiB of this GPU (see nvidia-smi).")
+    if 0 < (tokens := plan.longest_context(cautious=True)) < plan.max_model_len:
+        offers.append(f"Requests of up to {tokens:,} tokens, with their output, would fit.")
+    # Precision is offered as variants, and the length is the workload's.
+    decided = {*SET_BY_VARIANTS, "max_model_len"}
+    flags = [each.text for each in plan.suggestions if not decided & each.changes.keys()]
+    return offers + flags[:_MOST_OFFERS]
+
+
+def _pairs_that_start(launcher: Launcher, load: Load) -> list[str]:
+    gpu, model = launcher.host.gpu, launcher.model
+    if gpu is None or model is None:
+        return []
+    starting = []
+    for name in precision_pairs("bf16" if gpu.has_bf16 else "fp16", model.checkpoint_quantization):
+        alone = replace(launcher, spec=launcher.spec.model_copy(update={"variants": [name]}))
+        try:
+            if not _cause(alone, parse_variant(name), load):
+                starting.append(name)
+        except InputError:
+            continue
+    return starting
