@@ -22,6 +22,18 @@ class Scores:
     # Lets the engine that made these scores rebuild their whole distributions.
     handle: Any = None
 
+    @classmethod
+    def unscored(cls, token_ids: list[int], top_k: int) -> "Scores":
+        """A text for which the engine gave no usable distribution at any position."""
+        top_ids = np.repeat(np.array(token_ids, np.int32)[:, None], top_k, axis=1)
+        top_logprobs = np.full(top_ids.shape, np.nan, np.float32)
+        return cls(token_ids, top_logprobs[:, 0], top_ids, top_logprobs)
+
+    @property
+    def broken(self) -> NDArray[np.bool_]:
+        """The positions whose distribution is not made of finite numbers."""
+        return np.logical_not(np.isfinite(self.top_logprobs).all(axis=1))
+
     def first(self, count: int) -> "Scores":
         return replace(
             self,

@@ -2,8 +2,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import workbench
 from workbench.analysis.figures import measure
 from workbench.analysis.margins import Margins
+from workbench.analysis.recipe import choosing_count, prompts_to_hold_out
 from workbench.analysis.verdict import judge
 
 MARGINS = Margins()
@@ -97,3 +99,20 @@ def test_the_prompts_asked_for_settle_it():
 
 def test_perplexity_ratio():
     assert figures(loss=0.1).perplexity_ratio.value == pytest.approx(np.exp(0.1), rel=0.01)
+
+
+def test_a_control_whose_upper_bound_alone_is_over_asks_for_more_prompts():
+    margins = Margins(flip_share=0.001)
+    control, variant = workbench.experiment("demo").assess(margins)[:2]
+    assert control.figures.clear_flips.value == 0 < margins.flip_share
+    assert margins.flip_share < variant.figures.clear_flips.low < control.figures.clear_flips.high
+    assert variant.verdict.name == "inconclusive"
+    assert "differs from itself" not in variant.verdict.reason
+    assert 0 < variant.verdict.more_prompts < 200
+
+
+def test_a_diagnosis_asks_for_the_prompts_that_it_holds_out_too():
+    two = figures(prompts=2, kl=1e-9)
+    more = judge(two, MARGINS, True, two, prompts_to_hold_out).more_prompts
+    assert more == 20
+    assert 4 + more - choosing_count(4 + more) == MARGINS.min_prompts

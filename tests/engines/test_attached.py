@@ -85,7 +85,8 @@ def test_a_server_that_ignores_a_field_is_found_out(field):
     ("status", "text", "words"),
     [(401, "", "VLLM_API_KEY"), (200, "<html>", "Is it vLLM"), (503, "busy", "answered 503: busy")],
 )
-def test_other_answers_name_their_cause(status, text, words):
+def test_other_answers_name_their_cause(status, text, words, monkeypatch):
+    monkeypatch.setattr("workbench.engines.vllm.transport.FIRST_WAIT_S", 0)
     refused = pytest.raises(WorkbenchError, match=words)
     with serving(lambda *request: (status, text)) as url, refused:
         run_attached([url], ["bf16/bf16"])

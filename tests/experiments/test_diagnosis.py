@@ -1,3 +1,5 @@
+import dataclasses
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -13,7 +15,7 @@ from workbench.experiments.prompt_sets import prompt_set
 from workbench.experiments.runner import prepare
 from workbench.progress import Progress
 from workbench.variants import parse_variant
-from workbench.views.quality_tables import recipe_commands
+from workbench.views.quality_tables import diagnosis_lines, recipe_commands
 
 
 def trials(study, kls):
@@ -30,6 +32,35 @@ def test_the_recipe_is_the_smallest_cache_inside_the_margin():
     assert best_skip(trials("skip", [0.02, 0.008, 0.001]), Margins()) == "b"
     assert best_skip(trials("skip", [0.02, 0.009, 0.001]), Margins()) == "c"
     assert best_skip(trials("skip", [0.9, 0.5, 0.6]), Margins()) == "b"
+
+
+@pytest.mark.parametrize(
+    ("kl_margin", "lead"),
+    [(0.01, "Use bf16/fp8."), (0.004, "The best setting so far is bf16/fp8, but")],
+)
+def test_a_recipe_that_loses_on_other_prompts_is_not_called_the_best(kl_margin, lead):
+    """The demo's third run, which is worse than its second, stands in for the recipe."""
+    demo, recipe = workbench.experiment("demo"), "bf16/fp8,skip=0"
+    labels = ["keys only", "values only", "int8", "e5m2", "a", "b", "c", "d"]
+    studies = ["part", "part", "format", "format", "scales", "scales", "layer", "skip"]
+    rows = pd.DataFrame({"study": studies, "label": labels, "variant": [*labels[:-1], recipe]})
+    result = dataclasses.replace(
+        demo,
+        runs=demo.runs.head(3).assign(variant=["bf16/bf16", "bf16/fp8", recipe]),
+        cache_trials=rows.assign(
+            mean_kl_nats=0.1, skipped_layers=0, cache_share=0.5, chosen=rows["study"] == "skip"
+        ),
+        cache_ranges=pd.DataFrame(
+            {"largest_magnitude": [1], "saturated_share": 0, "underflow_share": 0}
+        ),
+    )
+    assessments = result.assess(Margins(kl_nats=kl_margin))
+    advice = diagnosis_lines(result, assessments)[-1]
+    assert advice.startswith(lead)
+    assert f"{recipe}, did no better on other prompts" in advice
+    [command] = recipe_commands(result, assessments)
+    assert "--kv-cache-dtype fp8" in command
+    assert "skip" not in command
 
 
 @pytest.mark.slow

@@ -5,6 +5,8 @@ import re
 _SYMBOL_RUN = re.compile(r"(\S)(?:\s?\1){19,}")
 _LOOP_REPEATS = 4
 _LOOP_TOKENS = 24
+# The collapse of an output that was decoded from logprobs which are not finite.
+NOT_A_NUMBER = "not a number"
 
 
 def collapse_of(text: str, token_ids: list[int]) -> str | None:

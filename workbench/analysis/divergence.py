@@ -40,6 +40,8 @@ def decoded_overlap(baseline: Scores, own: Scores) -> Scores:
 
     That includes the position where they split, and nothing after it.
     """
+    if not own.token_ids:
+        return Scores.unscored(baseline.token_ids[:1], baseline.top_ids.shape[1])
     count = common_prefix_length(baseline.token_ids, own.token_ids) + 1
     count = min(count, len(baseline.token_ids), len(own.token_ids))
     token_ids, overlap = baseline.token_ids[:count], own.first(count)
@@ -51,12 +53,12 @@ def decoded_overlap(baseline: Scores, own: Scores) -> Scores:
 def token_columns(baseline: Scores, replayed: Scores) -> dict[str, Any]:
     """The comparison of one text, as columns of the `tokens` table."""
     baseline = baseline.first(len(replayed.token_ids))
-    exact = replayed.kl_nats
+    kl_nats = kl_lower_bound(baseline, replayed) if replayed.kl_nats is None else replayed.kl_nats
     return {
         "position": np.arange(len(replayed.token_ids)),
         "token_id": np.array(replayed.token_ids),
-        "kl_nats": kl_lower_bound(baseline, replayed) if exact is None else exact,
-        "flipped": baseline.top_ids[:, 0] != replayed.top_ids[:, 0],
+        "kl_nats": np.where(baseline.broken | replayed.broken, np.nan, kl_nats),
+        "flipped": (baseline.top_ids[:, 0] != replayed.top_ids[:, 0]) | replayed.broken,
         "baseline_margin_nats": baseline.top_logprobs[:, 0] - baseline.top_logprobs[:, 1],
         "baseline_logprob_nats": baseline.logprobs,
         "logprob_nats": replayed.logprobs,

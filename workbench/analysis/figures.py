@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 
+import numpy as np
 import pandas as pd
 
 from workbench.analysis.intervals import (
@@ -45,9 +46,14 @@ class Figures:
     logprob_loss_nats: Interval
     tasks: list[TaskChange]
     outputs: int
-    # The kind of each collapse that the baseline does not share, and how many it alone has.
+    # The kind of each collapse that the baseline does not share, and of each that it alone has.
     new_collapses: list[str]
-    baseline_only_collapses: int
+    baseline_only_collapses: list[str]
+    # The kind of every collapse, whether the baseline shares it or not.
+    collapses: list[str]
+    # Tokens without a finite distribution: from this run, and from the baseline that it meets.
+    broken_tokens: int
+    baseline_broken_tokens: int
 
     @property
     def perplexity_ratio(self) -> Interval:
@@ -64,6 +70,8 @@ def measure(
     prompts = prompts.set_index("prompt_index")
     flipped = tokens["flipped"].astype(bool)
     near_tie = tokens["baseline_margin_nats"] <= margins.near_tie_nats
+    baseline_broken = ~np.isfinite(tokens["baseline_margin_nats"])
+    broken = ~np.isfinite(tokens["kl_nats"])
     per_token = pd.DataFrame(
         {
             "kl": tokens["kl_nats"],
@@ -75,7 +83,10 @@ def measure(
     clusters = per_token.groupby(tokens["prompt_index"].map(prompts["cluster"]))
     totals, counts = clusters.sum(), clusters.count()
     level = margins.confidence
-    kl = mean_interval(totals["kl"], counts["kl"], level)
+    kl = loss = Interval(math.nan)
+    # A mean of the tokens that are left would pass for a mean of them all.
+    if not broken.any():
+        kl, loss = (mean_interval(totals[name], counts[name], level) for name in ("kl", "loss"))
     columns = ["prompt_index", "correct", "collapse"]
     paired = (
         outputs[columns]
@@ -88,15 +99,20 @@ def measure(
         prompts=len(totals),
         tokens=len(tokens),
         kl_nats=kl._replace(low=0.0) if kl.low < 0 else kl,
-        kl_p99_nats=float(per_token["kl"].quantile(0.99)),
+        kl_p99_nats=math.nan if broken.any() else float(per_token["kl"].quantile(0.99)),
         agreement=share_interval(totals["same"], counts["same"], level),
         clear_flips=share_interval(totals["clear"], counts["clear"], level),
         near_tie_flips=float((flipped & near_tie).mean()),
-        logprob_loss_nats=mean_interval(totals["loss"], counts["loss"], level),
+        logprob_loss_nats=loss,
         tasks=[_task_change(str(task), rows, margins) for task, rows in scored.groupby("task")],
         outputs=len(paired),
         new_collapses=paired.loc[collapsed & ~collapsed_before, "collapse"].tolist(),
-        baseline_only_collapses=int((collapsed_before & ~collapsed).sum()),
+        baseline_only_collapses=paired.loc[
+            collapsed_before & ~collapsed, "collapse_before"
+        ].tolist(),
+        collapses=paired["collapse"].dropna().tolist(),
+        broken_tokens=int((broken & ~baseline_broken).sum()),
+        baseline_broken_tokens=int(baseline_broken.sum()),
     )
 
 

@@ -8,6 +8,18 @@ from workbench.analysis.margins import Margins
 _WORTH_IT = 0.8
 # Skipping pays when a quarter of the layers hold at least this share of the error.
 _CONCENTRATED = 0.5
+# Every layer costs one replay of the prompts that choose, so the rest go to the confirmation.
+_MOST_TO_CHOOSE = 12
+
+
+def choosing_count(prompts: int) -> int:
+    """How many of a diagnosis's prompts choose the recipe. The others are held out to judge it."""
+    return min(_MOST_TO_CHOOSE, prompts // 2)
+
+
+def prompts_to_hold_out(judged: int) -> int:
+    """The prompts that a diagnosis takes to hold out this many."""
+    return judged + min(_MOST_TO_CHOOSE, judged)
 
 
 def best_scales(trials: pd.DataFrame) -> str:

@@ -159,6 +159,10 @@ def _outputs(first: Side, second: Side, differences: pd.DataFrame) -> RunPair:
                 "tokenizer, chat template, system prompt or date in the template"
             )
         return _refused(reason, differences)
+    for order, side in (("first", first), ("second", second)):
+        if broken := int(side.tokens["kl_nats"].isna().sum()):
+            reason = f"the {order} has no finite logprobs for {broken:,} of its tokens"
+            return _refused(reason, differences)
     replays = [dict(iter(side.tokens.groupby("prompt_index"))) for side in (first, second)]
     prompts = pd.DataFrame(
         _one_prompt(row, replays[0][row["prompt_index"]], replays[1][row["prompt_index_2"]])

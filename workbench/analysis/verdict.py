@@ -2,10 +2,12 @@
 
 import math
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from scipy import special
 
+from workbench.analysis.collapse import NOT_A_NUMBER
 from workbench.analysis.figures import Figures
 from workbench.analysis.intervals import Interval
 from workbench.analysis.margins import Margins
@@ -43,6 +45,11 @@ class _Check:
     def within_noise(self) -> bool:
         return self.noise is not None and self.interval.low <= self.noise.high
 
+    @property
+    def baseline_outside(self) -> bool:
+        """Shown to be outside. A control whose upper bound alone is over just lacks prompts."""
+        return (self.noise or self.interval).low > self.margin
+
     def words(self, relation: str) -> str:
         value, low, high, margin = map(self._shown, (*self.interval, self.margin))
         bounds = f" ({low} to {high})" if self.interval.bounded else ""
@@ -51,18 +58,40 @@ class _Check:
     def prompts_to_decide(self, prompts: int) -> float:
         """An interval shrinks with the square root of the prompts, if the estimate holds."""
         value, low, high = self.interval
+        if self.outside and self.noise:
+            # The two intervals have to come apart.
+            reach = value - low + self.noise.high - self.noise.value
+            return prompts * (reach / max(value - self.noise.value, 1e-12)) ** 2
         reach = high - value if value <= self.margin else value - low
         return prompts * (reach / max(abs(self.margin - value), 1e-12)) ** 2
+
+    def undecided_words(self) -> str:
+        if self.outside and self.noise:
+            return (
+                f"{self.words('is above')}, but so few tokens leave room for up to "
+                f"{self._shown(self.noise.high)} from the baseline's own noise"
+            )
+        return self.words("is above" if self.interval.low > self.margin else "straddles")
 
     def _shown(self, number: float) -> str:
         return f"{number:.1%}" if self.is_share else f"{number:.2g}"
 
 
-def judge(figures: Figures, margins: Margins, exact_kl: bool, control: Figures | None) -> Verdict:
-    """`control` is the baseline against itself. Leave it out to judge a control."""
+def judge(
+    figures: Figures,
+    margins: Margins,
+    exact_kl: bool,
+    control: Figures | None,
+    prompts_to_give: Callable[[int], int] = lambda judged: judged,
+) -> Verdict:
+    """`control` is the baseline against itself. Leave it out to judge a control.
+
+    `prompts_to_give` says how many prompts it takes for a number of them to be judged.
+    """
     checks = _checks(figures, margins, exact_kl, control)
     outside = [check for check in checks if check.outside]
-    damage = [check.words("is above") for check in outside if not check.within_noise]
+    damage = _broken_words(figures)
+    damage += [check.words("is above") for check in outside if not check.within_noise]
     damage += [
         f"{task.task} fell from {task.baseline_right} to {task.right} right of {task.prompts}"
         for task in figures.tasks
@@ -70,9 +99,16 @@ def judge(figures: Figures, margins: Margins, exact_kl: bool, control: Figures |
     ]
     if _collapsed(figures, margins):
         damage.append(_collapse_words(figures))
+    baseline = control or figures
+    if baseline.baseline_broken_tokens or _broken_words(baseline):
+        return _bad_baseline("gave logprobs that were missing or not finite numbers")
     if damage and control is not None:
         return Verdict("degraded", _sentence(damage))
-    if damage or outside:
+    # Two servers that are broken in the same way agree perfectly. Small models loop by themselves.
+    if (blank := sum(kind != "loop" for kind in baseline.collapses)) * 2 > baseline.outputs:
+        outputs = _count(baseline.outputs, "output")
+        return _bad_baseline(f"wrote nothing, or one symbol over and over, in {blank} of {outputs}")
+    if damage or any(check.baseline_outside for check in outside):
         return Verdict(
             "inconclusive",
             "The baseline differs from itself by more than the margins allow, so more prompts will "
@@ -81,7 +117,23 @@ def judge(figures: Figures, margins: Margins, exact_kl: bool, control: Figures |
     remarks = _remarks(figures)
     if all(check.inside for check in checks) and figures.prompts >= margins.min_prompts:
         return Verdict("within_margin", _sentence([c.words("is inside") for c in checks] + remarks))
-    return _inconclusive(figures.prompts, checks, margins, remarks)
+    return _inconclusive(figures.prompts, checks, margins, remarks, prompts_to_give)
+
+
+def _broken_words(figures: Figures) -> list[str]:
+    counts = {
+        "token": (figures.broken_tokens, figures.tokens),
+        "output": (figures.collapses.count(NOT_A_NUMBER), figures.outputs),
+    }
+    return [
+        f"the logprobs of {broken:,} of {_count(every, noun)} were missing or not finite numbers"
+        for noun, (broken, every) in counts.items()
+        if broken
+    ]
+
+
+def _bad_baseline(fault: str) -> Verdict:
+    return Verdict("inconclusive", f"The baseline {fault}, so nothing can be judged against it.")
 
 
 def _checks(
@@ -102,13 +154,14 @@ def _checks(
 
 
 def _inconclusive(
-    prompts: int, checks: list[_Check], margins: Margins, remarks: list[str]
+    prompts: int,
+    checks: list[_Check],
+    margins: Margins,
+    remarks: list[str],
+    prompts_to_give: Callable[[int], int],
 ) -> Verdict:
     open_checks = [check for check in checks if not check.inside and check.interval.bounded]
-    reasons = [
-        check.words("is above" if check.interval.low > check.margin else "straddles")
-        for check in open_checks
-    ]
+    reasons = [check.undecided_words() for check in open_checks]
     if prompts < margins.min_prompts:
         counted = "1 prompt is" if prompts == 1 else f"{prompts} prompts are"
         reasons.insert(0, f"{counted} too few to approve, which takes {margins.min_prompts}")
@@ -129,18 +182,21 @@ def _inconclusive(
     if needed > _HOPELESS_PROMPTS:
         advice = "More prompts are unlikely to settle it; look at the tasks that you care about."
         return Verdict("inconclusive", f"{reason} {advice}")
-    more = math.ceil(float(f"{needed - prompts:.2g}"))
+    judged = prompts + math.ceil(float(f"{needed - prompts:.2g}"))
+    more = prompts_to_give(judged) - prompts_to_give(prompts)
     return Verdict("inconclusive", f"{reason} It needs about {_count(more, 'more prompt')}.", more)
 
 
 def _collapsed(figures: Figures, margins: Margins) -> bool:
     """Any change of path sends a small model into a loop now and then, so one proves nothing."""
     new, cured = figures.new_collapses, figures.baseline_only_collapses
-    net = len(new) - cured
+    if new.count("empty") > cured.count("empty"):
+        return True
+    net = len(new) - len(cured)
     if net <= 0:
         return False
     widespread = net * 4 >= figures.outputs and (net >= 2 or "loop" not in new)
-    sign_test_p = special.bdtr(cured, len(new) + cured, 0.5)
+    sign_test_p = special.bdtr(len(cured), len(new) + len(cured), 0.5)
     return bool(widespread or sign_test_p < (1 - margins.confidence) / 2)
 
 

@@ -110,9 +110,12 @@ def launch_advice(model: str, variants: Sequence[str], engine: str) -> list[str]
 
 def run_job(spec: EngineSpec, progress_bar: bool = True, keep_warm: bool = True) -> str:
     """Queue a job and wait for it. Returns its experiment's id. An interrupt cancels it."""
+    return wait_for(jobs.submit(spec, keep_warm), progress_bar)
+
+
+def wait_for(job: jobs.Job, progress_bar: bool = True) -> str:
     from tqdm import tqdm
 
-    job = jobs.submit(spec, keep_warm)
     # A notebook redraws a line as a terminal does; a log file would keep every state.
     drawn = progress_bar and (sys.stderr.isatty() or "ipykernel" in sys.modules)
     layout = "{percentage:3.0f}%|{bar:20}| {desc}"
@@ -125,9 +128,11 @@ def run_job(spec: EngineSpec, progress_bar: bool = True, keep_warm: bool = True)
     except KeyboardInterrupt:
         jobs.cancel(job.job_id)
         raise
+    go_on = f"\nTo go on from where it stopped: kv-workbench resume {job.job_id}"
+    go_on *= job.resumable and job.has_kept_work
     if job.bad_input:
-        raise InputError(job.error)
+        raise InputError(f"{job.error}{go_on}")
     if job.state != "done":
         log = f"\nThe log is {job.folder / 'log.txt'}" if job.log_tail() else ""
-        raise WorkbenchError(f"{job.error or 'Cancelled.'}{log}")
+        raise WorkbenchError(f"{job.error or 'Cancelled.'}{log}{go_on}")
     return job.job_id

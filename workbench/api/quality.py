@@ -9,11 +9,12 @@ from workbench import store
 from workbench.analysis.margins import Margins
 from workbench.analysis.rows import records
 from workbench.api.experiment import Experiment
-from workbench.api.launch import engine_fields, model_source, run_job
+from workbench.api.launch import engine_fields, model_source, run_job, wait_for
 from workbench.api.prompts import read_prompts
 from workbench.engines.spec import DEFAULT_MODEL, EngineSpec
 from workbench.engines.vllm.arguments import check_allowed
 from workbench.errors import InputError
+from workbench.experiments import jobs
 from workbench.experiments.prompt_sets import PROMPT_SETS, is_prompt_set, prompt_set
 from workbench.experiments.spec import CalibrationSpec, NeedleGrid, QualitySpec
 from workbench.experiments.speed_spec import SpeedSpec
@@ -46,6 +47,11 @@ def diagnose(
 ) -> Experiment:
     """Find where an FP8 cache's error comes from, and confirm a recipe. See `.diagnosis`."""
     return run(model, prompts, variants, **{"engine": "torch", **options, "kind": "diagnosis"})
+
+
+def resume(job_id: str, keep_warm: bool = True) -> Experiment:
+    """Go on with a comparison that failed, was killed or was cancelled, from its last prompt."""
+    return experiment(wait_for(jobs.resume(job_id, keep_warm)))
 
 
 def calibrate(

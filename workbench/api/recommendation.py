@@ -11,6 +11,7 @@ from workbench.api.measurements import release_of, stored_points, timed_at
 from workbench.api.memory import ModelReference
 from workbench.api.speed import speed_setup
 from workbench.catalog import Gpu, Model
+from workbench.model_id import model_that_ran
 from workbench.planning.recommendation import Quality, Recommendation, choose
 from workbench.planning.setup import Setup
 from workbench.planning.speed import DEFAULT_ACCEPTANCE_RATE, Workload
@@ -19,7 +20,7 @@ from workbench.variants import Variant, parse_variant
 
 _VERDICTS = """
 SELECT e.model, e.variants[1] AS baseline, r.variant, r.verdict, r.origin, experiment_id,
-    r.engine_version, context_tokens
+    r.engine_version, r.served_model, context_tokens
 FROM runs r JOIN experiments e USING (experiment_id)
 LEFT JOIN (
     SELECT run_id, max(context_tokens) AS context_tokens FROM tokens GROUP BY run_id
@@ -73,7 +74,8 @@ def _quality(comparison: SpeedComparison, verdicts: list[dict[str, Any]]) -> dic
     names = {parse_variant(name): name for name in comparison.rooflines}
     found: dict[str, list[Quality]] = {}
     for row in verdicts:
-        if not _same_model(row["model"], model):
+        ran = model_that_ran(row["model"], row["served_model"])
+        if not (_same_model(row["model"], model) and _same_model(ran, model)):
             continue
         variant, baseline = (_plain_scales(row[key], model) for key in ("variant", "baseline"))
         # A pass against an already quantized baseline leaves that baseline's own loss unknown.

@@ -1,30 +1,20 @@
 """Comparing two runs, whatever experiments they come from."""
 
-import re
-
 import pandas as pd
 
 from workbench import store
 from workbench.analysis.rows import records
 from workbench.analysis.run_pairs import RunPair, Side, compare
-from workbench.api.published import same_shapes
 from workbench.errors import InputError
+from workbench.model_id import ModelId, model_that_ran
 
 
 def compare_runs(first_run_id: str, second_run_id: str) -> RunPair:
     """Two runs by `run_id`. If they cannot be compared, the result's `summary` says why."""
     first, second = _side(first_run_id), _side(second_run_id)
-    models = first.run["model"], second.run["model"]
-    # Another tuning of one shape runs as fast, but writes other text.
-    if first.run["kind"] == "speed":
-        return compare(first, second, same_shapes(*models))
-    return compare(first, second, _tuning(models[0]) == _tuning(models[1]))
-
-
-def _tuning(model: str) -> str:
-    """The same for a model's id, its folder and its FP8 export."""
-    name = model.rstrip("/").rpartition("/")[2].lower()
-    return re.sub(r"^meta-|-fp8(-(dynamic|block|kv))*$", "", name)
+    one, other = (ModelId.parse(side.run["model"]) for side in (first, second))
+    same = one.same_shape(other) if first.run["kind"] == "speed" else one.same_tuning(other)
+    return compare(first, second, same)
 
 
 def _side(run_id: str) -> Side:
@@ -36,6 +26,7 @@ def _side(run_id: str) -> Side:
         "experiments", ["kind", "model", "device", "workload"], experiment_id=experiment_id
     )
     run = records(runs)[0] | records(facts)[0]
+    run["model"] = model_that_ran(run["model"], run["served_model"])
     if run["kind"] == "speed":
         points = records(store.read("speed_points", experiment_id=experiment_id, run_id=run_id))
         return Side(run, pd.DataFrame(), pd.DataFrame(), [run | point for point in points])

@@ -1,15 +1,11 @@
 """Users' text in a terminal, which would obey the control characters in it."""
 
-import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 
-_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
+from workbench.outside_text import printable
 
-
-def printable(text: str) -> str:
-    """The text on one line, with control characters written as escapes."""
-    return _CONTROL.sub(lambda match: repr(match[0])[1:-1], text)
+__all__ = ["print_table", "printable"]
 
 
 def print_table(columns: Sequence[str], rows: Iterable[Iterable[object]]) -> None:

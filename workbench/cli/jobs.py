@@ -26,5 +26,7 @@ def _jobs(args: argparse.Namespace) -> None:
         return
     for job in listed:
         print(printable(f"{job.job_id}  {job.title}  [{job.status_line}] {job.error or ''}"))
+    if any(job.resumable and job.has_kept_work for job in listed):
+        print("To go on with a comparison that stopped: kv-workbench resume JOB")
     if not listed:
         print("No jobs yet.")

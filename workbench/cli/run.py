@@ -31,6 +31,12 @@ def register(commands: Commands) -> None:
     add_engine_arguments(diagnose, vllm=False)
     diagnose.set_defaults(kind="diagnosis", engine="torch")
 
+    summary = "Go on with a comparison that failed or was cancelled."
+    resume = add_command(commands, "resume", _resume, summary)
+    resume.add_argument("job", metavar="JOB", help="its id, as `kv-workbench jobs` lists it")
+    resume.add_argument("--keep-warm", action="store_true", help="leave the engine loaded a while")
+    _add_gates(resume)
+
     summary = "Write a copy of a model with FP8 cache scales, using llm-compressor."
     calibrate = add_command(commands, "calibrate", _calibrate, summary)
     calibrate.add_argument("model", metavar="MODEL")
@@ -57,11 +63,7 @@ def _add_workload_arguments(parser: argparse.ArgumentParser, default_set: str) -
     parser.add_argument("--chat-template", action=switch, default=True, help="default: on")
     parser.add_argument("--thinking", action=switch, help="default: as the template has it")
     parser.add_argument("--calibration", metavar="FILE", help="prompts for scales=dataset")
-    parser.add_argument(
-        "--fail-on-degraded",
-        action="store_true",
-        help=f"exit {_GATE_EXIT_STATUS} when a variant is degraded",
-    )
+    _add_gates(parser)
     margins = parser.add_argument_group("margins")
     for name, choice in MARGINS.items():
         flag = f"--margin-{name.replace('_', '-')}"
@@ -69,6 +71,15 @@ def _add_workload_arguments(parser: argparse.ArgumentParser, default_set: str) -
         margins.add_argument(
             flag, dest=name, type=float, default=choice.default, metavar="X", help=summary
         )
+
+
+def _add_gates(parser: argparse.ArgumentParser) -> None:
+    gates = {
+        "--fail-on-degraded": "when a variant is degraded",
+        "--fail-unless-within-margin": "unless every candidate is within margin",
+    }
+    for flag, when in gates.items():
+        parser.add_argument(flag, action="store_true", help=f"exit {_GATE_EXIT_STATUS} {when}")
 
 
 def _run(args: argparse.Namespace) -> int:
@@ -88,10 +99,24 @@ def _run(args: argparse.Namespace) -> int:
     )
     for advice in launch_advice(spec.model, spec.variants, spec.engine):
         print(printable(f"Note: {advice}"), file=sys.stderr)
-    result = experiment(run_job(spec, keep_warm=args.keep_warm))
+    return _finish(experiment(run_job(spec, keep_warm=args.keep_warm)), args)
+
+
+def _resume(args: argparse.Namespace) -> int:
+    from workbench.api.quality import resume
+
+    return _finish(resume(args.job, args.keep_warm), args)
+
+
+def _finish(result: "Experiment", args: argparse.Namespace) -> int:
     (_print_for_programs if args.json else _print_for_people)(result)
-    degraded = (result.runs["verdict"] == "degraded").any()
-    return _GATE_EXIT_STATUS if args.fail_on_degraded and degraded else 0
+    verdicts = {run["verdict"] for run in result.run_rows if not result.is_control(run)}
+    if args.fail_unless_within_margin and not verdicts:
+        print("Only the baseline ran, so there is no candidate to pass.", file=sys.stderr)
+    failed = (args.fail_on_degraded and "degraded" in verdicts) or (
+        args.fail_unless_within_margin and verdicts != {"within_margin"}
+    )
+    return _GATE_EXIT_STATUS if failed else 0
 
 
 def _prompts(args: argparse.Namespace) -> dict[str, Any]:

@@ -39,6 +39,7 @@ class Resolved:
     scale_source: str | None = None
     backend: str | None = None
     engine_version: str | None = None
+    served_model: str | None = None
     max_model_len_tokens: int | None = None
     kv_pool_tokens: int | None = None
     prefix_caching: bool | None = None

@@ -6,15 +6,18 @@ from functools import cached_property
 from typing import Any
 
 Messages = list[dict[str, Any]]
+# Token ids that follow one another.
+Run = tuple[int, ...]
 
 BROKEN = "\ufffd"
 # A run of bytes that never forms a character must not swallow the text after it.
 _LONGEST_UNFINISHED_RUN = 12
+_MOST_BYTES_IN_A_CHARACTER = 4
 
 
 class Tokenizer(ABC):
     def __init__(self) -> None:
-        self._texts: dict[int, str] = {}
+        self._texts: dict[Run, str] = {}
 
     @abstractmethod
     def encode(self, text: str, special_tokens: bool = True) -> list[int]: ...
@@ -34,10 +37,23 @@ class Tokenizer(ABC):
 
     def token_texts(self, token_ids: Iterable[int]) -> dict[int, str]:
         """Each token by itself. One that holds part of a character has U+FFFD in its text."""
-        wanted = set(token_ids)
-        missing = sorted(wanted - self._texts.keys())
-        self._texts.update(zip(missing, self._mid_text([[i] for i in missing]), strict=True))
-        return {token_id: self._texts[token_id] for token_id in sorted(wanted)}
+        wanted = sorted(set(token_ids))
+        return dict(zip(wanted, self._texts_of([(each,) for each in wanted]), strict=True))
+
+    def learn(self, sequences: Iterable[list[int]]) -> None:
+        """Decode in one go what `pieces` will need for these, so that a server is asked seldom."""
+        listed = list(sequences)
+        texts = self.token_texts(token_id for sequence in listed for token_id in sequence)
+        self._texts_of(
+            [
+                run
+                for sequence in listed
+                for start, token_id in enumerate(sequence)
+                if BROKEN in texts[token_id]
+                for length in range(2, _MOST_BYTES_IN_A_CHARACTER + 1)
+                if BROKEN in texts[(run := tuple(sequence[start : start + length]))[-1]]
+            ]
+        )
 
     def pieces(self, token_ids: list[int]) -> list[str]:
         """The text that each token completes. A character goes whole to its last token."""
@@ -46,7 +62,7 @@ class Tokenizer(ABC):
         pending: list[int] = []
         for index, token_id in enumerate(token_ids):
             pending.append(token_id)
-            text = self._mid_text([pending])[0] if len(pending) > 1 else texts[token_id]
+            text = self._texts_of([tuple(pending)])[0]
             more_follows = index + 1 < len(token_ids) and BROKEN in texts[token_ids[index + 1]]
             if text.endswith(BROKEN) and more_follows and len(pending) < _LONGEST_UNFINISHED_RUN:
                 pieces.append("")
@@ -55,12 +71,15 @@ class Tokenizer(ABC):
                 pending = []
         return pieces
 
-    def _mid_text(self, sequences: list[list[int]]) -> list[str]:
+    def _texts_of(self, runs: list[Run]) -> list[str]:
+        if missing := sorted({run for run in runs if run not in self._texts}):
+            self._texts.update(zip(missing, self._mid_text(missing), strict=True))
+        return [self._texts[run] for run in runs]
+
+    def _mid_text(self, runs: list[Run]) -> list[str]:
         """Decode as in the middle of a text: at the start, SentencePiece drops a leading space."""
-        if not sequences:
-            return []
         anchor_ids, anchor_text = self._anchor
-        texts = self.decode_many([anchor_ids + sequence for sequence in sequences])
+        texts = self.decode_many([[*anchor_ids, *run] for run in runs])
         return [text.removeprefix(anchor_text) for text in texts]
 
     @cached_property

@@ -8,18 +8,17 @@ import pandas as pd
 
 from workbench.analysis.divergence import token_columns
 from workbench.analysis.intervals import mean_interval
-from workbench.analysis.recipe import best_scales, best_skip
+from workbench.analysis.recipe import best_scales, best_skip, choosing_count
 from workbench.engines.torch.engine import TorchEngine
 from workbench.engines.torch.ranges import RangeCounter
 from workbench.errors import InputError
+from workbench.experiments.kept import Kept
 from workbench.experiments.passes import UNITS_PER_CASE, Outcome, Passes
 from workbench.experiments.runner import Workload, compare, prepare
 from workbench.experiments.spec import QualitySpec
 from workbench.progress import Progress
 from workbench.variants import Variant, parse_variant
 
-# Every layer costs one replay of these, so the rest go to the confirmation.
-_MOST_TO_CHOOSE = 12
 _FEWEST_PROMPTS = 4
 _SKIPPED_SHARES = (0, 1 / 16, 1 / 8, 1 / 4, 3 / 8, 1 / 2)
 _SCALES = {
@@ -30,7 +29,7 @@ _SCALES = {
 
 
 def run_diagnosis(
-    experiment_id: str, spec: QualitySpec, engine: TorchEngine, progress: Progress
+    experiment_id: str, spec: QualitySpec, engine: TorchEngine, progress: Progress, kept: Kept
 ) -> None:
     """The first variant is the baseline, and the second the FP8 cache to study."""
     baseline, studied = _two_variants(spec)
@@ -43,7 +42,7 @@ def run_diagnosis(
     progress.expect(len(choosing.cases) * (replays + UNITS_PER_CASE))
     progress.expect(len(confirming.cases) * UNITS_PER_CASE * 3)
 
-    trials = _Trials(spec, engine, choosing, progress)
+    trials = _Trials(spec, engine, choosing, progress, kept)
     trials.start(baseline)
     ranges = trials.ranges(studied)
     for part in ("keys", "values"):
@@ -72,6 +71,7 @@ def run_diagnosis(
         engine,
         confirming,
         progress,
+        kept,
         {name: rows.assign(experiment_id=experiment_id) for name, rows in findings.items()},
     )
 
@@ -82,11 +82,15 @@ class _Trials:
     engine: TorchEngine
     workload: Workload
     progress: Progress
+    kept: Kept
     baseline: list[Outcome] = field(default_factory=list)
     rows: list[dict[str, Any]] = field(default_factory=list)
 
     def start(self, baseline: Variant) -> None:
-        self.baseline = self._passes(baseline, baseline.name).baseline()
+        batches = self._passes(baseline, baseline.name).baseline()
+        outcomes = {index: outcome for batch in batches for index, outcome in batch.items()}
+        self.baseline = [outcomes[index] for index in sorted(outcomes)]
+        self.rows = self.kept.value("trials") or []
 
     def ranges(self, variant: Variant) -> pd.DataFrame:
         counter = RangeCounter(self.engine.rounding(variant, self.workload.load, self.progress))
@@ -96,6 +100,9 @@ class _Trials:
         return counter.table()
 
     def add(self, study: str, label: str, name: str, layer: int | None = None) -> None:
+        if any((row["study"], row["label"]) == (study, label) for row in self.rows):
+            self.progress.expect(-len(self.workload.cases))
+            return
         variant, margins = parse_variant(name), self.spec.margins
         replays = self._passes(variant, label).replays(self.baseline)
         tokens = pd.concat(
@@ -118,9 +125,10 @@ class _Trials:
                 "cache_share": 1 - rounded_share * (0.25 if variant.only else 0.5),
                 "mean_kl_nats": kl.value,
                 "kl_high_nats": kl.high,
-                "clear_flip_share": clear.mean(),
+                "clear_flip_share": float(clear.mean()),
             }
         )
+        self.kept.keep_value("trials", self.rows)
 
     def table(self) -> pd.DataFrame:
         return pd.DataFrame(self.rows).astype({"layer": "Int32"})
@@ -149,7 +157,7 @@ def _split(workload: Workload) -> tuple[Workload, Workload]:
             "recipe: half choose it, and the others confirm it."
         )
     # Evenly spread, since files often group their prompts by task or language.
-    count = min(_MOST_TO_CHOOSE, len(clusters) // 2)
+    count = choosing_count(len(clusters))
     choosing = {clusters[index * len(clusters) // count] for index in range(count)}
     return (
         replace(workload, cases=[case for case in workload.cases if case.cluster in choosing]),

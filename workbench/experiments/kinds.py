@@ -2,8 +2,10 @@
 
 from typing import Any
 
+from workbench import store
 from workbench.engines.pool import EnginePool
 from workbench.engines.spec import EngineSpec
+from workbench.experiments.kept import Kept
 from workbench.experiments.runner import run_quality
 from workbench.experiments.spec import CalibrationSpec, QualitySpec
 from workbench.experiments.speed_runner import run_speed
@@ -17,7 +19,11 @@ def spec_from(fields: dict[str, Any]) -> EngineSpec:
     return _SPECS.get(fields["kind"], QualitySpec).checked(**fields)
 
 
-def run_experiment(job_id: str, spec: EngineSpec, pool: EnginePool, progress: Progress) -> None:
+def run_experiment(
+    job_id: str, spec: EngineSpec, pool: EnginePool, progress: Progress, kept: Kept
+) -> None:
+    if not isinstance(spec, CalibrationSpec):
+        store.check()
     match spec:
         case SpeedSpec():
             run_speed(job_id, spec, pool, progress)
@@ -31,6 +37,6 @@ def run_experiment(job_id: str, spec: EngineSpec, pool: EnginePool, progress: Pr
             # It imports torch, which is slow to load and of no use to attached servers.
             from workbench.experiments.diagnosis import run_diagnosis
 
-            run_diagnosis(job_id, spec, pool.torch(spec), progress)
+            run_diagnosis(job_id, spec, pool.torch(spec), progress, kept)
         case QualitySpec():
-            run_quality(job_id, spec, pool.engine(spec), progress)
+            run_quality(job_id, spec, pool.engine(spec), progress, kept)

@@ -14,6 +14,7 @@ import httpx
 from workbench.analysis.latency import Point, Timing, summarize
 from workbench.engines.vllm.client import GREEDY, Client, auth_headers
 from workbench.experiments.speed_spec import SpeedLoad
+from workbench.outside_text import quoted
 
 BUILT_IN = "built-in"
 # Ordinary tokens in every vocabulary in use: past the control and byte tokens, below 32,000.
@@ -45,7 +46,10 @@ def request_bodies(model: str, load: SpeedLoad, seed: int) -> list[Body]:
 
 
 def send(client: Client, bodies: list[Body], concurrency: int, tick: Callable[[], None]) -> Point:
-    """`tick` is called while waiting, and may raise to stop the load."""
+    """`tick` is called while waiting, and may raise to stop the load.
+
+    A failed request is counted and never tried again, since a second try would change the load.
+    """
     return asyncio.run(_send(client, bodies, concurrency, tick))
 
 
@@ -94,7 +98,7 @@ async def _time_request(http: httpx.AsyncClient, content: bytes) -> Timing:
         async with http.stream("POST", "/v1/completions", content=content) as reply:
             if not reply.is_success:
                 await reply.aread()
-                return Timing(error=f"HTTP {reply.status_code}: {reply.text[:300]}")
+                return Timing(error=f"HTTP {reply.status_code}: {quoted(reply.text)}")
             # Split as bytes: generated text may hold characters that count as line ends in text.
             pending = b""
             async for data in reply.aiter_bytes():
@@ -104,12 +108,12 @@ async def _time_request(http: httpx.AsyncClient, content: bytes) -> Timing:
                         continue
                     chunk = json.loads(line[5:])
                     if chunk.get("error"):
-                        return Timing(error=json.dumps(chunk["error"]))
+                        return Timing(error=quoted(json.dumps(chunk["error"])))
                     if chunk.get("choices"):
                         times_s.append(time.perf_counter())
                     usage = chunk.get("usage") or usage
     except (httpx.HTTPError, ValueError) as problem:
-        return Timing(error=f"{type(problem).__name__}: {problem}")
+        return Timing(error=quoted(f"{type(problem).__name__}: {problem}"))
     if len(times_s) < 2 or not usage:
         return Timing(error="The stream ended without tokens or without their count.")
     ttft_s, *gaps_s = (later - earlier for earlier, later in pairwise(times_s))

@@ -1,12 +1,13 @@
 """The work of one run: every case generated and replayed, in batches, on either engine."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from workbench.analysis.divergence import decoded_overlap
 from workbench.engines.base import Session
+from workbench.errors import WorkbenchError
 from workbench.experiments.workload import Case
 from workbench.progress import Progress
 from workbench.scores import Scores
@@ -34,23 +35,29 @@ class Passes:
     max_tokens: int
     progress: Progress
 
-    def baseline(self) -> list[Outcome]:
+    def baseline(self, finished: Container[int] = ()) -> Iterator[dict[int, Outcome]]:
         """The baseline's texts, and its control: the same texts scored by another path."""
-        outcomes: dict[int, Outcome] = {}
-        for batch in self._batches():
+        for batch in self._batches(finished):
             own = self._generate(batch)
+            for index, text in zip(batch, own, strict=True):
+                if not text.token_ids:
+                    raise WorkbenchError(
+                        f"The baseline's server returned an empty completion, without even an end "
+                        f"token, for {self.cases[index].prompt.label or 'a needle prompt'}. There "
+                        "is no text to compare the variants on. Look at that server's log."
+                    )
             references = [self._reference(i, text) for i, text in zip(batch, own, strict=True)]
             if self.session.resolved.scored_by == "replay":
                 control = self._replay(batch, references)
             else:
                 alone = [self._generate([index], units=1)[0] for index in batch]
                 control = list(map(decoded_overlap, references, alone))
-            outcomes |= dict(zip(batch, map(Outcome, own, references, control), strict=True))
-        return [outcomes[index] for index in range(len(self.cases))]
+            yield dict(zip(batch, map(Outcome, own, references, control), strict=True))
 
-    def against(self, baseline: list[Outcome]) -> list[Outcome]:
-        outcomes: dict[int, Outcome] = {}
-        for batch in self._batches():
+    def against(
+        self, baseline: list[Outcome], finished: Container[int] = ()
+    ) -> Iterator[dict[int, Outcome]]:
+        for batch in self._batches(finished):
             references = [baseline[index].reference for index in batch]
             if self.session.resolved.scored_by == "replay":
                 # Replay comes first, so that an engine may start generating from what it found.
@@ -60,8 +67,17 @@ class Passes:
                 own = self._generate(batch, units=UNITS_PER_CASE)
                 replayed = list(map(decoded_overlap, references, own))
             own, replayed = _without_handles(own), _without_handles(replayed)
-            outcomes |= dict(zip(batch, map(Outcome, own, references, replayed), strict=True))
-        return [outcomes[index] for index in range(len(self.cases))]
+            yield dict(zip(batch, map(Outcome, own, references, replayed), strict=True))
+
+    def with_handles(self, baseline: dict[int, Outcome]) -> dict[int, Outcome]:
+        """Exact KL needs the baseline's hidden states. They are too large to keep, so replay."""
+        restored = {}
+        for batch in self._batches(set(range(len(self.cases))) - baseline.keys()):
+            texts = [baseline[index].reference for index in batch]
+            for index, text, again in zip(batch, texts, self._replay(batch, texts, 0), strict=True):
+                reference = replace(text, handle=again.handle)
+                restored[index] = replace(baseline[index], reference=reference)
+        return restored
 
     def replays(self, baseline: list[Outcome]) -> list[Scores]:
         """The replay alone."""
@@ -71,10 +87,11 @@ class Passes:
             replayed |= dict(zip(batch, scores, strict=True))
         return [replayed[index] for index in range(len(self.cases))]
 
-    def _batches(self) -> Iterator[list[int]]:
+    def _batches(self, finished: Container[int] = ()) -> Iterator[list[int]]:
         """Longest first, so that a batch holds like lengths and a lack of memory shows at once."""
         lengths = [case.length_tokens(self.max_tokens) for case in self.cases]
-        waiting = sorted(range(len(lengths)), key=lambda index: -lengths[index])
+        waiting = [index for index in range(len(lengths)) if index not in finished]
+        waiting.sort(key=lambda index: -lengths[index])
         while waiting:
             size = self.session.batch_size(lengths[waiting[0]])
             yield waiting[:size]

@@ -7,6 +7,7 @@ from typing import Any
 
 from workbench.engines.base import Engine, Resolved
 from workbench.engines.spec import EngineSpec
+from workbench.outside_text import without_secrets
 from workbench.variants import Variant
 
 
@@ -41,6 +42,7 @@ def run_row(
         "origin": engine.origin,
         "kv_dtype": variant.kv,
         "warnings": list(resolved.warnings),
+        "log": resolved.log and without_secrets(resolved.log),
     }
 
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from workbench.analysis.collapse import collapse_of
+from workbench.analysis.collapse import NOT_A_NUMBER, collapse_of
 from workbench.analysis.divergence import first_divergence, token_columns
 from workbench.analysis.tasks import is_correct
 from workbench.engines.tokenizer import Tokenizer
@@ -26,6 +26,7 @@ def run_tables(
         for scores in (outcome.replayed, outcome.reference)
     ]
     texts = tokenizer.token_texts(np.unique(np.concatenate(mentioned)).tolist())
+    tokenizer.learn(s.token_ids for outcome in outcomes for s in (outcome.own, outcome.reference))
     outputs, tokens = [], []
     for index, (case, before, outcome) in enumerate(zip(cases, baseline, outcomes, strict=True)):
         outputs.append({"prompt_index": index} | _output(case, before, outcome, tokenizer))
@@ -67,5 +68,5 @@ def _output(
         "finish_reason": own.finish_reason,
         "first_divergence": divergence,
         "correct": is_correct(case.prompt, text),
-        "collapse": collapse_of(text, own.token_ids),
+        "collapse": NOT_A_NUMBER if own.broken.any() else collapse_of(text, own.token_ids),
     }

@@ -2,21 +2,24 @@
 
 import textwrap
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pandas as pd
 
 from workbench import store
 from workbench.analysis.results import Results
-from workbench.engines.base import Engine, Load
+from workbench.engines.base import Engine, Load, Resolved
+from workbench.experiments.kept import Kept
 from workbench.experiments.passes import UNITS_PER_CASE, Outcome, Passes
 from workbench.experiments.records import experiment_row, run_row
 from workbench.experiments.rendering import Renderer
 from workbench.experiments.run_tables import run_tables
 from workbench.experiments.spec import QualitySpec
 from workbench.experiments.workload import Case, build_cases, calibration_tokens
+from workbench.model_id import model_that_ran
 from workbench.progress import Progress
+from workbench.variants import Variant
 
 # Requests in flight on a server. The torch engine chooses its own batches.
 _CONCURRENCY = 8
@@ -47,10 +50,16 @@ def prepare(spec: QualitySpec, engine: Engine, progress: Progress) -> Workload:
     return Workload(cases, load, renderer)
 
 
-def run_quality(experiment_id: str, spec: QualitySpec, engine: Engine, progress: Progress) -> None:
+def run_quality(
+    experiment_id: str,
+    spec: QualitySpec,
+    engine: Engine,
+    progress: Progress,
+    kept: Kept | None = None,
+) -> None:
     workload = prepare(spec, engine, progress)
     progress.expect(len(spec.variants) * len(workload.cases) * UNITS_PER_CASE)
-    compare(experiment_id, spec, engine, workload, progress)
+    compare(experiment_id, spec, engine, workload, progress, kept or Kept())
 
 
 def compare(
@@ -59,10 +68,12 @@ def compare(
     engine: Engine,
     workload: Workload,
     progress: Progress,
+    kept: Kept,
     findings: Mapping[str, pd.DataFrame] | None = None,
 ) -> None:
     """Run every variant on the workload. `findings` are more tables to save with the baseline."""
-    cases = workload.cases
+    cases = kept.same_cases(workload.cases)
+    workload = replace(workload, cases=cases)
     info = experiment_row(experiment_id, spec, engine, spec.workload or _in_words(cases))
     if spec.kind == "diagnosis":
         info["workload"] = f"{len(cases)} held out from {spec.workload or 'the prompts'}"
@@ -72,13 +83,14 @@ def compare(
     baseline: list[Outcome] = []
     baseline_tables: dict[str, pd.DataFrame] = {}
     for position, variant in enumerate(spec.parsed_variants):
-        session = engine.open(variant, workload.load, progress, position)
-        passes = Passes(session, variant.name, cases, spec.max_tokens, progress)
-        outcomes = passes.against(baseline) if baseline else passes.baseline()
+        resolved, outcomes = _run(
+            engine, variant, position, workload, baseline, progress, kept.part(str(position))
+        )
         baseline = baseline or outcomes
-        run = run_row(experiment_id, position, variant, engine, session.resolved)
+        run = run_row(experiment_id, position, variant, engine, resolved)
         tables = run_tables(run, cases, baseline, outcomes, workload.renderer.tokenizer)
         if position == 0:
+            info["model"] = model_that_ran(spec.model, resolved.served_model)
             run["warnings"] += _workload_warnings(spec, workload, tables["outputs"])
         else:
             run["warnings"] += _backend_warnings(baseline_tables["runs"].iloc[0].to_dict(), run)
@@ -88,6 +100,39 @@ def compare(
             baseline_tables = dict(tables)
             tables |= {"experiments": pd.DataFrame([info]), "prompts": prompts, **(findings or {})}
         store.save(run["run_id"], tables)
+    # A store that was damaged meanwhile fails the job, so that what is kept here stays.
+    store.check()
+
+
+def _run(
+    engine: Engine,
+    variant: Variant,
+    position: int,
+    workload: Workload,
+    baseline: list[Outcome],
+    progress: Progress,
+    kept: Kept,
+) -> tuple[Resolved, list[Outcome]]:
+    """One variant's outcomes, of which an earlier try at this job may have left some or all."""
+    cases, resolved, outcomes = workload.cases, kept.resolved(), kept.outcomes()
+    needs_handles = resolved and resolved.kl_method == "exact" and not baseline
+    if resolved and len(outcomes) == len(cases) and not needs_handles:
+        progress.expect(-len(cases) * UNITS_PER_CASE)
+    else:
+        session = engine.open(variant, workload.load, progress, position)
+        if len(outcomes) < len(cases) or resolved is None:
+            resolved = session.resolved
+            kept.start(resolved)
+            outcomes = kept.outcomes()
+        progress.expect(-len(outcomes) * UNITS_PER_CASE)
+        passes = Passes(session, variant.name, cases, workload.load.output_tokens, progress)
+        if needs_handles:
+            outcomes = passes.with_handles(outcomes)
+        finished = set(outcomes)
+        for batch in passes.against(baseline, finished) if baseline else passes.baseline(finished):
+            kept.add(batch)
+            outcomes |= batch
+    return resolved, [outcomes[index] for index in range(len(cases))]
 
 
 def _in_words(cases: list[Case]) -> str:

@@ -16,6 +16,7 @@ from workbench.engines.vllm.process import GuardedProcess
 from workbench.errors import WorkbenchError
 from workbench.experiments.speed_spec import SpeedLoad, SpeedSpec
 from workbench.importers.benchmark import read_benchmark
+from workbench.outside_text import quoted, without_secrets
 
 # What `vllm bench serve` runs, for an installation that is started with `python -m`.
 _ENTRY = (
@@ -88,9 +89,10 @@ def run_bench(
         finally:
             process.stop()
         if not result.exists():
-            print(process.log, file=sys.stderr)
+            print(without_secrets(process.log), file=sys.stderr)
             raise WorkbenchError(f"`vllm bench serve` failed: {_cause(process.log)}")
-        return read_benchmark(result.read_text("utf-8"), "vllm bench serve's result")[0].point
+        text = without_secrets(result.read_text("utf-8"))
+        return read_benchmark(text, "vllm bench serve's result")[0].point
 
 
 def _cause(log: str) -> str:
@@ -98,4 +100,4 @@ def _cause(log: str) -> str:
     lines = [line for line in log.splitlines() if line.strip()]
     own = [line for line in lines if not line.startswith(_GUARD_LINE)]
     errors = [line for line in own if _ERROR.search(line)]
-    return (errors or own or lines or ["it printed nothing."])[-1].strip()[:500]
+    return quoted((errors or own or lines or ["it printed nothing."])[-1].strip(), 500)

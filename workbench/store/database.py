@@ -25,6 +25,18 @@ class BusyError(WorkbenchError):
     """Another connection keeps this one out."""
 
 
+class DamagedError(WorkbenchError):
+    """The file cannot be read. Writes still go to the spool, where a new file finds them."""
+
+    def __init__(self, cause: object) -> None:
+        super().__init__(
+            f"Cannot read {path()}, which was left untouched: {str(cause).rstrip('.')}. To go on, "
+            "restore it from a backup, or rename it (and its .wal file, if any) and a new store "
+            "will start. Results that were saved since the damage wait beside it, and will be "
+            "taken in."
+        )
+
+
 def path() -> Path:
     return home() / "results.duckdb"
 
@@ -57,7 +69,9 @@ def reading() -> Iterator[duckdb.DuckDBPyConnection]:
         with open_reader() as connection:
             pending.show(connection)
             yield connection
-    except (OSError, duckdb.IOException, duckdb.InvalidInputException) as problem:
+    except (duckdb.IOException, duckdb.SerializationException) as problem:
+        raise DamagedError(problem) from None
+    except (OSError, duckdb.InvalidInputException) as problem:
         raise WorkbenchError(f"Cannot read the results in {home()}: {problem}") from None
 
 
@@ -65,7 +79,7 @@ def take_in_spool() -> None:
     """Empty the spool if nobody is in the way. If this fails, its writes are still safe there."""
     if not spool.folders():
         return
-    with suppress(BusyError, OSError, duckdb.Error), _writer_lock(0):
+    with suppress(BusyError, DamagedError, OSError, duckdb.Error), _writer_lock(0):
         # Opening a newer store for writing could change it, so look first.
         open_reader().close()
         connection, version = _open(read_only=False)
@@ -101,20 +115,20 @@ def _create() -> None:
 def _open(read_only: bool) -> tuple[duckdb.DuckDBPyConnection, int]:
     try:
         connection = duckdb.connect(path(), read_only=read_only)
-    except duckdb.Error as problem:
+    except (duckdb.Error, UnicodeError) as problem:
         raise _explained(problem) from None
     try:
         [(version,)] = connection.execute("SELECT version FROM schema_version").fetchall()
     except (duckdb.Error, ValueError):
         connection.close()
-        raise WorkbenchError(f"{path()} is not a KV Workbench store.") from None
+        raise DamagedError("it is not a KV Workbench store") from None
     if version > schema.VERSION:
         connection.close()
         raise schema.NewerStoreError(path(), version)
     return connection, version
 
 
-def _explained(problem: duckdb.Error) -> WorkbenchError:
+def _explained(problem: Exception) -> WorkbenchError:
     signs = ("lock", "different configuration", "already attached", "another process")
     if any(sign in str(problem).replace(str(path()), "").replace("block", "") for sign in signs):
         return BusyError(
@@ -122,7 +136,7 @@ def _explained(problem: duckdb.Error) -> WorkbenchError:
             "notebook: close it, and use workbench.connect(), which shares the store. "
             f"DuckDB said: {problem}"
         )
-    return WorkbenchError(f"Cannot open {path()}, which was left untouched: {problem}")
+    return DamagedError(problem)
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 import errno
 from collections.abc import Mapping
+from contextlib import suppress
 
 import duckdb
 from filelock import FileLock
@@ -23,6 +24,17 @@ def save(key: str, tables: Mapping[str, Rows]) -> bool:
 def delete(experiment_id: str) -> None:
     """Remove an experiment's rows from every table."""
     _commit(None, {}, deletes_id=experiment_id)
+
+
+def check() -> None:
+    """Raise now what would keep the results of long work from being saved or read."""
+    with suppress(database.BusyError), database.reading() as connection:
+        connection.execute("SELECT max(run_id), max(key) FROM runs POSITIONAL JOIN commits")
+    try:
+        with spool.scratch_folder() as folder:
+            (folder / "probe").write_bytes(b"\0" * 4096)
+    except OSError as problem:
+        raise WorkbenchError(f"Cannot save results in {home()}: {problem.strerror}.") from None
 
 
 def _commit(key: str | None, tables: schema.Tables, deletes_id: str | None = None) -> bool:
@@ -50,6 +62,7 @@ def _known(key: str | None) -> bool:
     try:
         with database.open_reader() as connection:
             return key is not None and pending.knows(connection, key)
-    except database.BusyError:
-        # A stray connection must not cost a finished run. A repeat is dropped when it is read.
+    except (database.BusyError, database.DamagedError):
+        # Neither a stray connection nor a damaged file may cost a finished run. A repeat is
+        # dropped when it is read.
         return False

@@ -1,5 +1,6 @@
 """A comparison on a page: its verdicts and its token view."""
 
+import math
 from typing import Any
 
 import streamlit as st
@@ -88,4 +89,6 @@ def draw_tokens(view: token_view.TokenView) -> None:
 def _prompt_title(row: dict[Any, Any]) -> str:
     text = " ".join(row["text"].split())
     figures = f"total KL {row['total_kl_nats']:.2g}, worst {row['max_kl_nats']:.2g}"
+    if math.isinf(row["total_kl_nats"]):
+        figures = "logprobs missing"
     return f"{row['prompt_index'] + 1}. {text[:60]}{'…' * (len(text) > 60)} ({figures})"

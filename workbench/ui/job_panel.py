@@ -45,7 +45,16 @@ def show_ending(job: Job) -> None:
     if job.state == "failed":
         st.error(plain(f"Failed: {job.title}\n{job.error}"), icon=":material/error:")
     elif job.state == "cancelled":
-        st.info("Cancelled. The runs that had finished are kept.")
+        st.info(plain(f"Cancelled: {job.title}\nWhat had finished is kept."))
+    if job.resumable and st.button(
+        "Resume",
+        key=f"resume-{job.job_id}",
+        icon=":material/resume:",
+        help="Go on from the last finished prompt",
+        disabled=read_only(),
+    ):
+        state.put(job=jobs.resume(job.job_id).job_id)
+        st.rerun()
     if job.state != "done" and (log := job.log_tail()):
         with st.expander("Log"):
             st.code(log, language=None, height=300)

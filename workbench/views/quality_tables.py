@@ -24,14 +24,14 @@ def listed(names: list[str]) -> str:
 
 
 def headline(assessments: list[Assessment]) -> str:
-    baseline, *others = assessments
+    baseline, others = assessments[0].label.removesuffix(" (control)"), assessments[1:]
     if not others:
-        return f"Only the baseline, {baseline.run['variant']}, has run, so nothing is compared yet."
+        return f"Only the baseline, {baseline}, has run, so nothing is compared yet."
     clauses = []
     for verdict, words in VERDICT_WORDS.items():
         if names := [each.label for each in others if each.verdict.name == verdict]:
             clauses.append(f"{listed(names)} {'is' if len(names) == 1 else 'are'} {words}")
-    return f"Against {baseline.run['variant']}, {'; '.join(clauses)}."
+    return f"Against {baseline}, {'; '.join(clauses)}."
 
 
 def summary_rows(results: Results, assessments: list[Assessment]) -> list[dict[str, Any]]:
@@ -39,8 +39,11 @@ def summary_rows(results: Results, assessments: list[Assessment]) -> list[dict[s
     return [
         {
             "name": each.run["variant"],
+            "label": each.label,
             "control": each.is_control,
             "origin": each.run["origin"],
+            "engine_version": each.run["engine_version"],
+            "served_model": each.run["served_model"],
             "verdict": each.verdict.name,
             "mean_kl": each.figures.kl_nats.value,
             "mean_kl_range": each.figures.kl_nats[1:],
@@ -52,6 +55,7 @@ def summary_rows(results: Results, assessments: list[Assessment]) -> list[dict[s
             "perplexity_ratio": each.figures.perplexity_ratio.value,
             "prompts": each.figures.prompts,
             "tokens": each.figures.tokens,
+            "broken_tokens": each.figures.broken_tokens,
             "more_prompts": each.verdict.more_prompts,
             "reason": each.verdict.reason,
             "scope": results.scope(each.run),
@@ -69,7 +73,7 @@ def verdict_table(assessments: list[Assessment]) -> pd.DataFrame:
             "Variant": each.label,
             "Verdict": VERDICT_WORDS[each.verdict.name],
             kl_title: _with_bounds(each.figures.kl_nats, ".2g"),
-            "p99 KL (nats)": f"{each.figures.kl_p99_nats:.2g}",
+            "p99 KL (nats)": _with_bounds(Interval(each.figures.kl_p99_nats), ".2g"),
             "Same top token": f"{each.figures.agreement.value:.1%}",
             "Clear flips": _with_bounds(each.figures.clear_flips, ".1%"),
             "Near-tie flips": f"{each.figures.near_tie_flips:.1%}",
@@ -123,6 +127,7 @@ def engine_table(results: Results) -> pd.DataFrame:
         "scale_source": "Scales",
         "backend": "Backend",
         "engine_version": "Version",
+        "served_model": "Model served",
         "kv_pool_tokens": "Cache pool (tokens)",
         "max_model_len_tokens": "Longest sequence (tokens)",
         "scored_by": "Scored by",
@@ -133,6 +138,8 @@ def engine_table(results: Results) -> pd.DataFrame:
         shown = {key: "unknown" if run[key] is None else str(run[key]) for key in labels}
         if not parse_variant(run["variant"]).kv_quantized:
             shown["scale_source"] = "not used"
+        if results.info["engine"] != "vllm":
+            shown["served_model"] = "no server"
         table[f"{run['position'] + 1}. {run['variant']}"] = list(shown.values())
     return table
 
@@ -143,27 +150,43 @@ def diagnosis_lines(results: Results, assessments: list[Assessment]) -> list[str
     if trials is None or ranges is None:
         return []
     recipe = trials.loc[trials["chosen"], "variant"].iloc[0]
-    confirmed = next((each for each in assessments if each.run["variant"] == recipe), None)
-    if confirmed is None:
+    tried = next((each for each in assessments if each.run["variant"] == recipe), None)
+    if tried is None:
         advice = f"The recipe is {recipe}, but its confirmation did not finish."
-    else:
-        lead = {
-            "within_margin": f"Use {recipe}.",
-            "degraded": f"Keep a 16-bit cache: even the best recipe, {recipe}, is degraded.",
-            "inconclusive": f"The best recipe is {recipe}, but it is not confirmed.",
-        }[confirmed.verdict.name]
-        held_out = f"On {confirmed.figures.prompts} prompts that did not choose it"
-        advice = f"{lead} {held_out}: {confirmed.verdict.reason}"
-    return [*findings(trials, ranges), advice]
+        return [*findings(trials, ranges), advice]
+    best = best_held_out(assessments[1:])
+    name = best.run["variant"]
+    lead = {
+        "within_margin": f"Use {name}.",
+        "degraded": f"Keep a 16-bit cache: even the best setting, {name}, is degraded.",
+        "inconclusive": f"The best setting so far is {name}, but it is not confirmed.",
+    }[best.verdict.name]
+    if best is not tried and best.figures.kl_nats.value <= tried.figures.kl_nats.value:
+        lead += (
+            f" The recipe that the trials chose, {recipe}, did no better on other prompts: mean KL "
+            f"{tried.figures.kl_nats.value:.2g} against {best.figures.kl_nats.value:.2g}."
+        )
+    held_out = f"On {best.figures.prompts} prompts that did not choose it"
+    return [*findings(trials, ranges), f"{lead} {held_out}: {best.verdict.reason}"]
+
+
+def best_held_out(candidates: list[Assessment]) -> Assessment:
+    """The plainest one that passes. If none does, the nearest to passing."""
+    passing = [each for each in candidates if each.verdict.name == "within_margin"]
+    if passing:
+        return passing[0]
+    return min(candidates, key=lambda a: (a.verdict.name == "degraded", a.figures.kl_nats.value))
 
 
 def recipe_commands(results: Results, assessments: list[Assessment]) -> list[str]:
-    """How to serve a diagnosis's recipe, or its baseline when the recipe is degraded."""
+    """How to serve a diagnosis's best setting, or its baseline when that one is degraded."""
     if results.cache_trials is None:
         return []
-    recipe = results.cache_trials.loc[results.cache_trials["chosen"], "variant"].iloc[0]
-    degraded = any(a.run["variant"] == recipe and a.verdict.name == "degraded" for a in assessments)
-    variant = parse_variant(assessments[0].run["variant"] if degraded else recipe)
+    name = results.cache_trials.loc[results.cache_trials["chosen"], "variant"].iloc[0]
+    if any(each.run["variant"] == name for each in assessments):
+        best = best_held_out(assessments[1:])
+        name = (assessments[0] if best.verdict.name == "degraded" else best).run["variant"]
+    variant = parse_variant(name)
     model, commands = results.info["model"], []
     if variant.scales == "dataset":
         calibrate = ["kv-workbench", "calibrate", model, "calibrated"]

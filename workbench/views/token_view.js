@@ -101,7 +101,9 @@ class Strip {
       this.text.append(span);
     }
     const mean = this.kl.reduce((sum, kl) => sum + kl, 0) / this.kl.length;
-    const note = `mean KL ${mean.toPrecision(2)} nats, ${this.flips.length} flipped of ${this.kl.length}`;
+    const broken = this.kl.filter((kl) => kl === Infinity).length;
+    const size = broken ? `no logprobs for ${broken}` : `mean KL ${mean.toPrecision(2)} nats`;
+    const note = `${size}, ${this.flips.length} flipped of ${this.kl.length}`;
     const heading = make("div", "kv-heading", named(variant, title), make("span", "kv-note", note));
     this.element = make("div", "", heading, this.text);
   }
@@ -167,6 +169,10 @@ function replayPanel(data, prompt, variantIndex) {
     const span = strip.spans[position];
     span.classList.add("kv-selected");
     if (scroll) span.scrollIntoView({ block: "nearest" });
+    if (strip.kl[position] === Infinity) {
+      const words = `Token ${position + 1}: the server's logprobs were missing or not finite`;
+      return detail.replaceChildren(make("div", "kv-heading", words));
+    }
     const flip = isNearTie(position) ? "a near tie flipped" : "the top token flipped";
     const outcome = strip.flips.includes(position) ? flip : "same top token";
     const kl = `KL ${data.lowerBound ? "at least " : ""}${strip.kl[position].toPrecision(2)} nats`;

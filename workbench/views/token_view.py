@@ -73,8 +73,8 @@ def build(
     shown = vocabulary[vocabulary.index.isin(np.unique(np.concatenate(mentioned)))]
     return TokenView(
         {
-            "baseline": _named(baseline),
-            "variants": [_named(run) for run in runs],
+            "baseline": _named(results, baseline),
+            "variants": [_named(results, run) for run in runs],
             "prompts": prompts,
             "promptCount": len(results.prompts),
             "vocabulary": {str(token_id): text for token_id, text in shown.items()},
@@ -88,15 +88,15 @@ def build(
 
 def _worst_prompts(results: Results, runs: list[dict[str, Any]]) -> list[int]:
     rows = results.tokens[results.tokens["run_id"].isin([run["run_id"] for run in runs])]
-    ranked = rows.groupby("prompt_index")["kl_nats"].agg(["sum", "size"])
+    ranked = rows["kl_nats"].fillna(np.inf).groupby(rows["prompt_index"]).agg(["sum", "size"])
     ranked = ranked.sort_values("sum", ascending=False, kind="stable")
     count = max(1, int((ranked["size"].cumsum() <= _MOST_TOKENS).sum()))
     return [int(index) for index in ranked.index[:count]]
 
 
-def _named(run: dict[str, Any]) -> dict[str, Any]:
-    name = run["variant"]
-    return {"name": name, "colour": variant_colour(name), "position": run["position"]}
+def _named(results: Results, run: dict[str, Any]) -> dict[str, Any]:
+    colour = variant_colour(run["variant"])
+    return {"name": results.name_of(run), "colour": colour, "position": run["position"]}
 
 
 def _outputs(results: Results, prompt_index: int) -> list[dict[str, Any]]:
@@ -107,21 +107,21 @@ def _outputs(results: Results, prompt_index: int) -> list[dict[str, Any]]:
     for run in runs:
         first, own = token_ids[runs[0]["run_id"]], token_ids[run["run_id"]]
         split = None if own == first else common_prefix_length(first, own)
-        outputs.append(_named(run) | {"pieces": pieces[run["run_id"]], "split": split})
+        outputs.append(_named(results, run) | {"pieces": pieces[run["run_id"]], "split": split})
     return outputs
 
 
 def _replay(rows: pd.DataFrame) -> dict[str, Any]:
-    kl, flipped = _packed(rows["kl_nats"], "<f4"), _packed(rows["flipped"], "u1")
+    # A token without a distribution is as far from the baseline as any can be.
+    kl, flipped = _packed(rows["kl_nats"].fillna(np.inf), "<f4"), _packed(rows["flipped"], "u1")
     return {"kl": kl, "flipped": flipped, "top": _top(rows, "")}
 
 
 def _top(rows: pd.DataFrame, prefix: str) -> dict[str, Any]:
-    ids, logprobs = (
-        np.stack(list(rows[prefix + name])) for name in ("top_ids", "top_logprobs_nats")
-    )
+    ids = np.stack(list(rows[f"{prefix}top_ids"]))
+    logprobs = np.ma.stack(list(rows[f"{prefix}top_logprobs_nats"])).filled(np.nan)
     # Thousandths of a nat in 16 bits, which keeps a long output's payload small.
-    millinats = np.clip(np.round(logprobs * -1000), 0, 65535)
+    millinats = np.fmin(np.round(logprobs * -1000), 65535).clip(0)
     return {"k": ids.shape[1], "ids": _packed(ids, "<u4"), "millinats": _packed(millinats, "<u2")}
 
 

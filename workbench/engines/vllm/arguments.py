@@ -32,7 +32,7 @@ ALLOWED = {
     "--language-model-only": None,
     "--disable-custom-all-reduce": None,
 }
-_RESERVED = {
+_RESERVED: dict[str, tuple[str, ...]] = {
     "the variant sets it": (
         "--dtype",
         "--quantization",
@@ -42,7 +42,10 @@ _RESERVED = {
         "--calculate-kv-scales",
     ),
     "the workbench sets it": ("--host", "--port", "--uds", "--model", "--config"),
-    "arguments are stored, so put secrets in the environment": ("--api-key", "--hf-token"),
+}
+_SECRETS: dict[str, tuple[str, ...]] = {
+    "arguments are stored, so put the key in VLLM_API_KEY instead": ("--api-key",),
+    "arguments are stored, so put the token in HF_TOKEN instead": ("--hf-token",),
 }
 
 
@@ -55,12 +58,21 @@ def split_arguments(text: str) -> list[str]:
 
 def option_names(words: list[str]) -> list[str]:
     """vLLM reads `--a_b=c` as `--a-b c`."""
-    return [word.partition("=")[0].replace("_", "-") for word in words if word.startswith("-")]
+    names = (re.split(r"[=\s]", word)[0] for word in map(str.strip, words))
+    return [name.replace("_", "-") for name in names if name.startswith("-")]
 
 
 def check_not_reserved(words: list[str]) -> None:
+    _refuse(words, _RESERVED | _SECRETS)
+
+
+def check_no_secrets(words: list[str]) -> None:
+    _refuse(words, _SECRETS)
+
+
+def _refuse(words: list[str], reasons: dict[str, tuple[str, ...]]) -> None:
     for name in option_names(words):
-        for reason, reserved in _RESERVED.items():
+        for reason, reserved in reasons.items():
             # vLLM's parser also takes any unambiguous start of a name.
             if name in reserved or (len(name) > 4 and any(r.startswith(name) for r in reserved)):
                 raise InputError(f"{name} cannot be an extra vLLM argument: {reason}.")
@@ -73,6 +85,7 @@ def check_allowed(words: list[str], flags: VllmFlags | None = None) -> None:
             "Here, --speculative-config may name only a method and num_speculative_tokens. "
             "Pass a draft model on the command line."
         )
+    check_no_secrets(words)
     rest = iter(words)
     for word in rest:
         name, equals, value = word.partition("=")

@@ -1,22 +1,26 @@
 """Servers that are already running. Their settings are as the user declares them."""
 
 import contextlib
-from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from typing import Any
 
 from workbench import catalog
 from workbench.engines.base import Load, Resolved
 from workbench.engines.spec import EngineSpec
-from workbench.engines.tokenizer import Messages, Tokenizer
+from workbench.engines.tokenizer import Messages, Run, Tokenizer
 from workbench.engines.vllm.client import Client
 from workbench.engines.vllm.session import VllmSession, prefix_caching_of, scoring_of
 from workbench.errors import InputError, WorkbenchError
+from workbench.model_id import ModelId, model_that_ran
 from workbench.origin import Origin
+from workbench.outside_text import quoted
 from workbench.progress import Progress
 from workbench.variants import Variant, short_dtype
 
 _PROBE_TEXT = "Tokenizers must agree: 12,345 토큰, naïve()."
+# Goes between tokens that are decoded in one request. No start of it is also an end of it.
+_DIVIDER = "<kv7q>"
+_RUNS_IN_A_REQUEST = 1000
 
 
 class ServerTokenizer(Tokenizer):
@@ -50,16 +54,45 @@ class ServerTokenizer(Tokenizer):
         )
 
     def decode_many(self, sequences: list[list[int]]) -> list[str]:
-        with ThreadPoolExecutor(8) as threads:
-            return list(threads.map(self._detokenize, sequences))
+        return list(map(self._detokenize, sequences))
+
+    def _mid_text(self, runs: list[Run]) -> list[str]:
+        """Many runs in each request, between dividers."""
+        if len(runs) == 1:
+            return super()._mid_text(runs)
+        if len(runs) <= _RUNS_IN_A_REQUEST:
+            divider_ids, divider = self._divider
+            joined = tuple(token_id for run in runs for token_id in (*divider_ids, *run))
+            texts = super()._mid_text([joined])[0].split(divider)[1:]
+            if len(texts) == len(runs):
+                return texts
+        half = len(runs) // 2
+        return self._mid_text(runs[:half]) + self._mid_text(runs[half:])
+
+    @cached_property
+    def _divider(self) -> tuple[list[int], str]:
+        token_ids = self.encode(_DIVIDER, special_tokens=False)
+        return token_ids, super()._mid_text([tuple(token_ids)])[0] or _DIVIDER
 
     def _tokenize(self, **body: Any) -> list[int]:
         body["model"] = self.client.served["id"]
-        return list(self.client.ask("/tokenize", body)["tokens"])
+        return list(self._ask("/tokenize", body, "tokens"))
 
     def _detokenize(self, token_ids: list[int]) -> str:
         body = {"model": self.client.served["id"], "tokens": token_ids}
-        return str(self.client.ask("/detokenize", body)["prompt"])
+        return str(self._ask("/detokenize", body, "prompt"))
+
+    def _ask(self, path: str, body: dict[str, Any], field: str) -> Any:
+        try:
+            return self.client.ask(path, body)[field]
+        except InputError:
+            raise
+        except (WorkbenchError, KeyError, TypeError) as problem:
+            cause = problem if isinstance(problem, WorkbenchError) else "It gave another answer."
+            raise WorkbenchError(
+                f"A comparison needs vLLM's {path} at {self.client.url}, so a gateway must let it "
+                f"through. {cause}"
+            ) from None
 
 
 class AttachedEngine:
@@ -69,11 +102,15 @@ class AttachedEngine:
 
     def __init__(self, spec: EngineSpec) -> None:
         self.spec = spec
-        self.clients = [Client(url) for url in spec.urls]
-        self.model = None
-        # The name is the user's own, and need not be one that the planner can find.
+        self.clients = [Client(url, spec.model) for url in spec.urls]
+        self._checked = False
+
+    @cached_property
+    def model(self) -> catalog.Model | None:
+        """None where the name is the user's own, and not one that the planner can find."""
         with contextlib.suppress(WorkbenchError):
-            self.model = catalog.load_model(spec.model)
+            return catalog.load_model(model_that_ran(self.spec.model, self.clients[0].served_model))
+        return None
 
     def prepare(self, variants: list[Variant], progress: Progress) -> tuple[Tokenizer, int | None]:
         by_url: dict[str, Variant] = {}
@@ -88,8 +125,9 @@ class AttachedEngine:
         for other in others:
             if other.encode(_PROBE_TEXT) != first.encode(_PROBE_TEXT):
                 raise InputError(
-                    f"{first.client.url} and {other.client.url} tokenize differently, so they do "
-                    "not serve the same model."
+                    f"{first.client.url} ({first.client.served_model}) and {other.client.url} "
+                    f"({other.client.served_model}) tokenize differently, so they do not serve the "
+                    "same model."
                 )
         limits = [n for client in self.clients if (n := client.served.get("max_model_len"))]
         return first, min(limits, default=None)
@@ -100,11 +138,18 @@ class AttachedEngine:
         client = self.clients[position]
         metrics = client.cache_config()
         scored_by, warnings = scoring_of(self.model)
+        if load.top_k and not self._checked:
+            self._check_endpoints(load.top_k, replays=scored_by == "replay")
+        if not ModelId.parse(client.served_model).same_checkpoint(ModelId.parse(self.spec.model)):
+            warnings += (
+                f"{client.url} serves {client.served_model}, and you asked for {self.spec.model}. "
+                f"The results of {variant.name} are for the model that is served.",
+            )
         reported = short_dtype(metrics.get("cache_dtype", variant.kv))
         if reported != variant.kv and (reported != "auto" or variant.kv_quantized):
             warnings += (
                 f"{client.url} is declared as {variant.name}, but its metrics give the cache dtype "
-                f"as {reported}. Check how it was started.",
+                f"as {quoted(reported)}. Check how it was started.",
             )
         pool_tokens = metrics.get("kv_cache_size_tokens", "")
         resolved = Resolved(
@@ -114,9 +159,21 @@ class AttachedEngine:
             weights_dtype=variant.weights,
             scale_source=variant.scale_source,
             engine_version=client.version(),
+            served_model=client.served_model,
             max_model_len_tokens=client.served.get("max_model_len"),
             kv_pool_tokens=int(pool_tokens) if pool_tokens.isdecimal() else None,
             prefix_caching=prefix_caching_of(metrics),
             warnings=warnings,
         )
         return VllmSession(client, resolved, load)
+
+    def _check_endpoints(self, top_k: int, replays: bool) -> None:
+        """Ask every server once for all that the work needs, so that none fails hours into it."""
+        tokenizer = ServerTokenizer(self.clients[0])
+        token_ids = tokenizer.encode(_PROBE_TEXT)
+        tokenizer.decode_many([token_ids])
+        for client in self.clients:
+            client.generate(token_ids, 1, top_k)
+            if replays:
+                client.replay(token_ids[:-1], token_ids[-1:], top_k)
+        self._checked = True

@@ -1,72 +1,78 @@
 """vLLM's HTTP interface."""
 
-import os
+import math
 import secrets
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
-import httpx
-import numpy as np
 from prometheus_client.parser import text_string_to_metric_families
 from prometheus_client.samples import Sample
 
-from workbench.engines.spec import API_KEY_VARIABLE
+from workbench.engines.vllm.transport import Transport, auth_headers
 from workbench.errors import InputError, WorkbenchError
+from workbench.model_id import ModelId
+from workbench.outside_text import quoted
 from workbench.scores import Scores
+
+__all__ = ["GREEDY", "Client", "auth_headers"]
 
 # A model's generation config would fill in whatever is left out.
 GREEDY = {"temperature": 0, "repetition_penalty": 1, "presence_penalty": 0, "frequency_penalty": 0}
-_TIMEOUT = httpx.Timeout(3600, connect=10)
+# vLLM writes this for minus infinity, and on some routes for NaN.
+_FLOOR_NATS = -9999.0
+# Python's words when a reply holds NaN. vLLM then answers with an error in its place.
+_NAN_IN_REPLY = "not JSON compliant"
 
-
-def auth_headers() -> dict[str, str]:
-    key = os.environ.get(API_KEY_VARIABLE, "").strip()
-    if not (key.isascii() and key.isprintable()):
-        # httpx would refuse it with a message that quotes it.
-        raise InputError(f"{API_KEY_VARIABLE} holds characters that a header cannot carry.")
-    return {"Authorization": f"Bearer {key}"} if key else {}
+# One position's logprobs by token id. A broken server may give None for any of them.
+Position = dict[int, float | None]
 
 
 class Client:
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, model: str | None = None) -> None:
+        """`model` chooses among the models that a gateway lists."""
         self.url = url
-        # A proxy in the environment must not get this machine's own traffic.
-        self.uses_proxy_settings = httpx.URL(url).host not in ("127.0.0.1", "localhost", "::1")
-        self._http = httpx.Client(
-            base_url=url,
-            headers=auth_headers(),
-            timeout=_TIMEOUT,
-            trust_env=self.uses_proxy_settings,
-        )
+        self._model = model
+        self._transport = Transport(url)
+        self.uses_proxy_settings = self._transport.uses_proxy_settings
+        self.ask = self._transport.json
 
     def close(self) -> None:
-        self._http.close()
+        self._transport.close()
 
     def healthy(self) -> bool:
         try:
-            return self._http.get("/health", timeout=2).is_success
-        except httpx.TransportError:
+            return self._transport.send("/health", get_timeout_s=2).is_success
+        except WorkbenchError:
             return False
 
     @cached_property
     def served(self) -> dict[str, Any]:
-        """The server's entry for its base model: `id`, `root` and `max_model_len`."""
+        """The server's entry for our model: `id`, `root` and `max_model_len`."""
         try:
-            return dict(self.ask("/v1/models")["data"][0])
-        except (KeyError, IndexError, TypeError):
-            raise WorkbenchError(f"{self.url} lists no model. Is it a vLLM server?") from None
+            entries = [entry | {"id": entry["id"]} for entry in self.ask("/v1/models")["data"]]
+        except (KeyError, TypeError):
+            entries = []
+        if not entries:
+            raise WorkbenchError(f"{self.url} lists no model. Is it a vLLM server?")
+        return _choose(entries, self._model, self.url)
+
+    @property
+    def served_model(self) -> str:
+        """What was loaded, which `--served-model-name` does not change."""
+        return quoted(_loaded(self.served))
 
     def version(self) -> str | None:
         """None behind a gateway that hides it."""
         try:
-            return str(self.ask("/version")["version"])
-        except (WorkbenchError, KeyError):
+            return quoted(str(self.ask("/version")["version"]), 100)
+        except (WorkbenchError, KeyError, TypeError):
             return None
 
     def metrics(self) -> list[Sample]:
-        """Empty when the server does not publish them."""
+        """Empty when the server does not publish them. It never waits, as timings sample it."""
         try:
-            families = list(text_string_to_metric_families(self._send("/metrics").text))
+            families = list(text_string_to_metric_families(self._transport.send("/metrics").text))
         except (WorkbenchError, ValueError):
             return []
         return [sample for family in families for sample in family.samples]
@@ -75,88 +81,109 @@ class Client:
         return next((s.labels for s in self.metrics() if s.name == "vllm:cache_config_info"), {})
 
     def generate(self, prompt: list[int], max_tokens: int, top_k: int) -> Scores:
-        choice = self._complete(
-            prompt,
-            max_tokens=max_tokens,
-            logprobs=top_k,
-            return_token_ids=True,
-            return_tokens_as_token_ids=True,
-        )
+        """A server that writes nothing gives scores without tokens."""
+        options = {"max_tokens": max_tokens, "return_token_ids": True}
+        choice = self._scored(prompt, **options, logprobs=top_k, return_tokens_as_token_ids=True)
         try:
-            token_ids = choice["token_ids"]
+            if choice is None:
+                return Scores.unscored(self._complete(prompt, **options)["token_ids"], top_k)
+            token_ids = choice.get("token_ids")
+            if not choice or token_ids == [] or (not token_ids and choice.get("text") == ""):
+                return Scores.unscored([], top_k)
             positions = [
-                {int(key.removeprefix("token_id:")): logprob for key, logprob in top.items()}
+                {int(key.removeprefix("token_id:")): value for key, value in (top or {}).items()}
                 for top in choice["logprobs"]["top_logprobs"]
             ]
-            # The sampled token wins a tie, because the server chose it.
-            return _scores(token_ids, positions, top_k, choice["finish_reason"], token_ids)
+            return _scores(choice["token_ids"], positions, top_k, choice["finish_reason"])
         except (KeyError, TypeError, ValueError, AttributeError):
             raise self._lacks("token ids and their top logprobs") from None
 
     def replay(self, prompt: list[int], token_ids: list[int], top_k: int) -> Scores:
-        choice = self._complete(prompt + token_ids, max_tokens=1, prompt_logprobs=top_k)
+        choice = self._scored(prompt + token_ids, max_tokens=1, prompt_logprobs=top_k)
+        if not choice or choice.get("prompt_logprobs") == []:
+            return Scores.unscored(token_ids, top_k)
         try:
             positions = [
-                {int(key): entry["logprob"] for key, entry in top.items()}
+                {int(key): entry["logprob"] for key, entry in (top or {}).items()}
                 for top in choice["prompt_logprobs"][len(prompt) :]
             ]
-            return _scores(token_ids, positions, top_k, None, [None] * len(token_ids))
+            return _scores(token_ids, positions, top_k, finish_reason=None)
         except (KeyError, TypeError, ValueError, AttributeError):
             raise self._lacks("prompt logprobs") from None
 
-    def ask(self, path: str, body: dict[str, Any] | None = None) -> Any:
-        reply = self._send(path, body)
+    def _scored(self, prompt: list[int], **options: Any) -> dict[str, Any] | None:
+        """None when the server could not send its logprobs, as they were not finite."""
         try:
-            return reply.json()
-        except ValueError:
-            raise WorkbenchError(f"{self.url}{path} did not answer in JSON. Is it vLLM?") from None
+            return self._complete(prompt, **options)
+        except WorkbenchError as problem:
+            if _NAN_IN_REPLY in str(problem):
+                return None
+            raise
 
-    def _complete(self, prompt: list[int], **options: Any) -> Any:
+    def _complete(self, prompt: list[int], **options: Any) -> dict[str, Any]:
         # A fresh salt keeps the prefix cache from answering with another request's arithmetic.
         body = {"model": self.served["id"], "prompt": prompt, "cache_salt": secrets.token_hex(16)}
-        reply = self.ask("/v1/completions", body | GREEDY | options)
-        return (reply.get("choices") or [{}])[0]
-
-    def _send(self, path: str, body: dict[str, Any] | None = None) -> httpx.Response:
-        try:
-            reply = self._http.post(path, json=body) if body else self._http.get(path, timeout=30)
-        except httpx.TransportError as problem:
-            raise WorkbenchError(f"No answer from {self.url}: {problem}") from None
-        if reply.status_code in (401, 403):
-            raise InputError(f"{self.url} refused the API key. Set it in {API_KEY_VARIABLE}.")
-        if not reply.is_success:
-            kind = InputError if reply.status_code == 400 else WorkbenchError
-            raise kind(f"{self.url}{path} answered {reply.status_code}: {_error_text(reply)}")
-        return reply
+        match self.ask("/v1/completions", body | GREEDY | options):
+            case {"choices": [dict() as choice, *_]}:
+                return choice
+            case {"choices": []}:
+                return {}
+            case other:
+                raise WorkbenchError(f"{self.url} sent no completion, but {quoted(str(other))}")
 
     def _lacks(self, what: str) -> WorkbenchError:
         # vLLM accepts fields that it does not know, so silence is the only sign.
-        return WorkbenchError(f"{self.url} did not return {what}. It needs vLLM 0.11 or later.")
+        return WorkbenchError(
+            f"{self.url} did not return {what}. Either a gateway drops these fields, or the server "
+            "is not vLLM 0.11 or later."
+        )
 
 
-def _error_text(reply: httpx.Response) -> str:
-    try:
-        return str(reply.json()["error"]["message"])
-    except (ValueError, KeyError, TypeError):
-        return reply.text[:300]
+def _loaded(entry: dict[str, Any]) -> str:
+    return str(entry.get("root") or entry["id"])
+
+
+def _choose(entries: list[dict[str, Any]], model: str | None, url: str) -> dict[str, Any]:
+    """The entry that is called `model`, else the one with its weights, else the only model."""
+    wanted = ModelId.parse(model or "")
+    for entry in entries:
+        if entry["id"] == model:
+            return entry
+    for same in (wanted.same_checkpoint, wanted.same_tuning):
+        for entry in entries:
+            if any(same(ModelId.parse(str(name))) for name in (entry["id"], _loaded(entry))):
+                return entry
+    # An adapter names its parent, and each alias of a model has an entry.
+    bases = [entry for entry in entries if not entry.get("parent")] or entries
+    if model is None or len(set(map(_loaded, bases))) == 1:
+        return bases[0]
+    listed = quoted(", ".join(str(entry["id"]) for entry in bases), 1000)
+    raise InputError(f"{url} does not list {model}. Give one of its models instead: {listed}.")
 
 
 def _scores(
-    token_ids: list[int],
-    positions: list[dict[int, float]],
-    top_k: int,
-    finish_reason: str | None,
-    tie_winners: list[Any],
+    token_ids: list[int], positions: Sequence[Position], top_k: int, finish_reason: str | None
 ) -> Scores:
-    width = min(top_k, *map(len, positions))
-    ranked = [
-        sorted(top.items(), key=lambda item: (-item[1], item[0] != winner, item[0]))[:width]
-        for top, winner in zip(positions, tie_winners, strict=True)
-    ]
-    return Scores(
-        token_ids,
-        np.array([top[i] for top, i in zip(positions, token_ids, strict=True)], np.float32),
-        np.array([[token_id for token_id, _ in top] for top in ranked], np.int32),
-        np.array([[logprob for _, logprob in top] for top in ranked], np.float32),
-        finish_reason,
-    )
+    """A position that is not a distribution keeps NaN, which the verdict counts as damage."""
+    usable = {
+        index: top
+        for index, (_, position) in enumerate(zip(token_ids, positions, strict=True))
+        if (top := _finite(position))
+    }
+    width = min([top_k, *map(len, usable.values())])
+    scores = Scores.unscored(token_ids, width)
+    logprobs = scores.logprobs.copy()
+    for index, top in usable.items():
+        # A sampled token wins a tie, because the server chose it.
+        winner = token_ids[index] if finish_reason else None
+        ranked = sorted(top.items(), key=lambda item: (-item[1], item[0] != winner, item[0]))
+        scores.top_ids[index], scores.top_logprobs[index] = zip(*ranked[:width], strict=True)
+        logprobs[index] = top[token_ids[index]]
+    return Scores(token_ids, logprobs, scores.top_ids, scores.top_logprobs, finish_reason)
+
+
+def _finite(position: Position) -> dict[int, float]:
+    """Empty unless every logprob is a number, and some token is possible."""
+    top = {key: value for key, value in position.items() if value is not None}
+    whole = len(top) == len(position) and all(map(math.isfinite, top.values()))
+    return top if whole and max(top.values(), default=_FLOOR_NATS) > _FLOOR_NATS else {}

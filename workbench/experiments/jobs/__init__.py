@@ -7,8 +7,19 @@ from workbench.experiments.jobs.queue import (
     forget,
     list_jobs,
     release,
+    resume,
     submit,
     warm_engines,
 )
 
-__all__ = ["Job", "cancel", "find_job", "forget", "list_jobs", "release", "submit", "warm_engines"]
+__all__ = [
+    "Job",
+    "cancel",
+    "find_job",
+    "forget",
+    "list_jobs",
+    "release",
+    "resume",
+    "submit",
+    "warm_engines",
+]

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Literal
 
 from workbench.errors import WorkbenchError
+from workbench.outside_text import without_secrets
 from workbench.paths import home
 
 State = Literal["queued", "running", "done", "failed", "cancelled"]
@@ -20,11 +21,17 @@ def jobs_dir() -> Path:
     return home() / "jobs"
 
 
-def write_whole(path: Path, text: str) -> None:
-    """A reader sees the old content or the new, never a part."""
+def write_whole(path: Path, content: str | bytes, durable: bool = False) -> None:
+    """A reader sees the old content or the new, never a part. `durable` outlasts a power cut."""
     partial = path.with_name(f".{path.name}.{os.getpid()}.{threading.get_ident()}")
     try:
-        partial.write_text(text, encoding="utf-8")
+        if durable:
+            path.parent.mkdir(parents=True, exist_ok=True)
+        with partial.open("wb") as file:
+            file.write(content.encode() if isinstance(content, str) else content)
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
         partial.replace(path)
     except OSError as problem:
         partial.unlink(missing_ok=True)
@@ -58,6 +65,19 @@ class Job:
         return self.state in ("queued", "running")
 
     @property
+    def kept_folder(self) -> Path:
+        return self.folder / "kept"
+
+    @property
+    def has_kept_work(self) -> bool:
+        return any(any(self.kept_folder.glob(name)) for name in ("*/*.npz", "trials.json"))
+
+    @property
+    def resumable(self) -> bool:
+        """Timings are not: their variants take turns, so that a drift favours none of them."""
+        return self.state in ("failed", "cancelled") and self.kind in ("quality", "diagnosis")
+
+    @property
     def cancel_requested(self) -> bool:
         return (self.folder / "cancel").exists()
 
@@ -86,7 +106,7 @@ class Job:
         write_whole(self.folder / "state.json", json.dumps(dataclasses.asdict(self)))
 
     def end(self, state: State, error: str | None = None) -> None:
-        self.state, self.error = state, error
+        self.state, self.error = state, error and without_secrets(error)
         self.save()
 
 

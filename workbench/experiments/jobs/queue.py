@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING
 import psutil
 from filelock import FileLock
 
+from workbench.engines.vllm.arguments import check_no_secrets
 from workbench.errors import InputError, WorkbenchError
 from workbench.experiments.jobs.job import Job, jobs_dir, read_jobs, write_whole
 from workbench.paths import home
@@ -28,9 +29,7 @@ _FINISHED_JOBS_KEPT = 30
 _MOST_WORKERS_LOST = 3
 _ENGINE_VARIABLES = ("KV_WORKBENCH_", "VLLM_", "CUDA_", "HF_", "RAY_", "NCCL_")
 _NOT_FOR_ENGINES = {"KV_WORKBENCH_HOME", "KV_WORKBENCH_READ_ONLY"}
-_WORKER_DIED = (
-    "The worker process died, perhaps for lack of memory. The runs that it had finished are kept."
-)
+_WORKER_DIED = "The worker process died, perhaps for lack of memory. What it had finished is kept."
 
 
 def environment_tag() -> str:
@@ -55,6 +54,7 @@ def locked() -> Iterator[None]:
 
 
 def submit(spec: "EngineSpec", keep_warm: bool = True) -> Job:
+    check_no_secrets(spec.extra_args)
     job = Job(
         # Ids that sort by time let DuckDB skip the row groups of other experiments.
         job_id=f"{int(time.time()):08x}{secrets.token_hex(3)}",
@@ -70,6 +70,25 @@ def submit(spec: "EngineSpec", keep_warm: bool = True) -> Job:
             shutil.rmtree(old.folder, ignore_errors=True)
         job.folder.mkdir()
         write_whole(job.folder / "spec.json", spec.model_dump_json())
+        job.save()
+        ensure_worker(job.environment)
+    return job
+
+
+def resume(job_id: str, keep_warm: bool = True) -> Job:
+    """Queue a stopped job again, in this process's environment. Its finished prompts are kept."""
+    find_job(job_id)
+    with locked():
+        [old] = [job for job in read_jobs() if job.job_id == job_id]
+        if old.active:
+            return old
+        if not old.resumable:
+            causes = {"speed": "timings are only fair when taken together, so launch them afresh"}
+            cause = causes.get(old.kind, "it keeps no work, so launch it afresh")
+            cause = "it is done" if old.state == "done" else cause
+            raise InputError(f"Job {job_id} cannot be resumed: {cause}.")
+        job = Job(job_id, old.kind, old.title, time.time(), environment_tag(), keep_warm)
+        (job.folder / "cancel").unlink(missing_ok=True)
         job.save()
         ensure_worker(job.environment)
     return job

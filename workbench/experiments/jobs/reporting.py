@@ -19,7 +19,7 @@ class JobProgress(Progress):
 
     def reason_to_stop(self) -> Cancelled | None:
         if self.job.cancel_requested:
-            return Cancelled("Cancelled. The runs that had finished are kept.")
+            return Cancelled("Cancelled. What had finished is kept.")
         if self._timeout_s and time.monotonic() - self._started > self._timeout_s:
             return Cancelled(f"Stopped at the time limit of {self._timeout_s:g} s.")
         return None

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import shutil
 import sys
 import threading
 import time
@@ -18,7 +19,9 @@ from workbench.errors import InputError, WorkbenchError
 from workbench.experiments.jobs import queue
 from workbench.experiments.jobs.job import Job, jobs_dir, read_jobs, write_whole
 from workbench.experiments.jobs.reporting import JobProgress
+from workbench.experiments.kept import Kept
 from workbench.experiments.kinds import run_experiment, spec_from
+from workbench.outside_text import without_secrets
 from workbench.settings import idle_s
 
 _POLL_S = 0.1
@@ -69,12 +72,13 @@ class Worker:
                 spec = spec_from(json.loads((job.folder / "spec.json").read_text("utf-8")))
                 progress = JobProgress(job, spec.timeout_s)
                 with self._stopped_if_deaf(progress):
-                    run_experiment(job.job_id, spec, self.pool, progress)
+                    run_experiment(job.job_id, spec, self.pool, progress, Kept(job.kept_folder))
             except WorkbenchError as expected:
                 # Without its traceback, which would keep the model in memory.
-                problem = type(expected)(str(expected))
+                kind = InputError if isinstance(expected, InputError) else WorkbenchError
+                problem = kind(str(expected))
             except Exception as unexpected:
-                traceback.print_exc()
+                print(without_secrets(traceback.format_exc()), file=sys.stderr)
                 cause = f"{type(unexpected).__name__}: {unexpected}".strip().partition("\n")[0]
                 problem = WorkbenchError(f"{cause} (the job's log has the details)")
             if problem or not job.keep_warm:
@@ -127,6 +131,7 @@ def _finish(job: Job, problem: Exception | None) -> None:
     if problem is None:
         # The store has the request now, and deleting the experiment should leave no prompts here.
         (job.folder / "spec.json").unlink()
+        shutil.rmtree(job.kept_folder, ignore_errors=True)
         job.done_share = 1.0
         job.end("done")
     else:

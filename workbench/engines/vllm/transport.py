@@ -1,0 +1,155 @@
+"""HTTP to one server, from many threads, through the passing faults of a gateway."""
+
+import email.utils
+import os
+import queue
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import httpx
+import tenacity
+
+from workbench.engines.spec import API_KEY_VARIABLE
+from workbench.errors import InputError, WorkbenchError
+from workbench.outside_text import quoted
+
+ATTEMPTS = 6
+# The waits double from here, so the attempts span about 16 s unless the server names its own.
+FIRST_WAIT_S = 0.5
+_LONGEST_WAIT_S = 300
+_PASSING_STATUSES = (429, 502, 503, 504)
+_TIMEOUT = httpx.Timeout(3600, connect=10)
+
+
+class PassingError(WorkbenchError):
+    """A fault that the same request may not meet again."""
+
+    def __init__(self, message: str, retry_after_s: float | None = None) -> None:
+        super().__init__(message)
+        self.retry_after_s = retry_after_s
+
+
+def auth_headers() -> dict[str, str]:
+    key = os.environ.get(API_KEY_VARIABLE, "").strip()
+    if not (key.isascii() and key.isprintable()):
+        # httpx would refuse it with a message that quotes it.
+        raise InputError(f"{API_KEY_VARIABLE} holds characters that a header cannot carry.")
+    return {"Authorization": f"Bearer {key}"} if key else {}
+
+
+class Transport:
+    def __init__(self, url: str) -> None:
+        self.url = url
+        # A proxy in the environment must not get this machine's own traffic.
+        self.uses_proxy_settings = httpx.URL(url).host not in ("127.0.0.1", "localhost", "::1")
+        self._headers = auth_headers()
+        self._tls = httpx.create_ssl_context()
+        self._idle: queue.LifoQueue[httpx.Client] = queue.LifoQueue()
+        self._has_answered = self._closed = False
+
+    def close(self) -> None:
+        self._closed = True
+        with suppress(queue.Empty):
+            while True:
+                self._idle.get_nowait().close()
+
+    def json(self, path: str, body: dict[str, Any] | None = None) -> Any:
+        """The answer's JSON. A passing fault is tried again."""
+        retrying = tenacity.Retrying(
+            retry=tenacity.retry_if_exception(
+                lambda problem: isinstance(problem, PassingError) and not self._closed
+            ),
+            stop=tenacity.stop_after_attempt(ATTEMPTS),
+            wait=_wait_s,
+            before_sleep=_log_retry,
+            reraise=True,
+        )
+        try:
+            return retrying(self._json_once, path, body)
+        except PassingError as problem:
+            raise WorkbenchError(f"{problem} It was tried {ATTEMPTS} times.") from None
+
+    def send(
+        self, path: str, body: dict[str, Any] | None = None, get_timeout_s: float = 30
+    ) -> httpx.Response:
+        """One attempt."""
+        try:
+            with self._connection() as http:
+                reply = (
+                    http.post(path, json=body) if body else http.get(path, timeout=get_timeout_s)
+                )
+        except (httpx.TransportError, httpx.DecodingError) as problem:
+            # An address that never answered is more likely mistyped than restarting.
+            unknown = not self._has_answered and isinstance(problem, httpx.ConnectError)
+            final = unknown or isinstance(problem, httpx.TimeoutException)
+            message = f"No answer from {self.url}: {quoted(str(problem)).rstrip('.')}."
+            raise (WorkbenchError if final else PassingError)(message) from None
+        self._has_answered = True
+        if reply.is_success:
+            return reply
+        if reply.status_code in (401, 403):
+            raise InputError(f"{self.url} refused the API key. Set it in {API_KEY_VARIABLE}.")
+        message = f"{self.url}{path} answered {reply.status_code}: {_error_text(reply)}"
+        if reply.status_code in _PASSING_STATUSES:
+            raise PassingError(f"{message.rstrip('.')}.", _retry_after_s(reply))
+        raise (InputError if reply.status_code == 400 else WorkbenchError)(message)
+
+    def _json_once(self, path: str, body: dict[str, Any] | None) -> Any:
+        reply = self.send(path, body)
+        try:
+            return reply.json()
+        except ValueError:
+            if reply.content.lstrip()[:1] in (b"{", b""):
+                raise PassingError(f"The answer of {self.url}{path} was cut short.") from None
+            raise WorkbenchError(f"{self.url}{path} did not answer in JSON. Is it vLLM?") from None
+
+    @contextmanager
+    def _connection(self) -> Iterator[httpx.Client]:
+        """A client to itself: a shared pool can close an idle socket that a thread just took."""
+        try:
+            http = self._idle.get_nowait()
+        except queue.Empty:
+            http = httpx.Client(
+                base_url=self.url,
+                headers=self._headers,
+                timeout=_TIMEOUT,
+                trust_env=self.uses_proxy_settings,
+                verify=self._tls,
+            )
+        try:
+            yield http
+        finally:
+            self._idle.put(http)
+            if self._closed:
+                self.close()
+
+
+def _wait_s(state: tenacity.RetryCallState) -> float:
+    asked_s = getattr(state.outcome and state.outcome.exception(), "retry_after_s", None)
+    backoff = tenacity.wait_exponential(FIRST_WAIT_S) + tenacity.wait_random(0, FIRST_WAIT_S / 2)
+    return min(max(asked_s or 0.0, backoff(state)), _LONGEST_WAIT_S)
+
+
+def _log_retry(state: tenacity.RetryCallState) -> None:
+    problem = state.outcome and state.outcome.exception()
+    print(f"{problem} Trying again in {state.upcoming_sleep:.1f} s.", file=sys.stderr)
+
+
+def _retry_after_s(reply: httpx.Response) -> float | None:
+    """The header holds seconds or a date."""
+    asked = reply.headers.get("Retry-After", "").strip()
+    with suppress(ValueError):
+        return float(asked)
+    with suppress(ValueError):
+        return email.utils.parsedate_to_datetime(asked).timestamp() - time.time()
+    return None
+
+
+def _error_text(reply: httpx.Response) -> str:
+    try:
+        return quoted(str(reply.json()["error"]["message"]), 1000)
+    except (ValueError, KeyError, TypeError):
+        return quoted(reply.text)
