@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -60,3 +61,35 @@ def test_a_start_that_fails_or_takes_too_long_leaves_nothing(monkeypatch, progra
     with pytest.raises(WorkbenchError, match=words):
         Server(Launch(tuple(program), NEWEST, "m", VllmFlags(), VllmFlags(), (), 1), Progress())
     assert set(psutil.Process().children(recursive=True)) <= before
+
+
+# Answers one health check, then dies in the words of vLLM's source.
+CRASHING = """
+import sys
+from http.server import BaseHTTPRequestHandler, HTTPServer
+class Healthy(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.send_response(200)
+        self.end_headers()
+print("Application startup complete.")
+HTTPServer(("127.0.0.1", int(sys.argv[sys.argv.index("--port") + 1])), Healthy).handle_request()
+print("EngineCore encountered a fatal error.\\ntorch.OutOfMemoryError: CUDA out of memory.")
+print("Shutting down\\n" * 9)
+"""
+
+
+def test_a_crash_after_the_start_gives_its_cause():
+    program = (sys.executable, "-c", CRASHING)
+    server = Server(Launch(program, NEWEST, "m", VllmFlags(), VllmFlags(), (), 1), Progress())
+    wait_for(lambda: not server.process.running)
+    with pytest.raises(WorkbenchError, match="ran out of memory while serving"):
+        server.raise_if_crashed()
+    server.stop()
+
+
+def test_a_log_cut_off_by_a_full_disk_blames_the_disk(monkeypatch):
+    monkeypatch.setattr("shutil.disk_usage", lambda folder: SimpleNamespace(free=0))
+    program = ("sh", "-c", "echo 'RuntimeError: Engine core initialization failed.'")
+    with pytest.raises(WorkbenchError, match="is full") as failure:
+        Server(Launch(program, NEWEST, "m", VllmFlags(), VllmFlags(), (), 1), Progress())
+    assert "memory" not in str(failure.value)

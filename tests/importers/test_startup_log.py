@@ -152,3 +152,39 @@ def test_a_failed_log_gives_a_command_that_fits():
 def test_the_backend_is_that_of_the_layers_with_a_cache():
     rows = ["FLASHINFER [kv_cache=fp8] | model.layers.3", "GDN_ATTN | model.layers.0"]
     assert read_log("".join(f"  Attention | 16 | {row}\n" for row in rows)).backend == "FLASHINFER"
+
+
+@pytest.mark.parametrize(
+    ("line", "code", "remedy"),
+    [
+        ("OSError: [Errno 28] No space left on device", "disk_full", "Free some space"),
+        ("RuntimeError: The NVIDIA driver on your system is too old", "driver", "Update"),
+        ("RuntimeError: Failed to infer device type, please set", "no_gpu", "nvidia-smi"),
+        (
+            "RuntimeError: Failed to find C compiler. Please specify",
+            "c_compiler",
+            "build-essential",
+        ),
+        ("main.c:5: fatal error: Python.h: No such file or directory", "python_headers", "-dev"),
+        ("RuntimeError: Could not find nvcc and default cuda_home=", "flashinfer", "CUDA_HOME"),
+        ("RuntimeError: Ninja build failed.", "flashinfer", "download-kernels"),
+        ("ValueError: invalid literal for int() with base 10: 'MIG-1'", "mig", "whole GPU"),
+    ],
+)
+def test_it_knows_the_failures_that_doctor_looks_for(line, code, remedy):
+    failure = read_log("\n".join([ARGUMENTS, ENGINE, line, WRAPPER])).failure
+    assert failure.code == code and remedy in failure.remedy and "memory" not in str(failure)
+
+
+def test_a_crash_after_the_start_has_its_own_cause():
+    served = [*STARTED, "Application startup complete.", "ERROR ValueError: one bad request"]
+    fatal, dead = "ERROR EngineCore encountered a fatal error.", "ERROR EngineDeadError: see above"
+
+    def crash(*lines):
+        return read_log("\n".join([*served, *lines])).crash
+
+    assert crash() is None
+    assert "while serving" in crash(fatal, OOM, dead).cause
+    assert "illegal memory" in crash(fatal, "RuntimeError: an illegal memory access", dead).cause
+    imported = import_log("\n".join([*served, fatal, OOM, dead]))
+    assert imported["failure"] is None and "crashed later" in imported["notes"][0]

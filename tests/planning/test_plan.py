@@ -284,3 +284,24 @@ def test_a_risk_to_state_blocks_is_a_warning_with_a_fix_and_not_a_tight_verdict(
     )
     assert (plan.verdict, plan.warnings[0].code) == ("fits", "state_blocks")
     assert "--max-num-seqs" in plan.suggestions[0].text
+
+
+@pytest.mark.parametrize(
+    ("model", "gpu", "options", "backend"),
+    [
+        ("gemma-3-27b-it", "A100 80GB", {"kv_cache_dtype": "fp8"}, "FLASHINFER"),
+        ("gemma-3-27b-it", "H100", {}, "FLASHINFER"),
+        ("gemma-3-27b-it", "H100", {"language_model_only": True}, "FLASH_ATTN"),
+        ("gemma-3-27b-it", "H100", {"vllm_version": "0.20"}, "TRITON_ATTN"),
+        ("gpt-oss-20b", "RTX 5090", {}, "FLASHINFER"),
+        ("gpt-oss-20b", "L40S", {}, "TRITON_ATTN"),
+    ],
+)
+def test_the_backends_of_gemma_3_and_gpt_oss(model, gpu, options, backend):
+    plan = workbench.plan(model, gpu, max_model_len=4096, **options)
+    assert (plan.settings.backend, plan.verdict) == (backend, "fits")
+
+
+def test_dtypes_that_a_model_cannot_take():
+    assert "no_float16" in codes(workbench.plan("gemma-2-9b", "H100", dtype="float16"))
+    assert "mxfp4" in codes(workbench.plan("gpt-oss-20b", "T4"))

@@ -13,6 +13,7 @@ from workbench.engines.doctor import Check, download_checks, machine_checks
 from workbench.engines.vllm.host import Host, read_host
 from workbench.engines.vllm.launcher import COMMAND_VARIABLE, INSTALL_COMMAND, launch_command
 from workbench.errors import InputError, WorkbenchError
+from workbench.experiments import jobs
 
 STATUS_WORDS = {True: "ok", False: "FAILED", None: "-"}
 
@@ -28,8 +29,8 @@ class Checkup:
     @property
     def summary(self) -> str:
         if count := len(self.failures):
-            return f"{count} of {len(self.checks)} checks failed."
-        return "No check failed."
+            return f"{count} of {len(self.checks)} failed."
+        return "Nothing failed."
 
     def to_dict(self) -> dict[str, Any]:
         return {"summary": self.summary, "checks": [vars(check) for check in self.checks]}
@@ -49,7 +50,17 @@ def doctor(model: str | Path | None = None) -> Checkup:
         known = catalog.load_model(source) if source else None
     command = launch_command()
     host = read_host(command or [sys.executable])
-    return Checkup([_vllm(command, host), *machine_checks(host, known), *download_checks(source)])
+    checks = map(_excused, machine_checks(host, known))
+    return Checkup([_vllm(command, host), *checks, *download_checks(source)])
+
+
+def _excused(check: Check) -> Check:
+    """Memory that our own engines hold is given back for the next launch."""
+    if check.name != "gpu_memory" or check.ok is not False:
+        return check
+    if jobs.warm_engines() or any(job.state == "running" for job in jobs.list_jobs()):
+        return Check(check.name, None, f"{check.detail} An engine of the workbench is loaded.")
+    return check
 
 
 def _vllm(command: list[str] | None, host: Host) -> Check:

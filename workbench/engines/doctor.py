@@ -138,7 +138,7 @@ def _gpu_memory(host: Host, model: Model | None) -> Check:
     taken_gib = host.taken_gib()
     free_gib = gpu.memory_gib - taken_gib
     found = f"{free_gib:.1f} of the {gpu.name}'s {gpu.memory_gib:.1f} GiB are free."
-    stop = f"{remedies.GPU_IN_USE}. If it is a warm engine, run `kv-workbench jobs --release`."
+    stop = f"{remedies.GPU_IN_USE}."
     if model is None:
         crowded = taken_gib > _TOLERATED_SHARE * gpu.memory_gib
         return Check(name, not crowded, found, stop if crowded else None)

@@ -140,10 +140,11 @@ class Sizing:
     def _shortages(self, blocks: int) -> Iterator[Advice]:
         budget, sequences = self.budget, self.settings.max_num_seqs
         if blocks == 0:
+            budget_gib = min(budget.requested_gib, budget.total_gib - self.setup.others_gib)
             yield Advice(
                 "no_memory",
                 f"Weights ({budget.weights_gib:.1f} GiB) and overhead ({budget.overhead_gib:.1f} "
-                f"GiB) leave nothing for the cache in a budget of {budget.requested_gib:.1f} GiB.",
+                f"GiB) leave nothing for the cache in a budget of {budget_gib:.1f} GiB.",
                 stops=True,
             )
             return

@@ -11,6 +11,17 @@ _ICONS = {
     False: ":red[:material/error:]",
     None: ":gray[:material/remove:]",
 }
+_TITLES = {
+    "vllm": "Installation",
+    "driver": "Driver",
+    "c_compiler": "Compiler",
+    "python_headers": "Headers",
+    "flashinfer": "FlashInfer",
+    "gpu_memory": "GPU memory",
+    "mig": "MIG",
+    "disk": "Disk",
+    "model_access": "Model",
+}
 
 
 def show_checkup(model: str | None = None) -> None:
@@ -22,9 +33,11 @@ def show_checkup(model: str | None = None) -> None:
     if pressed:
         _machine_checkup.clear()
     checkup = doctor(model) if pressed and model else _machine_checkup()
-    with st.expander(f"Launch checks: {checkup.summary}", pressed or bool(checkup.failures)):
+    with st.expander(
+        f"Launch checks: {checkup.summary.lower()}", pressed or bool(checkup.failures)
+    ):
         for check in sorted(checkup.checks, key=lambda each: (each.ok is not False, not each.ok)):
-            st.markdown(f"{_ICONS[check.ok]} {_with_code(str(check))}")
+            st.markdown(f"{_ICONS[check.ok]} **{_TITLES[check.name]}:** {_with_code(str(check))}")
         st.button("Check for this model" if model else "Check again", key="checkup-again")
 
 

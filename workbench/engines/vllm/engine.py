@@ -45,8 +45,6 @@ class VllmEngine:
         self._seen: dict[object, Variant] = {}
 
     def prepare(self, variants: list[Variant], progress: Progress) -> tuple[Tokenizer, int | None]:
-        from workbench.engines import hub
-
         for variant in variants:
             self._refuse_twin(self.launcher.precision_flags(variant), variant, "the same flags")
         spec = self.spec
@@ -56,6 +54,8 @@ class VllmEngine:
         limit_tokens = self.model.max_model_len if self.model else None
         if (spec.flags.max_model_len or 0) > 0:
             limit_tokens = spec.flags.max_model_len
+        from workbench.engines import hub
+
         return hub.LocalTokenizer(spec.model, folder, spec.trust_remote_code), limit_tokens
 
     def open(
