@@ -17,6 +17,7 @@ from workbench.errors import InputError
 from workbench.experiments.speed_runner import _loads, _room_for
 from workbench.experiments.speed_spec import SpeedSpec
 from workbench.flags import VllmFlags
+from workbench.importers.startup_log import Startup
 from workbench.progress import Progress
 from workbench.releases import NEWEST
 
@@ -160,6 +161,15 @@ def engine_on(monkeypatch):
     return make
 
 
+def resolved(made):
+    """What is recorded of the last variant, from a server whose log names nothing."""
+    variant = made.spec.parsed_variants[-1]
+    client = SimpleNamespace(cache_config=dict, version=str, served={})
+    launch = made.launcher.launch(variant, QUALITY)
+    started = {"startup": Startup(), "command": "", "startup_log": ""}
+    return made._resolved(variant, SimpleNamespace(launch=launch, client=client, **started))
+
+
 def test_a_later_variant_is_refused_before_the_baselines_download(engine_on):
     spec, bare = EngineSpec(model="Qwen/Qwen3-8B"), host("A100 80GB", **NO_NVCC)
     with pytest.raises(InputError, match=r"(?s)bf16/fp8 cannot start.*--launch-anyway"):
@@ -182,6 +192,13 @@ def test_a_cpu_build_runs_on_the_cpu_even_beside_a_gpu(engine_on):
     made = engine_on(host(torch_device="cpu", torch_cuda=None), EngineSpec())
     assert made.device == catalog.cpu_name()
     assert pinned(made.launcher) == [None, None]
+    assert resolved(made).backend == "CPU_ATTN"
+
+
+def test_a_run_keeps_its_model_and_the_note_on_its_backend(engine_on):
+    run = resolved(engine_on(host("L4", **NO_NVCC), EngineSpec(model="Qwen/Qwen3-8B")))
+    assert (run.served_model, run.backend) == ("Qwen/Qwen3-8B", "TRITON_ATTN")
+    assert any("would choose FLASHINFER" in warning for warning in run.warnings)
 
 
 def test_the_default_sweep_is_capped_by_the_plan(engine_on):

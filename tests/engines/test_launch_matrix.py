@@ -112,7 +112,11 @@ def cases(official_vllm):
     refused = [case for case in made if case.refusal and "GiB" not in case.refusal]
     questions = [case.question() for case in made]
     questions += [case.question(backend) for case in refused for backend in backends]
-    answer_to = ask(official_vllm, questions)
+    # The check of free memory must be able to fail, as it did for a cache sized from the total.
+    fixed = next(case for case in made if case.launch.sizing.kv_cache_memory_bytes)
+    crowded = fixed.question() | {"others_gib": 0.9 * catalog.find_gpu(fixed.card).memory_gib}
+    answer_to = ask(official_vllm, [*questions, crowded])
+    assert "Free memory on device" in answer_to(crowded)["refusal"]
     for case in made:
         case.answer = answer_to(case.question())
     for case in refused:

@@ -54,7 +54,8 @@ def accepted_backends(
     order = ["TRITON_FLASH_ATTN", "FLASH_ATTN", "FLASHINFER", "TRITON_ATTN"]
     if major == 10:
         order = ["TRITON_FLASHINFER", "FLASHINFER", "FLASH_ATTN", "TRITON_ATTN"]
-    if len(needs.head_dims) > 1 and family == "gemma4" and major not in _FLASH_ATTENTION_4:
+    any_width = major in _FLASH_ATTENTION_4 and version >= releases.COMPOSITE_BACKENDS
+    if len(needs.head_dims) > 1 and family == "gemma4" and not any_width:
         # vLLM sets Triton for all layers, unless it is given a backend.
         order = ["TRITON_ATTN", "FLASHINFER"]
     return [backend for backend in order if needs.met_by(backend)]

@@ -52,8 +52,9 @@ class VllmEngine:
         progress.phase("download", spec.model)
         folder = download.fetch(spec.model, weights=False, remote_code=spec.trust_remote_code)
         limit_tokens = self.model.max_model_len if self.model else None
-        if (spec.flags.max_model_len or 0) > 0:
-            limit_tokens = spec.flags.max_model_len
+        chosen_tokens = self.launcher.precision_flags(variants[0]).max_model_len or 0
+        if chosen_tokens > 0:
+            limit_tokens = chosen_tokens
         from workbench.engines import hub
 
         return hub.LocalTokenizer(spec.model, folder, spec.trust_remote_code), limit_tokens
