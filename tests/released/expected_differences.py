@@ -4,4 +4,49 @@ Each entry is a pattern searched for in `question | model | GPU | release | sett
 the whole of a field's path, and the reason.
 """
 
-EXPECTED = []
+ANY = r".*"
+# The verdict and its wording, but none of the figures.
+WORDS = r"verdict|summary|warnings|suggest.*|reasons|candidates\.\d\.ruled_out"
+
+EXPECTED = [
+    (
+        r"gemma-3-27b-it \| .* \| 0\.35\.0",
+        ANY,
+        "From 0.35, FlashInfer or FlashAttention takes Gemma 3's image tokens, and not Triton.",
+    ),
+    (
+        r"gpt-oss-\d+b \| RTX 5090 \| 0\.3[45]",
+        ANY,
+        "From 0.34, FlashInfer takes gpt-oss's attention sinks at compute capability 12.",
+    ),
+    (
+        r"gemma-4-26B-A4B \| (H100|B200) SXM \| 0\.3[45]",
+        r"attention_backend",
+        "From 0.34, Gemma 4 gets a composite backend on Hopper and Blackwell.",
+    ),
+    (
+        r"gemma-4-26B-A4B \| B200 SXM \| .* nvfp4-weighed",
+        ANY,
+        "With --language-model-only, Gemma 4 no longer needs Triton for image tokens.",
+    ),
+    (
+        r"H100 SXM \| .* nvfp4-weighed",
+        ANY,
+        "FlashAttention reads no nvfp4 cache, so the next backend is named.",
+    ),
+    (
+        r"gemma-(2-9b|3-27b-it) \| Tesla T4",
+        ANY,
+        "vLLM refuses float16 for Gemma 2 and 3, so a card without BF16 runs them in float32.",
+    ),
+    (
+        r"gpt-oss-\d+b \| Tesla T4",
+        WORDS,
+        "MXFP4 weights need BF16, which the T4 lacks.",
+    ),
+    (
+        r"DeepSeek-V.* \| (Tesla T4|A100 80GB SXM)",
+        WORDS,
+        "Triton's latent attention, like its other kernels, needs FP8 arithmetic for an FP8 cache.",
+    ),
+]

@@ -31,6 +31,7 @@ def holds(now, released):
     return now == released
 
 
+@pytest.mark.slow
 def test_each_kind_opens_from_the_store_and_from_its_export(home, tmp_path, monkeypatch):
     ids = restore(home)
     stored = {kind: rows_of(ids[kind], kind) for kind in KINDS}

@@ -8,10 +8,8 @@ import pytest
 from tests.released import surface
 from tests.released.shapes import shape
 
-PARTS = [
-    pytest.param(part, marks=[pytest.mark.slow] * (part is surface.json_keys_of_jobs))
-    for part in surface.PARTS
-]
+SLOW = (surface.json_keys, surface.json_keys_of_jobs)
+PARTS = [pytest.param(part, marks=[pytest.mark.slow] * (part in SLOW)) for part in surface.PARTS]
 
 
 @pytest.mark.parametrize("part", PARTS)
