@@ -15,6 +15,11 @@ EXPECTED = [
         "From 0.35, FlashInfer or FlashAttention takes Gemma 3's image tokens, and not Triton.",
     ),
     (
+        r"gemma-3-27b-it \| B200 SXM \| 0\.34",
+        r"warnings",
+        "On Blackwell, 0.34 gives Gemma 3 FlashAttention, which an FP8 cache changes to Triton.",
+    ),
+    (
         r"gpt-oss-\d+b \| RTX 5090 \| 0\.3[45]",
         ANY,
         "From 0.34, FlashInfer takes gpt-oss's attention sinks at compute capability 12.",
