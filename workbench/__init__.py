@@ -19,6 +19,7 @@ _API = {
     "run": "quality",
     "diagnose": "quality",
     "calibrate": "quality",
+    "resume": "quality",
     "experiment": "quality",
     "read_prompts": "prompts",
     "import_file": "files",

@@ -10,7 +10,7 @@ import workbench
 from tests.engines.toy_server import MODEL, PROMPTS, Toy, arguments, compare, serving
 from tests.support import SMALL_MODEL, wait_for
 from workbench import store
-from workbench.api.quality import quality_spec, rerun_spec, resume
+from workbench.api.quality import quality_spec, rerun_spec
 from workbench.cli import main
 from workbench.engines.torch.engine import TorchEngine
 from workbench.engines.vllm.attached import AttachedEngine
@@ -84,7 +84,7 @@ def test_a_killed_or_cancelled_job_resumes(how):
     with serving(first, second) as urls:
         job_id = jobs.submit(quality_spec(MODEL, PROMPTS, None, urls=urls, max_tokens=24)).job_id
         wait_for(lambda: jobs.find_job(job_id).resumable)
-        result = resume(job_id)
+        result = workbench.resume(job_id)
     assert result.summary()["verdict"].tolist() == ["within_margin"] * 2
     assert (generated(first), generated(second)) == (16, 16)
 
@@ -139,7 +139,7 @@ def test_a_damaged_store_is_found_first_and_never_costs_the_run(home, capsys):
         assert main(arguments(urls)) == 1
         assert "rename it" in capsys.readouterr().err
         database.path().rename(home / "damaged.duckdb")
-        result = resume(jobs.list_jobs()[0].job_id)
+        result = workbench.resume(jobs.list_jobs()[0].job_id)
     assert result.summary()["verdict"].tolist() == ["within_margin"] * 2
     assert (generated(first), generated(second)) == (16, 16)
 
@@ -195,3 +195,15 @@ def test_an_imported_request_cannot_name_servers_or_code(change, words, tmp_path
         return
     with pytest.raises(InputError, match=words):
         rerun_spec(experiment_id)
+
+
+@pytest.mark.parametrize(
+    ("log", "words"), [("OSError: [Errno 28] No space left on device", "disk"), ("", "memory")]
+)
+def test_a_dead_workers_cause_is_told_from_what_it_left(log, words):
+    job = jobs.Job("a", "quality", "title", 0, "gone", state="running")
+    job.folder.mkdir(parents=True)
+    job.save()
+    (job.folder.parent / "worker.log").write_text(log)
+    error = jobs.find_job("a").error
+    assert [word for word in ("disk", "memory") if word in error] == [words]

@@ -30,7 +30,7 @@ class Replay(BaseHTTPRequestHandler):
     def do_GET(self):
         self.reply(
             {
-                "/v1/models": json.dumps({"data": [{"id": "served", "max_model_len": 2048}]}),
+                "/v1/models": json.dumps({"data": [self.server.model]}),
                 "/version": '{"version": "0.32.0"}',
                 "/metrics": (FIXTURES / "metrics.txt").read_text(),
             }[self.path].encode()
@@ -64,6 +64,7 @@ def serve():
         server = stack.enter_context(ThreadingHTTPServer(("127.0.0.1", 0), Replay))
         vars(server).update(gap_s=gap_s, events=events, status=status)
         vars(server).update(bodies=[], active=[], most_active=0)
+        server.model = {"id": "served", "max_model_len": 2048}
         server.url = f"http://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         stack.callback(server.shutdown)
@@ -140,6 +141,17 @@ def test_a_prefix_hit_repeats_one_prompt_after_priming_it(serve):
     run([server], concurrencies=[], prefix_tokens=64, repeats=1)
     primer, *timed = server.bodies[-3:]
     assert timed == [primer | {"max_tokens": 128}] * 2
+
+
+def test_timings_count_for_the_model_that_is_served(serve):
+    servers = [serve(), serve()]
+    for server, name in zip(servers, ("Qwen/Qwen3-8B", "Qwen/Qwen3-32B"), strict=True):
+        server.model["root"] = name
+    result = run(servers, repeats=1)
+    assert store.read("experiments")["model"].tolist() == ["Qwen/Qwen3-8B"]
+    assert result.points["model"].tolist() == ["Qwen/Qwen3-8B", "Qwen/Qwen3-32B"]
+    assert f"serves Qwen/Qwen3-32B, and you asked for {SMALL_MODEL}" in " ".join(result.cautions)
+    assert "different models" in result.cautions[-1]
 
 
 def test_cancelling_keeps_the_finished_points(serve):

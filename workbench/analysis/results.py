@@ -32,7 +32,13 @@ class Assessment:
     figures: Figures
     verdict: Verdict
     # The variant's name, with whatever else tells it from the other runs.
-    label: str
+    name: str
+
+    @property
+    def label(self) -> str:
+        """The name, marked where it stands for the noise floor."""
+        repeat = f" {self.run['position'] + 1}" if self.run["position"] else ""
+        return f"{self.name} (control{repeat})" if self.is_control else self.name
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -123,12 +129,10 @@ class Results:
                 self.prompts,
                 margins,
             )
-            is_control, label = self.is_control(run), self.name_of(run)
-            if is_control:
-                label += f" (control {run['position'] + 1})" if run["position"] else " (control)"
+            is_control = self.is_control(run)
             control = None if is_control else assessments[0].figures
             verdict = judge(figures, margins, run["kl_method"] == "exact", control, to_give)
-            assessments.append(Assessment(run, is_control, figures, verdict, label))
+            assessments.append(Assessment(run, is_control, figures, verdict, self.name_of(run)))
         return assessments
 
     def scope(self, run: dict[str, Any]) -> str:

@@ -90,8 +90,7 @@ def judge(
     """
     checks = _checks(figures, margins, exact_kl, control)
     outside = [check for check in checks if check.outside]
-    damage = _broken_words(figures)
-    damage += [check.words("is above") for check in outside if not check.within_noise]
+    damage = [check.words("is above") for check in outside if not check.within_noise]
     damage += [
         f"{task.task} fell from {task.baseline_right} to {task.right} right of {task.prompts}"
         for task in figures.tasks
@@ -102,6 +101,8 @@ def judge(
     baseline = control or figures
     if baseline.baseline_broken_tokens or _broken_words(baseline):
         return _bad_baseline("gave logprobs that were missing or not finite numbers")
+    # Whatever else is wrong follows from these.
+    damage = _broken_words(figures)[:1] or damage
     if damage and control is not None:
         return Verdict("degraded", _sentence(damage))
     # Two servers that are broken in the same way agree perfectly. Small models loop by themselves.

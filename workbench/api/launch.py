@@ -104,7 +104,9 @@ def launch_advice(model: str, variants: Sequence[str], engine: str) -> list[str]
     advice = []
     for name in variants:
         flags = for_variant(VllmFlags(), name, release, known.checkpoint_quantization)
-        advice += [each.text for each in precision_warnings(known, gpu, flags, release)]
+        found = precision_warnings(known, gpu, flags, release)
+        # A launch chooses one backend for all its variants by itself.
+        advice += [each.text for each in found if each.code != "backend_changes"]
     return list(dict.fromkeys(advice))
 
 

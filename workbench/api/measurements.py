@@ -16,6 +16,7 @@ from workbench.analysis.rows import records
 from workbench.api.benchmarks import gpu_label
 from workbench.api.published import export_format, same_shapes, same_speed
 from workbench.errors import InputError
+from workbench.model_id import model_that_ran
 from workbench.planning.setup import Setup
 from workbench.planning.speed_advice import WIDE_HEAD_ADVICE, has_wide_heads
 from workbench.planning.speed_comparison import SpeedComparison, Timed
@@ -33,7 +34,8 @@ ONE_GPU_ASSUMED = (
 )
 _POINTS = """
 SELECT e.model, e.device, e.name AS experiment_name, e.created_at, r.variant, r.position, r.origin,
-    r.enforce_eager, r.speculation, r.kv_pool_tokens, r.engine_version, r.command, r.warnings, p.*
+    r.enforce_eager, r.speculation, r.kv_pool_tokens, r.engine_version, r.command, r.warnings,
+    r.served_model, p.*
 FROM speed_points p
 JOIN runs r USING (experiment_id, run_id)
 JOIN experiments e USING (experiment_id)
@@ -294,6 +296,7 @@ def _read(statement: str, parameters: list[Any]) -> list[Point]:
     rows = records(store.query(f"{statement} ORDER BY {order}, input_tokens", parameters))
     first_runs: dict[tuple[str, str], str] = {}
     for row in rows:
+        row["model"] = model_that_ran(row["model"], row["served_model"])
         row["warnings"] = [] if row["warnings"] is None else list(row["warnings"])
         first = first_runs.setdefault((row["experiment_id"], row["variant"]), row["run_id"])
         # A repeated variant is a control, or has other settings. Either way it is not a repeat.

@@ -7,6 +7,7 @@ import sys
 
 from workbench.cli import app, doctor, files, jobs, plan, prompts, results, run, speed, sql
 from workbench.errors import InputError, WorkbenchError
+from workbench.outside_text import printable
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -34,7 +35,7 @@ def main(argv: list[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except (WorkbenchError, OSError) as problem:
-        print(f"kv-workbench: {problem}", file=sys.stderr)
+        print(*map(printable, f"kv-workbench: {problem}".split("\n")), sep="\n", file=sys.stderr)
         return 2 if isinstance(problem, InputError) else 1
     except KeyboardInterrupt:
         return 130

@@ -14,6 +14,7 @@ from workbench.errors import InputError, WorkbenchError
 from workbench.experiments import load_generator, records, vllm_bench
 from workbench.experiments.load_monitor import watching
 from workbench.experiments.speed_spec import SLACK_TOKENS, SpeedLoad, SpeedSpec
+from workbench.model_id import model_that_ran
 from workbench.progress import Cancelled, Progress
 
 _WARM_UP_OUTPUT_TOKENS = 8
@@ -28,7 +29,8 @@ def run_speed(experiment_id: str, spec: SpeedSpec, pool: EnginePool, progress: P
     progress.expect(spec.starts * len(variants) * spec.repeats * len(loads))
 
     experiment = records.experiment_row(experiment_id, spec, engine, spec.workload(loads))
-    unsaved = {"experiments": [experiment | {"device": engine.device or spec.gpu}]}
+    experiment["device"] = engine.device or spec.gpu
+    unsaved = {"experiments": [experiment]}
     run_ids: list[str] = []
     for turn, (start, repeats) in enumerate(_turns(spec)):
         for position, variant in enumerate(variants):
@@ -43,6 +45,8 @@ def run_speed(experiment_id: str, spec: SpeedSpec, pool: EnginePool, progress: P
                 ] + sweep_notes
                 unsaved["runs"] = [run | {"kl_method": None, "scored_by": None, "warnings": notes}]
                 run_ids.append(run["run_id"])
+                if position == 0:
+                    experiment["model"] = model_that_ran(spec.model, run["served_model"])
             ids = {
                 "experiment_id": experiment_id,
                 "run_id": run_ids[position],

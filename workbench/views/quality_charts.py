@@ -80,7 +80,7 @@ def accumulation_chart() -> go.Figure:
 
 
 def _style(assessment: Assessment) -> dict[str, Any]:
-    colour = variant_colour(assessment.run["variant"])
+    colour = variant_colour(assessment.name)
     return {"name": literal(assessment.label), "marker_color": colour, "line_color": colour}
 
 

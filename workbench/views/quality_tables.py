@@ -24,7 +24,7 @@ def listed(names: list[str]) -> str:
 
 
 def headline(assessments: list[Assessment]) -> str:
-    baseline, others = assessments[0].label.removesuffix(" (control)"), assessments[1:]
+    baseline, others = assessments[0].name, assessments[1:]
     if not others:
         return f"Only the baseline, {baseline}, has run, so nothing is compared yet."
     clauses = []

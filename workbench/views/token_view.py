@@ -95,8 +95,8 @@ def _worst_prompts(results: Results, runs: list[dict[str, Any]]) -> list[int]:
 
 
 def _named(results: Results, run: dict[str, Any]) -> dict[str, Any]:
-    colour = variant_colour(run["variant"])
-    return {"name": results.name_of(run), "colour": colour, "position": run["position"]}
+    name = results.name_of(run)
+    return {"name": name, "colour": variant_colour(name), "position": run["position"]}
 
 
 def _outputs(results: Results, prompt_index: int) -> list[dict[str, Any]]:

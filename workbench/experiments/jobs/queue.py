@@ -1,5 +1,6 @@
 """Submitting and watching jobs, and keeping a worker alive for them."""
 
+import errno
 import hashlib
 import json
 import os
@@ -10,7 +11,7 @@ import sys
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -29,7 +30,9 @@ _FINISHED_JOBS_KEPT = 30
 _MOST_WORKERS_LOST = 3
 _ENGINE_VARIABLES = ("KV_WORKBENCH_", "VLLM_", "CUDA_", "HF_", "RAY_", "NCCL_")
 _NOT_FOR_ENGINES = {"KV_WORKBENCH_HOME", "KV_WORKBENCH_READ_ONLY"}
-_WORKER_DIED = "The worker process died, perhaps for lack of memory. What it had finished is kept."
+# With less room than this, a worker cannot even record that it failed.
+_FULL_DISK_BYTES = 2**20
+_DISK_SIGNS = (os.strerror(errno.ENOSPC), os.strerror(errno.EDQUOT))
 
 
 def environment_tag() -> str:
@@ -155,8 +158,23 @@ def repaired_jobs() -> list[Job]:
             log = jobs_dir() / "worker.log"
             job.end("failed", f"The worker died before this job began. {log} may say why.")
         else:
-            job.end("failed", _WORKER_DIED)
+            job.end("failed", _cause_of_death(job))
     return jobs
+
+
+def _cause_of_death(job: Job) -> str:
+    full = shutil.disk_usage(job.folder).free < _FULL_DISK_BYTES
+    if full or any(sign in job.log_tail() + _worker_log_tail() for sign in _DISK_SIGNS):
+        cause = f"The worker process died because the disk of {home()} was full. Free some space."
+    else:
+        cause = "The worker process died. The system ends one that takes too much memory."
+    return f"{cause} What it had finished is kept."
+
+
+def _worker_log_tail() -> str:
+    with suppress(OSError):
+        return (jobs_dir() / "worker.log").read_text(errors="replace")[-2000:]
+    return ""
 
 
 def ensure_worker(tag: str) -> None:
