@@ -1,13 +1,22 @@
 """Real vLLM servers on the CPU, launched, queried, cancelled and failed by the product."""
 
 import re
+from pathlib import Path
 
 import numpy as np
 import psutil
 import pytest
+from playwright.sync_api import expect
 
 import workbench
-from tests.support import SMALL_MODEL, cpu_vllm_environment, group_members, wait_for
+from tests.support import (
+    SMALL_MODEL,
+    cpu_vllm_environment,
+    group_members,
+    running_app,
+    settle,
+    wait_for,
+)
 from workbench.api.quality import quality_spec
 from workbench.engines.base import Load
 from workbench.engines.torch.engine import TorchEngine
@@ -22,6 +31,9 @@ from workbench.variants import parse_variant
 pytestmark = pytest.mark.slow
 VLLM = {"engine": "vllm", "enforce_eager": True}
 PAIR = ["bf16/bf16", "fp32/fp32"]
+# vLLM's CPU build has an FP8 cache only with AVX-512. Without, float32 takes its place.
+HAS_FP8 = "avx512f" in Path("/proc/cpuinfo").read_text()
+IN_APP = ["bf16/bf16", "bf16/fp8"] if HAS_FP8 else PAIR
 PROMPTS = prompt_set("writing")[14:18]
 
 
@@ -61,10 +73,54 @@ def assert_agrees_with_torch(url, variant, mean_nats, worst_nats):
     assert gaps.mean() < mean_nats and gaps.max() < worst_nats
 
 
-def test_launch_query_stay_warm_attach_and_cancel():
+def launch_from_the_run_page(page, url, folder):
+    upload = folder / "prompts.jsonl"
+    upload.write_text("\n".join(p.model_dump_json(include={"messages"}) for p in PROMPTS), "utf-8")
+    choices = "engine=vllm&enforce_eager=true&workload=Upload&max_tokens=12"
+    page.goto(f"{url}/run?{choices}&variants={'+'.join(IN_APP)}")
+    settle(page)
+    page.locator("input[type=file]").set_input_files(upload)
+    expect(page.get_by_text("Read 4 prompts")).to_be_visible()
+    settle(page)
+    page.get_by_role("button", name="Compare", exact=True).click()
+    (job,) = wait_for(jobs.list_jobs)
+    ended = wait_for(lambda: not (now := jobs.find_job(job.job_id)).active and now, 1200)
+    assert (ended.state, ended.error) == ("done", None)
+    return workbench.experiment(job.job_id)
+
+
+def read_in_compare_and_the_report(page, run, folder):
+    page.get_by_role("link", name="Open in Compare").click()
+    settle(page)
+    expect(page.get_by_text(run["verdict_reason"])).to_be_visible()
+    expect(page.get_by_test_id("stMain")).to_contain_text(f"Measured for {SMALL_MODEL}")
+    expect(page.locator(".kv-detail")).to_contain_text("KL at least")
+    page.screenshot(path=folder / "compare.png")
+    with page.expect_download() as download:
+        page.get_by_role("button", name="Report").click()
+    download.value.save_as(folder / "report.html")
+    page.goto((folder / "report.html").as_uri())
+    expect(page.locator(".kv-token").first).to_be_visible()
+    for words in (run["variant"], run["verdict_reason"], run["engine_version"]):
+        expect(page.locator("body")).to_contain_text(words)
+    page.screenshot(path=folder / "report.png")
+
+
+def test_launch_in_the_app_read_stay_warm_attach_and_cancel(page, tmp_path):
+    with running_app() as url:
+        in_app = launch_from_the_run_page(page, url, tmp_path)
+        baseline, candidate = in_app.run_rows
+        read_in_compare_and_the_report(page, candidate, tmp_path)
+    assert candidate["origin"] == "measured"
+    assert candidate["resolved_kv_dtype"] == ("fp8" if HAS_FP8 else "fp32")
+
     result = workbench.run(SMALL_MODEL, PROMPTS, PAIR, max_tokens=12, **VLLM)
     wide = result.run_rows[1]
     assert [run["resolved_kv_dtype"] for run in result.run_rows] == ["bf16", "fp32"]
+    # The port is in the command, so the app's baseline server was used again.
+    assert result.run_rows[0]["command"] == baseline["command"]
+    if HAS_FP8:
+        assert 2 * wide["mean_kl_nats"] < candidate["mean_kl_nats"] < 0.1
     assert (wide["origin"], wide["kl_method"]) == ("measured", "lower_bound")
     assert wide["engine_version"].startswith("0.32.0")
     assert 8 * 2048 <= wide["kv_pool_tokens"] <= 10 * 2048
