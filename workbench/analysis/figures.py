@@ -48,12 +48,16 @@ class Figures:
     outputs: int
     # The kind of each collapse that the baseline does not share, and of each that it alone has.
     new_collapses: list[str]
-    baseline_only_collapses: list[str]
+    cured_collapses: list[str]
     # The kind of every collapse, whether the baseline shares it or not.
     collapses: list[str]
     # Tokens without a finite distribution: from this run, and from the baseline that it meets.
     broken_tokens: int
     baseline_broken_tokens: int
+
+    @property
+    def baseline_only_collapses(self) -> int:
+        return len(self.cured_collapses)
 
     @property
     def perplexity_ratio(self) -> Interval:
@@ -107,9 +111,7 @@ def measure(
         tasks=[_task_change(str(task), rows, margins) for task, rows in scored.groupby("task")],
         outputs=len(paired),
         new_collapses=paired.loc[collapsed & ~collapsed_before, "collapse"].tolist(),
-        baseline_only_collapses=paired.loc[
-            collapsed_before & ~collapsed, "collapse_before"
-        ].tolist(),
+        cured_collapses=paired.loc[collapsed_before & ~collapsed, "collapse_before"].tolist(),
         collapses=paired["collapse"].dropna().tolist(),
         broken_tokens=int((broken & ~baseline_broken).sum()),
         baseline_broken_tokens=int(baseline_broken.sum()),

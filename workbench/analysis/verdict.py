@@ -190,7 +190,7 @@ def _inconclusive(
 
 def _collapsed(figures: Figures, margins: Margins) -> bool:
     """Any change of path sends a small model into a loop now and then, so one proves nothing."""
-    new, cured = figures.new_collapses, figures.baseline_only_collapses
+    new, cured = figures.new_collapses, figures.cured_collapses
     if new.count("empty") > cured.count("empty"):
         return True
     net = len(new) - len(cured)
