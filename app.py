@@ -2,8 +2,8 @@
 
 import streamlit as st
 
-from workbench.ui.downloads import hide_raw_csv
-from workbench.ui.style import apply_style
+from workbench.ui.common.downloads import hide_raw_csv
+from workbench.ui.common.style import apply_style
 
 PAGES = {
     "overview": ":material/home:",

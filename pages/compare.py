@@ -2,9 +2,10 @@
 
 import streamlit as st
 
-from workbench.ui import choices, comparison, downloads, quality_sections
-from workbench.ui.margins_form import margins_form
-from workbench.ui.text import errors_shown
+from workbench.ui.common import choices, downloads
+from workbench.ui.common.margins_form import margins_form
+from workbench.ui.common.text import errors_shown
+from workbench.ui.compare import comparison, quality_sections
 
 with errors_shown():
     with st.sidebar:

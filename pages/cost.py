@@ -2,8 +2,9 @@
 
 import streamlit as st
 
-from workbench.ui import choices, cost_sections, speed_inputs
-from workbench.ui.text import errors_shown
+from workbench.ui import cost as cost_sections
+from workbench.ui.common import choices, speed_inputs
+from workbench.ui.common.text import errors_shown
 
 OWN_SERVER = {
     "Serving": cost_sections.show_serving,

@@ -2,9 +2,9 @@
 
 import streamlit as st
 
-from workbench.planning.plan import make_plan
+from workbench.memory.plan import make_plan
+from workbench.ui.common.text import errors_shown
 from workbench.ui.memory import answer, claims, settings, views
-from workbench.ui.text import errors_shown
 
 setup = None
 with st.sidebar, errors_shown():

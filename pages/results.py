@@ -3,8 +3,9 @@
 import streamlit as st
 
 from workbench.api.results import list_experiments
-from workbench.ui import choices, experiment_list
-from workbench.ui.text import errors_shown
+from workbench.ui.common import choices
+from workbench.ui.common.text import errors_shown
+from workbench.ui.results import experiment_list
 
 st.title("Results", anchor=False)
 with errors_shown():
@@ -24,10 +25,10 @@ with errors_shown():
     if view == "Experiments":
         experiment_list.show_experiments(listed)
     elif view == "Two runs":
-        from workbench.ui.run_pair import show_run_pair
+        from workbench.ui.results.run_pair import show_run_pair
 
         show_run_pair(listed)
     elif view == "SQL":
-        from workbench.ui.sql_box import show_sql
+        from workbench.ui.results.sql_box import show_sql
 
         show_sql(has_own_results=len(own) > 0)

@@ -2,8 +2,10 @@
 
 import streamlit as st
 
-from workbench.ui import choices, speed_inputs, speed_results, speed_sections
-from workbench.ui.text import errors_shown
+from workbench.ui.common import choices, speed_inputs
+from workbench.ui.common.text import errors_shown
+from workbench.ui.speed import results as speed_results
+from workbench.ui.speed import sections as speed_sections
 
 PREDICTED = {
     "Context": speed_sections.show_context,

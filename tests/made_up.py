@@ -4,15 +4,15 @@ import numpy as np
 import pandas as pd
 
 from workbench import store
+from workbench.core.prompt import Prompt
+from workbench.core.scores import Scores
 from workbench.engines.base import Resolved
+from workbench.engines.records import experiment_row, run_row
 from workbench.engines.spec import EngineSpec
 from workbench.engines.tokenizer import Tokenizer
-from workbench.experiments.passes import Outcome
-from workbench.experiments.records import experiment_row, run_row
-from workbench.experiments.run_tables import run_tables
-from workbench.experiments.workload import Case
-from workbench.prompt import Prompt
-from workbench.scores import Scores
+from workbench.quality.measure.passes import Outcome
+from workbench.quality.measure.run_tables import run_tables
+from workbench.quality.prompts.cases import Case
 
 
 class ByteTokenizer(Tokenizer):

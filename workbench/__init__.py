@@ -3,7 +3,7 @@
 import importlib
 from typing import Any
 
-from workbench.errors import InputError, WorkbenchError
+from workbench.core.errors import InputError, WorkbenchError
 
 # Loaded on first use, so that a command imports only what it needs.
 _API = {

@@ -10,7 +10,7 @@ from workbench.api.measurements import speed_spec
 from workbench.api.reports import report
 from workbench.api.run_pairs import compare_runs
 from workbench.cli import main
-from workbench.errors import InputError
+from workbench.core.errors import InputError
 
 MARKUP = "</script><img src=x> | @team `a` ![](http://127.0.0.1:9/x)"
 

@@ -8,9 +8,9 @@ import pytest
 
 from tests.store.samples import import_demo, save, tables
 from workbench import InputError, store
-from workbench.analysis.rows import records
 from workbench.api import queries, results
 from workbench.cli import main
+from workbench.core.rows import records
 from workbench.store import reads, schema
 from workbench.views.quick_chart import quick_chart
 from workbench.views.spreadsheet import to_csv, to_parquet

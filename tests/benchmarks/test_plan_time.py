@@ -14,7 +14,7 @@ import pytest
 
 import workbench
 from workbench.catalog import load_model, model_names
-from workbench.planning import weights
+from workbench.memory import weights
 
 COMMAND = ("-m", "workbench", "plan", "Qwen3-8B", "--gpu", "H100")
 # The costliest model takes half of this, and half of the target of 5 ms.

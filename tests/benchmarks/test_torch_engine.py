@@ -11,11 +11,11 @@ import transformers
 
 from tests.support import SMALL_MODEL
 from workbench.api.quality import experiment, quality_spec
+from workbench.core.progress import Progress
+from workbench.core.variants import FOUR_PAIRS
 from workbench.engines.torch.engine import TorchEngine
-from workbench.experiments.prompt_sets import prompt_set
-from workbench.experiments.runner import run_quality
-from workbench.progress import Progress
-from workbench.variants import FOUR_PAIRS
+from workbench.quality.measure.runner import run_quality
+from workbench.quality.prompts.prompt_sets import prompt_set
 
 pytestmark = pytest.mark.benchmark
 PROMPTS = prompt_set("writing")[:16]
@@ -73,8 +73,8 @@ MEASURE = """
 import json, re, sys, time
 from workbench.api.quality import quality_spec
 from workbench.engines.torch.engine import TorchEngine
-from workbench.experiments.runner import run_quality
-from workbench.progress import Progress
+from workbench.quality.measure.runner import run_quality
+from workbench.core.progress import Progress
 model, prompts, name = json.load(sys.stdin)
 engine = TorchEngine(model)
 warm_up = quality_spec(model, ["Hi"], None, engine="torch", max_tokens=2)

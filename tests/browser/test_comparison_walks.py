@@ -6,7 +6,7 @@ from playwright.sync_api import expect
 
 import workbench
 from tests.support import running_app, settle
-from workbench.experiments import jobs
+from workbench import jobs
 
 pytestmark = pytest.mark.slow
 RUN_MS = 400_000

@@ -7,7 +7,7 @@ from playwright.sync_api import expect
 
 import workbench
 from tests.support import settle
-from workbench.importers.serve_command import read_command
+from workbench.memory.logs.serve_command import read_command
 
 pytestmark = pytest.mark.slow
 expect.set_options(timeout=30_000)

@@ -6,7 +6,7 @@ import pytest
 
 from tests.support import SMALL_MODEL
 from workbench.catalog import load_model, model_from_config
-from workbench.planning.weights import estimated_parts
+from workbench.memory.weights import estimated_parts
 
 pytestmark = pytest.mark.slow
 

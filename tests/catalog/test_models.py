@@ -8,7 +8,7 @@ from huggingface_hub import errors
 import workbench
 from workbench import InputError
 from workbench.catalog import checkpoint, load_model, model_from_config, model_names
-from workbench.planning.weights import estimated_parts
+from workbench.memory.weights import estimated_parts
 
 CONFIG = {
     "model_type": "llama",

@@ -87,8 +87,8 @@ def test_calibrate_writes_a_scale_for_each_head_and_never_overwrites(shell, tiny
 
 @slow
 def test_jobs_cancels_a_running_job_and_releases_the_engine(shell, tiny_model, monkeypatch):
+    from workbench import jobs
     from workbench.api.quality import quality_spec
-    from workbench.experiments import jobs
 
     monkeypatch.setenv("KV_WORKBENCH_IDLE_S", "300")
     job = jobs.submit(quality_spec(tiny_model, "all", None, engine="torch", max_tokens=1500))

@@ -3,12 +3,12 @@
 from dataclasses import replace
 
 from workbench import catalog
+from workbench.core.releases import parse_version
 from workbench.engines.base import Load
 from workbench.engines.spec import EngineSpec
 from workbench.engines.vllm.host import Host
 from workbench.engines.vllm.launches import Launcher
 from workbench.engines.vllm.toolchain import Toolchain
-from workbench.releases import parse_version
 
 QUALITY = Load(300, concurrency=8, top_k=20)
 TIMING = Load(4300, concurrency=64)

@@ -17,9 +17,9 @@ import httpx
 
 from tests.support import SMALL_MODEL
 from workbench.api.quality import experiment, quality_spec
+from workbench.core.progress import Progress
 from workbench.engines.vllm.attached import AttachedEngine
-from workbench.experiments.runner import run_quality
-from workbench.progress import Progress
+from workbench.quality.measure.runner import run_quality
 
 RECORDING = Path(__file__).with_name("recorded_replies.jsonl")
 PROMPTS = ["Repeat this word: 한국", "Name a colour."]

@@ -6,7 +6,7 @@ import pytest
 
 from tests.engines.recording import recorded_replies, request_key, run_attached, serving
 from workbench import catalog
-from workbench.errors import InputError, WorkbenchError
+from workbench.core.errors import InputError, WorkbenchError
 
 REPLIES = recorded_replies()
 

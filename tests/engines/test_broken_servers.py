@@ -8,7 +8,7 @@ import pytest
 import workbench
 from tests.engines.toy_server import MODEL, PROMPTS, Toy, arguments, compare, serving
 from workbench.cli import main
-from workbench.errors import InputError, WorkbenchError
+from workbench.core.errors import InputError, WorkbenchError
 
 
 def half(value):

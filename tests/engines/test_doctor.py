@@ -18,11 +18,11 @@ from tests.support import open_page
 from workbench import catalog
 from workbench.catalog.devices import GpuState
 from workbench.cli import main
+from workbench.core.errors import WorkbenchError
 from workbench.engines import download
 from workbench.engines.doctor import download_checks, machine_checks
 from workbench.engines.vllm.host import Host
 from workbench.engines.vllm.toolchain import read_toolchain
-from workbench.errors import WorkbenchError
 
 GIB = 2**30
 
@@ -185,12 +185,12 @@ def test_the_command_exits_0_with_failures(other_python, monkeypatch, capsys):
 def test_our_own_warm_engine_is_no_failure(monkeypatch):
     monkeypatch.setattr("workbench.api.doctor.read_host", lambda program: host(others_gib=40))
     assert "gpu_memory" in failures(workbench.doctor().checks)
-    monkeypatch.setattr("workbench.experiments.jobs.warm_engines", lambda: ["a model in vLLM"])
+    monkeypatch.setattr("workbench.jobs.warm_engines", lambda: ["a model in vLLM"])
     assert "gpu_memory" not in failures(workbench.doctor().checks)
 
 
 def test_the_run_page_shows_the_checks_and_offers_the_override(other_python, monkeypatch):
-    from workbench.ui import checkup
+    from workbench.ui.common import checkup
 
     monkeypatch.setenv("KV_WORKBENCH_VLLM_COMMAND", f"{sys.executable} -m vllm.x --model")
     monkeypatch.setenv("KV_WORKBENCH_READ_ONLY", "0")

@@ -8,18 +8,18 @@ import pytest
 from tests.engines.machines import NO_NVCC, QUALITY, TIMING, host, launcher, launches_of
 from workbench import catalog
 from workbench.catalog.devices import GpuState
+from workbench.core.errors import InputError
+from workbench.core.flags import VllmFlags
+from workbench.core.progress import Progress
+from workbench.core.releases import NEWEST
 from workbench.engines import download
 from workbench.engines.base import Load
 from workbench.engines.spec import EngineSpec
 from workbench.engines.vllm import engine, server
 from workbench.engines.vllm.objections import objections
-from workbench.errors import InputError
-from workbench.experiments.speed_runner import _loads, _room_for
-from workbench.experiments.speed_spec import SpeedSpec
-from workbench.flags import VllmFlags
-from workbench.importers.startup_log import Startup
-from workbench.progress import Progress
-from workbench.releases import NEWEST
+from workbench.memory.logs.startup_log import Startup
+from workbench.performance.measure.runner import _loads, _room_for
+from workbench.performance.measure.spec import SpeedSpec
 
 
 def pinned(made, load=QUALITY):

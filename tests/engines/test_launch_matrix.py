@@ -12,9 +12,9 @@ import pytest
 from tests.engines.machines import NO_NVCC, QUALITY, TIMING, host, launcher
 from tests.support import ROOT
 from workbench import catalog
+from workbench.core.variants import Variant, precision_pairs
 from workbench.engines.vllm.objections import objections
 from workbench.engines.vllm.server import Launch
-from workbench.variants import Variant, precision_pairs
 
 pytestmark = pytest.mark.slow
 CARDS = ("T4", "A100 80GB", "RTX 3090", "L4", "RTX 4090", "RTX 5090", "H100", "B200")

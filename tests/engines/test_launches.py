@@ -7,17 +7,17 @@ from dataclasses import replace
 import pytest
 
 from workbench import catalog
+from workbench.core.errors import InputError
+from workbench.core.flags import VllmFlags
+from workbench.core.releases import parse_version
+from workbench.core.variants import FOUR_PAIRS
 from workbench.engines.base import Load
 from workbench.engines.spec import EngineSpec
 from workbench.engines.vllm.arguments import ALLOWED, check_allowed, check_not_reserved
 from workbench.engines.vllm.host import Host
 from workbench.engines.vllm.launches import Launcher
-from workbench.errors import InputError
-from workbench.flags import VllmFlags
-from workbench.planning.plan import make_plan
-from workbench.planning.setup import Setup
-from workbench.releases import parse_version
-from workbench.variants import FOUR_PAIRS
+from workbench.memory.plan import make_plan
+from workbench.memory.setup import Setup
 
 QUALITY = Load(300, concurrency=8, top_k=20)
 

@@ -8,12 +8,12 @@ import psutil
 import pytest
 
 from tests.support import group_members, wait_for
+from workbench.core.errors import WorkbenchError
+from workbench.core.flags import VllmFlags
+from workbench.core.progress import Progress
+from workbench.core.releases import NEWEST
 from workbench.engines.vllm.process import GuardedProcess
 from workbench.engines.vllm.server import Launch, Server
-from workbench.errors import WorkbenchError
-from workbench.flags import VllmFlags
-from workbench.progress import Progress
-from workbench.releases import NEWEST
 
 # A parent, and a child that ignores SIGTERM as a stuck engine core would.
 FAMILY = ["sh", "-c", "(trap '' TERM; echo ready; sleep 600) & wait"]

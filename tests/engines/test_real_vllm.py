@@ -17,16 +17,16 @@ from tests.support import (
     settle,
     wait_for,
 )
+from workbench import jobs
 from workbench.api.quality import quality_spec
+from workbench.core.progress import Progress
+from workbench.core.variants import parse_variant
 from workbench.engines.base import Load
 from workbench.engines.torch.engine import TorchEngine
 from workbench.engines.vllm.client import Client
-from workbench.experiments import jobs
-from workbench.experiments.jobs.queue import environment_tag, worker_file
-from workbench.experiments.prompt_sets import prompt_set
-from workbench.experiments.rendering import Renderer
-from workbench.progress import Progress
-from workbench.variants import parse_variant
+from workbench.jobs.queue import environment_tag, worker_file
+from workbench.quality.prompts.prompt_sets import prompt_set
+from workbench.quality.prompts.rendering import Renderer
 
 pytestmark = pytest.mark.slow
 VLLM = {"engine": "vllm", "enforce_eager": True}

@@ -8,12 +8,12 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from workbench.core.errors import InputError
+from workbench.core.variants import parse_variant
 from workbench.engines.torch.linear import install
 from workbench.engines.torch.ranges import RangeCounter
 from workbench.engines.torch.rounding import through_fp8, through_int8, to_fp8, widen
 from workbench.engines.torch.scales import CacheRounding
-from workbench.errors import InputError
-from workbench.variants import parse_variant
 
 # Exponent bits, mantissa bits, and the code of the largest finite value.
 FORMATS = {"fp8": (4, 3, 0x7E), "fp8_e5m2": (5, 2, 0x7B)}

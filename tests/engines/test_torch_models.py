@@ -7,12 +7,12 @@ import pytest
 import torch
 import transformers
 
+from workbench.core.errors import InputError
+from workbench.core.progress import Progress
+from workbench.core.variants import parse_variant
 from workbench.engines.base import Load
 from workbench.engines.torch import network, support
 from workbench.engines.torch.engine import TorchEngine
-from workbench.errors import InputError
-from workbench.progress import Progress
-from workbench.variants import parse_variant
 
 TINY = {
     "vocab_size": 97,

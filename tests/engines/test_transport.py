@@ -12,12 +12,12 @@ import pytest
 
 from tests.engines.toy_server import Toy, compare, serving
 from tests.made_up import ByteTokenizer
+from workbench.core.errors import WorkbenchError
 from workbench.engines.vllm import transport
 from workbench.engines.vllm.attached import ServerTokenizer
 from workbench.engines.vllm.client import Client
-from workbench.errors import WorkbenchError
-from workbench.experiments import load_generator
-from workbench.experiments.speed_spec import SpeedLoad
+from workbench.performance.measure import load_generator
+from workbench.performance.measure.spec import SpeedLoad
 
 
 @pytest.fixture

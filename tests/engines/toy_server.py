@@ -10,9 +10,9 @@ from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from workbench.api.quality import experiment, quality_spec
+from workbench.core.progress import Progress
 from workbench.engines.vllm.attached import AttachedEngine
-from workbench.experiments.runner import run_quality
-from workbench.progress import Progress
+from workbench.quality.measure.runner import run_quality
 
 MODEL = "Qwen/Qwen3-0.6B"
 PROMPTS = [f"Prompt number {n}." for n in range(16)]

@@ -9,11 +9,10 @@ import pytest
 
 import workbench
 from tests.support import ROOT
-from workbench import catalog
+from workbench import catalog, jobs
+from workbench.core.variants import FOUR_PAIRS
 from workbench.engines.vllm.launcher import launch_command
-from workbench.experiments import jobs
-from workbench.importers.startup_log import read_log
-from workbench.variants import FOUR_PAIRS
+from workbench.memory.logs.startup_log import read_log
 
 pytestmark = pytest.mark.gpu
 MODEL = os.environ.get("KV_TEST_MODEL", "Qwen/Qwen3-0.6B")

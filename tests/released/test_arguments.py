@@ -5,15 +5,15 @@ import importlib.util
 from dataclasses import replace
 
 import pytest
+from workbench.analysis.margins import Margins
+from workbench.prompt import Prompt
+from workbench.releases import Version
 
 import workbench
 from tests.released.support import BENCHMARK, LOG, PROMPTS, Queued, no_worker, restore
 from tests.stand_ins import streaming_server
 from tests.support import SMALL_MODEL, skip_outside_ci
-from workbench.analysis.margins import Margins
 from workbench.catalog import find_gpu, load_model
-from workbench.prompt import Prompt
-from workbench.releases import Version
 
 FLAGS = {
     "gpu_memory_utilization": 0.8,

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 from tests.store.samples import save, tables, token_counts
 from workbench import InputError, store
-from workbench.analysis.rows import records
 from workbench.api.queries import connect
+from workbench.core.rows import records
 from workbench.store import archive, spool
 from workbench.store.reads import holding
 

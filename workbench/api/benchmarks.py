@@ -7,11 +7,11 @@ from datetime import UTC, datetime
 from typing import Any
 
 from workbench import catalog, store
-from workbench.analysis.speed_findings import load_words
-from workbench.errors import InputError
-from workbench.flags import ONLINE_FP8
-from workbench.importers.benchmark import BenchmarkResult, read_benchmark
-from workbench.variants import parse_variant, short_dtype
+from workbench.core.errors import InputError
+from workbench.core.flags import ONLINE_FP8
+from workbench.core.variants import parse_variant, short_dtype
+from workbench.performance.analysis.speed_findings import load_words
+from workbench.performance.benchmark_file import BenchmarkResult, read_benchmark
 
 MAX_GPUS = 1024
 _QUESTIONS = {

@@ -5,8 +5,8 @@ import tomllib
 from typing import Any, NamedTuple
 
 from workbench.api import memory
-from workbench.paths import DATA_DIR
-from workbench.planning.claims import MEASURES
+from workbench.core.paths import DATA_DIR
+from workbench.memory.claims import MEASURES
 
 
 class Claim(NamedTuple):

@@ -13,14 +13,14 @@ from workbench.api.measurements import stored_points, timed_at
 from workbench.api.memory import ModelReference
 from workbench.api.speed import speed_setup
 from workbench.catalog import Gpu
-from workbench.errors import InputError
-from workbench.paths import DATA_DIR
-from workbench.planning import prefix
-from workbench.planning.api_caching import CachePrices, CachingBill, caching_bill
-from workbench.planning.cost import Pricing, serving_costs
-from workbench.planning.speed import Workload
-from workbench.planning.speed_comparison import compare_pairs
-from workbench.prompt import Prompt
+from workbench.core.errors import InputError
+from workbench.core.paths import DATA_DIR
+from workbench.core.prompt import Prompt
+from workbench.decision import prefix
+from workbench.decision.api_caching import CachePrices, CachingBill, caching_bill
+from workbench.decision.cost import Pricing, serving_costs
+from workbench.performance.predict.comparison import compare_pairs
+from workbench.performance.predict.speed import Workload
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,7 @@ def check_prefixes(
     """
     from workbench.api.launch import model_source
     from workbench.api.prompts import read_prompts
-    from workbench.experiments.token_counter import tokenize
+    from workbench.quality.prompts.token_counter import tokenize
 
     given = read_prompts(prompts) if isinstance(prompts, str | Path) else prompts
     chats = [Prompt.from_text(each) if isinstance(each, str) else each for each in given]

@@ -7,13 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from workbench import catalog
+from workbench import catalog, jobs
 from workbench.api.launch import model_source
+from workbench.core.errors import InputError, WorkbenchError
 from workbench.engines.doctor import Check, download_checks, machine_checks
 from workbench.engines.vllm.host import Host, read_host
 from workbench.engines.vllm.launcher import COMMAND_VARIABLE, INSTALL_COMMAND, launch_command
-from workbench.errors import InputError, WorkbenchError
-from workbench.experiments import jobs
 
 STATUS_WORDS = {True: "ok", False: "FAILED", None: "-"}
 

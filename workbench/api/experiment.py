@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from workbench.analysis.margins import Margins
-from workbench.analysis.results import Results
-from workbench.errors import InputError
-from workbench.views import quality_tables, token_view
+from workbench.core.errors import InputError
+from workbench.quality.analysis.margins import Margins
+from workbench.quality.analysis.results import Results
+from workbench.views.quality import quality_tables, token_view
 
 if TYPE_CHECKING:
     import plotly.graph_objects as go
@@ -42,7 +42,7 @@ class Experiment(Results):
 
     def charts(self) -> "dict[str, go.Figure]":
         """Plotly figures by title."""
-        from workbench.views import quality_charts
+        from workbench.views.quality import quality_charts
 
         return quality_charts.all_charts(self, self.assess(), self.margins)
 

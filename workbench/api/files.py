@@ -10,13 +10,13 @@ import pyarrow as pa
 
 from workbench import store
 from workbench.api.results import find_experiment
-from workbench.errors import InputError, WorkbenchError
-from workbench.importers import text
-from workbench.origin import Origin
+from workbench.core import text
+from workbench.core.errors import InputError, WorkbenchError
+from workbench.core.origin import Origin
+from workbench.core.variants import parse_variant
 from workbench.store import archive, schema
 from workbench.store.demo import DEMO_ID
 from workbench.store.reads import holding
-from workbench.variants import parse_variant
 
 
 class Imported(dict[str, Any]):
@@ -40,9 +40,9 @@ def import_bytes(data: bytes, name: str, **labels: str | None) -> Imported:
         return _import_experiment(data, name)
     from workbench.api.benchmarks import import_benchmark
     from workbench.api.startups import import_log
-    from workbench.importers.benchmark import looks_like_benchmark
-    from workbench.importers.startup_log import read_log
-    from workbench.views.plan_text import startup_lines
+    from workbench.memory.logs.startup_log import read_log
+    from workbench.performance.benchmark_file import looks_like_benchmark
+    from workbench.views.memory.plan_text import startup_lines
 
     content = text.decode(data, name, lossy=True)
     if looks_like_benchmark(content):

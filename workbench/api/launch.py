@@ -10,15 +10,14 @@ from typing import Any
 
 import psutil
 
-from workbench import catalog
+from workbench import catalog, jobs
+from workbench.core.errors import InputError, WorkbenchError
+from workbench.core.flags import VllmFlags, for_variant
+from workbench.core.releases import version_or_default
+from workbench.core.variants import FOUR_PAIRS, precision_pairs
 from workbench.engines.spec import DEFAULT_MODEL, EngineSpec
 from workbench.engines.vllm.launcher import VERSION_VARIABLE, launch_command
-from workbench.errors import InputError, WorkbenchError
-from workbench.experiments import jobs
-from workbench.flags import VllmFlags, for_variant
-from workbench.planning.traps import precision_warnings
-from workbench.releases import version_or_default
-from workbench.variants import FOUR_PAIRS, precision_pairs
+from workbench.memory.traps import precision_warnings
 
 
 def default_engine() -> str:

@@ -10,23 +10,23 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from workbench import catalog, store
-from workbench.analysis import speed_findings
-from workbench.analysis.latency import Point
-from workbench.analysis.rows import records
 from workbench.api.benchmarks import gpu_label
-from workbench.api.published import export_format, same_shapes, same_speed
-from workbench.errors import InputError
-from workbench.model_id import model_that_ran
-from workbench.planning.setup import Setup
-from workbench.planning.speed_advice import WIDE_HEAD_ADVICE, has_wide_heads
-from workbench.planning.speed_comparison import SpeedComparison, Timed
-from workbench.releases import Version, parse_version
-from workbench.variants import parse_variant
+from workbench.core.errors import InputError
+from workbench.core.model_id import model_that_ran
+from workbench.core.releases import Version, parse_version
+from workbench.core.rows import records
+from workbench.core.variants import parse_variant
+from workbench.memory.setup import Setup
+from workbench.performance.analysis import speed_findings
+from workbench.performance.analysis.latency import Point
+from workbench.performance.predict.comparison import SpeedComparison, Timed
+from workbench.performance.predict.speed_advice import WIDE_HEAD_ADVICE, has_wide_heads
+from workbench.performance.published import export_format, same_shapes, same_speed
 
 if TYPE_CHECKING:
     import plotly.graph_objects as go
 
-    from workbench.experiments.speed_spec import SpeedSpec
+    from workbench.performance.measure.spec import SpeedSpec
 
 ONE_GPU_ASSUMED = (
     "The number of GPUs behind the timed server was not declared, so one is assumed. Declare it "
@@ -106,7 +106,7 @@ class SpeedResult:
         return list(dict.fromkeys(cautions))
 
     def figures(self) -> "list[go.Figure]":
-        from workbench.views import speed as views
+        from workbench.views.performance import charts as views
 
         return views.measured_figures(self.rows)
 
@@ -156,7 +156,7 @@ def measure_speed(
 def speed_spec(**options: Any) -> "SpeedSpec":
     from workbench.api.launch import engine_fields
     from workbench.engines.spec import EngineSpec
-    from workbench.experiments.speed_spec import SpeedSpec
+    from workbench.performance.measure.spec import SpeedSpec
 
     names = SpeedSpec.model_fields.keys() - EngineSpec.model_fields.keys()
     sweeps = {name: options.pop(name) for name in names if name in options}

@@ -6,15 +6,16 @@ import re
 from dataclasses import replace
 from typing import Any
 
-from workbench import catalog, paths
+from workbench import catalog
 from workbench.catalog import Gpu, Model
-from workbench.errors import InputError
-from workbench.flags import VllmFlags
-from workbench.importers.text import decode, parse_json
-from workbench.planning.plan import Plan
-from workbench.planning.setup import Setup
-from workbench.releases import Version, version_or_default
-from workbench.views.plan_html import DisplayedPlan
+from workbench.core import paths
+from workbench.core.errors import InputError
+from workbench.core.flags import VllmFlags
+from workbench.core.releases import Version, version_or_default
+from workbench.core.text import decode, parse_json
+from workbench.memory.plan import Plan
+from workbench.memory.setup import Setup
+from workbench.views.memory.plan_html import DisplayedPlan
 
 ModelReference = str | os.PathLike[str] | Model
 

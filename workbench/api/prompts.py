@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from workbench.importers.prompt_file import PromptFile, read_prompt_file
-from workbench.importers.text import read_bytes
-from workbench.prompt import Prompt
+from workbench.core.prompt import Prompt
+from workbench.core.text import read_bytes
+from workbench.quality.prompts.prompt_file import PromptFile, read_prompt_file
 
 
 def read_prompts(path: str | Path, field: str | None = None) -> list[Prompt]:

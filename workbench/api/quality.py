@@ -5,20 +5,19 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from workbench import store
-from workbench.analysis.margins import Margins
-from workbench.analysis.rows import records
+from workbench import jobs, store
 from workbench.api.experiment import Experiment
 from workbench.api.launch import engine_fields, model_source, run_job, wait_for
 from workbench.api.prompts import read_prompts
+from workbench.core.errors import InputError
+from workbench.core.prompt import Prompt
+from workbench.core.rows import records
 from workbench.engines.spec import DEFAULT_MODEL, EngineSpec
 from workbench.engines.vllm.arguments import check_allowed
-from workbench.errors import InputError
-from workbench.experiments import jobs
-from workbench.experiments.prompt_sets import PROMPT_SETS, is_prompt_set, prompt_set
-from workbench.experiments.spec import CalibrationSpec, NeedleGrid, QualitySpec
-from workbench.experiments.speed_spec import SpeedSpec
-from workbench.prompt import Prompt
+from workbench.performance.measure.spec import SpeedSpec
+from workbench.quality.analysis.margins import Margins
+from workbench.quality.prompts.prompt_sets import PROMPT_SETS, is_prompt_set, prompt_set
+from workbench.quality.spec import CalibrationSpec, NeedleGrid, QualitySpec
 
 # A set's name or a file's path; or a list of the prompts themselves.
 Prompts = str | Path | Sequence[str | Prompt]

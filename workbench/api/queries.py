@@ -10,9 +10,9 @@ import pandas as pd
 import pyarrow as pa
 
 from workbench import store
-from workbench.api.published import published_comparisons
-from workbench.errors import InputError
-from workbench.paths import DATA_DIR
+from workbench.core.errors import InputError
+from workbench.core.paths import DATA_DIR
+from workbench.performance.published import published_comparisons
 from workbench.store import guarded, reads
 
 MAX_NAME_CHARACTERS = 200

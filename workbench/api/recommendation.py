@@ -5,18 +5,18 @@ from pathlib import Path
 from typing import Any
 
 from workbench import catalog, store
-from workbench.analysis.latency import Point
-from workbench.analysis.rows import records
 from workbench.api.measurements import release_of, stored_points, timed_at
 from workbench.api.memory import ModelReference
 from workbench.api.speed import speed_setup
 from workbench.catalog import Gpu, Model
-from workbench.model_id import model_that_ran
-from workbench.planning.recommendation import Quality, Recommendation, choose
-from workbench.planning.setup import Setup
-from workbench.planning.speed import DEFAULT_ACCEPTANCE_RATE, Workload
-from workbench.planning.speed_comparison import SpeedComparison, compare_pairs
-from workbench.variants import Variant, parse_variant
+from workbench.core.model_id import model_that_ran
+from workbench.core.rows import records
+from workbench.core.variants import Variant, parse_variant
+from workbench.decision.recommendation import Quality, Recommendation, choose
+from workbench.memory.setup import Setup
+from workbench.performance.analysis.latency import Point
+from workbench.performance.predict.comparison import SpeedComparison, compare_pairs
+from workbench.performance.predict.speed import DEFAULT_ACCEPTANCE_RATE, Workload
 
 _VERDICTS = """
 SELECT e.model, e.variants[1] AS baseline, r.variant, r.verdict, r.origin, experiment_id,

@@ -7,19 +7,19 @@ from pathlib import Path
 from typing import Any
 
 from workbench import catalog, store
-from workbench.analysis.rows import records
 from workbench.api.measurements import release_of, stored_points
-from workbench.api.published import same_speed
 from workbench.api.recommendation import recommend_for, stored_verdicts
 from workbench.api.speed import speed_setup
 from workbench.catalog import Model
+from workbench.core.errors import InputError, WorkbenchError
+from workbench.core.rows import records
+from workbench.core.text import parse_json
+from workbench.core.variants import parse_variant
 from workbench.engines.spec import EngineSpec
-from workbench.errors import InputError, WorkbenchError
-from workbench.importers.serve_command import read_command
-from workbench.importers.text import parse_json
-from workbench.planning.speed import Workload
-from workbench.variants import parse_variant
-from workbench.views.report import Advice
+from workbench.memory.logs.serve_command import read_command
+from workbench.performance.predict.speed import Workload
+from workbench.performance.published import same_speed
+from workbench.views.decision.report import Advice
 
 _SIZED_FOR_ONE_CARD = ("kv_cache_memory_bytes", "num_gpu_blocks_override")
 

@@ -6,17 +6,17 @@ from pathlib import Path
 from typing import Any
 
 from workbench import catalog, store
-from workbench.analysis.margins import Margins
-from workbench.analysis.results import Assessment
-from workbench.analysis.rows import records
 from workbench.api.files import write_file
 from workbench.api.measurements import measurements
 from workbench.api.quality import experiment
 from workbench.api.report_advice import card_advice
 from workbench.api.results import find_experiment, title
-from workbench.views import quality_charts, quality_tables, token_view
-from workbench.views.report import Advice, Report
-from workbench.views.statement import statement_table
+from workbench.core.rows import records
+from workbench.quality.analysis.margins import Margins
+from workbench.quality.analysis.results import Assessment
+from workbench.views.decision.report import Advice, Report
+from workbench.views.decision.statement import statement_table
+from workbench.views.quality import quality_charts, quality_tables, token_view
 
 
 def report(

@@ -8,8 +8,8 @@ from typing import Any
 import pandas as pd
 
 from workbench import store
-from workbench.analysis.rows import records
-from workbench.errors import InputError
+from workbench.core.errors import InputError
+from workbench.core.rows import records
 from workbench.store.demo import DEMO_ID
 from workbench.store.reads import holding
 
@@ -98,7 +98,7 @@ def label_experiment(
 
 def delete_experiment(experiment_id: str) -> None:
     """Remove an experiment for good, with its job's request and log."""
-    from workbench.experiments import jobs
+    from workbench import jobs
 
     experiment_id = _own(experiment_id)["experiment_id"]
     if any(job.job_id == experiment_id and job.active for job in jobs.list_jobs()):

@@ -3,10 +3,10 @@
 import pandas as pd
 
 from workbench import store
-from workbench.analysis.rows import records
-from workbench.analysis.run_pairs import RunPair, Side, compare
-from workbench.errors import InputError
-from workbench.model_id import ModelId, model_that_ran
+from workbench.core.errors import InputError
+from workbench.core.model_id import ModelId, model_that_ran
+from workbench.core.rows import records
+from workbench.decision.run_pairs import RunPair, Side, compare
 
 
 def compare_runs(first_run_id: str, second_run_id: str) -> RunPair:

@@ -6,11 +6,11 @@ from typing import Any
 
 from workbench.api.memory import ModelReference, make_setup
 from workbench.catalog import Gpu
-from workbench.errors import InputError
-from workbench.planning.setup import Setup
-from workbench.planning.speed import DEFAULT_ACCEPTANCE_RATE, Speed, Workload
-from workbench.planning.speed_advice import unvalidated
-from workbench.planning.speed_comparison import SpeedComparison, compare_caches
+from workbench.core.errors import InputError
+from workbench.memory.setup import Setup
+from workbench.performance.predict.comparison import SpeedComparison, compare_caches
+from workbench.performance.predict.speed import DEFAULT_ACCEPTANCE_RATE, Speed, Workload
+from workbench.performance.predict.speed_advice import unvalidated
 
 
 @dataclass(frozen=True, repr=False)

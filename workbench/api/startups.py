@@ -9,13 +9,14 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import Any
 
-from workbench import catalog, releases, store
+from workbench import catalog, store
 from workbench.catalog import Gpu, Model
-from workbench.errors import InputError
-from workbench.importers.startup_log import Startup, read_log
-from workbench.planning import against_log
-from workbench.planning.setup import Setup
-from workbench.planning.suggest import Suggestion
+from workbench.core import releases
+from workbench.core.errors import InputError
+from workbench.memory import against_log
+from workbench.memory.logs.startup_log import Startup, read_log
+from workbench.memory.setup import Setup
+from workbench.memory.suggest import Suggestion
 
 _FIGURES = (
     *("weights_gib", "activation_gib", "non_torch_gib", "cuda_graph_gib"),

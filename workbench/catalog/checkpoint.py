@@ -8,9 +8,9 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from workbench import paths
 from workbench.catalog.model import Stored
-from workbench.errors import InputError
+from workbench.core import paths
+from workbench.core.errors import InputError
 
 _MODELOPT_FILE = "hf_quant_config.json"
 _MAX_HEADER_BYTES = 100_000_000  # the format's own limit

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from workbench.errors import InputError
+from workbench.core.errors import InputError
 
 MAX_LAYERS = 2048
 _LARGEST = 2**31

@@ -9,8 +9,8 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-from workbench.errors import InputError
-from workbench.paths import DATA_DIR
+from workbench.core.errors import InputError
+from workbench.core.paths import DATA_DIR
 
 # CUDA's total is this far below nvidia-smi's on the H100, L40S, T4 and RTX 5090 alike.
 _DRIVER_GIB = 0.45

@@ -10,7 +10,7 @@ from workbench.catalog.families import FAMILIES, NESTED_LLAMA
 from workbench.catalog.fields import MAX_LAYERS, Fields
 from workbench.catalog.quantization_config import read_quantization
 from workbench.catalog.towers import read_towers
-from workbench.errors import InputError
+from workbench.core.errors import InputError
 
 _EXPERT_COUNTS = ("n_routed_experts", "num_local_experts", "num_experts", "moe_num_experts")
 _ACTIVE_COUNTS = (

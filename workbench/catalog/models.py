@@ -15,8 +15,8 @@ from workbench.catalog.hf_config import read_architecture
 from workbench.catalog.model import Model
 from workbench.catalog.quantization import Format, Quantization, Scheme
 from workbench.catalog.shapes import build_model
-from workbench.errors import InputError
-from workbench.paths import DATA_DIR
+from workbench.core.errors import InputError
+from workbench.core.paths import DATA_DIR
 
 _HUB_ID = re.compile(r"\w[\w.-]{0,95}/\w[\w.-]{0,95}", re.ASCII)
 _SECTIONS = {"attention": Attention, "latent": Latent, "state": State, "experts": Experts}

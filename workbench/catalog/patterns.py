@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from workbench.catalog import architecture as kinds
 from workbench.catalog.fields import Fields
-from workbench.errors import InputError
+from workbench.core.errors import InputError
 
 _NEMOTRON = {"M": "mamba", "*": "attention", "E": "moe", "-": "mlp"}
 _MIXERS = {

@@ -5,7 +5,7 @@ import functools
 import re
 from dataclasses import dataclass
 
-from workbench.errors import InputError
+from workbench.core.errors import InputError
 
 
 @dataclass(frozen=True)

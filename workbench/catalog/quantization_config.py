@@ -13,7 +13,7 @@ from workbench.catalog.quantization import (
     Scheme,
     integers,
 )
-from workbench.errors import InputError
+from workbench.core.errors import InputError
 
 _MODELOPT = {"FP8": FP8, "MXFP8": Format("fp8", 8.25, 8), "NVFP4": NVFP4, "MXFP4": MXFP4}
 _EXEMPTIONS = ("modules_to_not_convert", "ignored_layers", "ignore", "exclude_modules")

@@ -6,8 +6,8 @@ import os
 import sys
 
 from workbench.cli import app, doctor, files, jobs, plan, prompts, results, run, speed, sql
-from workbench.errors import InputError, WorkbenchError
-from workbench.outside_text import printable
+from workbench.core.errors import InputError, WorkbenchError
+from workbench.core.outside_text import printable
 
 
 def build_parser() -> argparse.ArgumentParser:

@@ -3,9 +3,9 @@
 import argparse
 from typing import Any
 
-from workbench.errors import InputError
-from workbench.flags import VllmFlags, add_flag_arguments
-from workbench.variants import SET_BY_VARIANTS
+from workbench.core.errors import InputError
+from workbench.core.flags import VllmFlags, add_flag_arguments
+from workbench.core.variants import SET_BY_VARIANTS
 
 
 def add_engine_arguments(parser: argparse.ArgumentParser, vllm: bool = True) -> None:

@@ -3,10 +3,10 @@
 import argparse
 from typing import TYPE_CHECKING
 
-from workbench.flags import VllmFlags, add_flag_arguments
+from workbench.core.flags import VllmFlags, add_flag_arguments
 
 if TYPE_CHECKING:
-    from workbench.planning.setup import Setup
+    from workbench.memory.setup import Setup
 
 
 def add_setup_arguments(parser: argparse.ArgumentParser) -> None:

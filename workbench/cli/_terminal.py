@@ -3,7 +3,7 @@
 import unicodedata
 from collections.abc import Iterable, Sequence
 
-from workbench.outside_text import printable
+from workbench.core.outside_text import printable
 
 __all__ = ["print_table", "printable"]
 

@@ -5,8 +5,8 @@ import os
 import sys
 
 from workbench.cli._common import Commands, add_command
-from workbench.errors import InputError
-from workbench.paths import APP_DIR
+from workbench.core.errors import InputError
+from workbench.core.paths import APP_DIR
 
 
 def register(commands: Commands) -> None:

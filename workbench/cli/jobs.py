@@ -14,7 +14,7 @@ def register(commands: Commands) -> None:
 
 
 def _jobs(args: argparse.Namespace) -> None:
-    from workbench.experiments import jobs
+    from workbench import jobs
 
     if args.cancel:
         jobs.cancel(jobs.find_job(args.cancel).job_id)

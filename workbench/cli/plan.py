@@ -12,8 +12,8 @@ def register(commands: Commands) -> None:
 
 
 def _plan(args: argparse.Namespace) -> None:
-    from workbench.planning.plan import make_plan
-    from workbench.views.plan_text import plan_lines
+    from workbench.memory.plan import make_plan
+    from workbench.views.memory.plan_text import plan_lines
 
     plan = make_plan(setup_from(args))
     if args.json:

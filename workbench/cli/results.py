@@ -5,7 +5,7 @@ import sys
 
 from workbench.cli._common import Commands, add_command, print_json
 from workbench.cli._terminal import print_table, printable
-from workbench.errors import InputError
+from workbench.core.errors import InputError
 
 
 def register(commands: Commands) -> None:
@@ -28,8 +28,8 @@ def register(commands: Commands) -> None:
 
 
 def list_results(args: argparse.Namespace) -> None:
-    from workbench.analysis.rows import records
     from workbench.api.results import list_experiments, title
+    from workbench.core.rows import records
 
     rows = records(list_experiments(search=" ".join(args.words), tags=args.tag))
     if args.json:
@@ -66,8 +66,8 @@ def delete(args: argparse.Namespace) -> None:
 
 
 def compare(args: argparse.Namespace) -> None:
-    from workbench.analysis.rows import records
     from workbench.api.run_pairs import compare_runs
+    from workbench.core.rows import records
 
     pair = compare_runs(*args.runs)
     tables = {"figures": pair.figures, "differences": pair.differences}

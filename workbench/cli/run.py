@@ -5,10 +5,10 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from workbench.analysis.margin_choices import MARGINS
 from workbench.cli._common import Commands, add_command, print_json
 from workbench.cli._engine import add_engine_arguments, engine_options
 from workbench.cli._terminal import printable
+from workbench.quality.analysis.margin_choices import MARGINS
 
 if TYPE_CHECKING:
     from workbench.api.experiment import Experiment
@@ -131,7 +131,7 @@ def _prompts(args: argparse.Namespace) -> dict[str, Any]:
 
 
 def _print_for_programs(result: "Experiment") -> None:
-    from workbench.views import quality_tables as tables
+    from workbench.views.quality import quality_tables as tables
 
     assessments = result.assess()
     answer = {
@@ -145,7 +145,7 @@ def _print_for_programs(result: "Experiment") -> None:
 
 
 def _print_for_people(result: "Experiment") -> None:
-    from workbench.views import quality_tables as tables
+    from workbench.views.quality import quality_tables as tables
 
     assessments = result.assess()
     tasks = tables.task_table(assessments)

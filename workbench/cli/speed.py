@@ -9,8 +9,8 @@ from workbench.cli._setup import add_setup_arguments, setup_from
 from workbench.cli._terminal import printable
 
 if TYPE_CHECKING:
-    from workbench.planning.setup import Setup
-    from workbench.planning.speed import Workload
+    from workbench.memory.setup import Setup
+    from workbench.performance.predict.speed import Workload
 
 _LISTS = {
     "concurrencies": "the concurrency sweep; with no value, none (default: 8 32 64)",
@@ -72,7 +72,7 @@ def _add_prediction_arguments(parser: argparse.ArgumentParser) -> None:
 
 def _question(args: argparse.Namespace) -> "tuple[Setup, Workload]":
     from workbench.api.speed import with_rates
-    from workbench.planning.speed import Workload
+    from workbench.performance.predict.speed import Workload
 
     load = Workload(**_given(args, "input_len", "output_len", "concurrency", "acceptance_rate"))
     return with_rates(setup_from(args), args.bandwidth_gb_s, args.bf16_tflops), load

@@ -4,11 +4,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
+from workbench.core.origin import Origin
+from workbench.core.progress import Progress
+from workbench.core.scores import Scores
+from workbench.core.variants import Variant
 from workbench.engines.tokenizer import Tokenizer
-from workbench.origin import Origin
-from workbench.progress import Progress
-from workbench.scores import Scores
-from workbench.variants import Variant
 
 # Called as work goes on, with the number of prompts just finished (often a fraction, or 0).
 Tick = Callable[[float], None]

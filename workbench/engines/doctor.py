@@ -4,14 +4,14 @@ from dataclasses import dataclass
 
 from packaging.version import Version
 
-from workbench import remedies
 from workbench.catalog import Model
+from workbench.core import remedies
+from workbench.core.errors import InputError, WorkbenchError
+from workbench.core.flags import VllmFlags
 from workbench.engines.vllm.host import Host
 from workbench.engines.vllm.launcher import COMMAND_VARIABLE
-from workbench.errors import InputError, WorkbenchError
-from workbench.flags import VllmFlags
-from workbench.planning.setup import GIB, Setup
-from workbench.planning.weights import stage_weights
+from workbench.memory.setup import GIB, Setup
+from workbench.memory.weights import stage_weights
 
 OVERRIDE = "To try it all the same, pass --launch-anyway, or tick “Launch anyway” on the Run page."
 _HIDDEN = f"Unknown: the Python behind {COMMAND_VARIABLE} could not be asked."

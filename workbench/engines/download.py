@@ -12,8 +12,8 @@ from huggingface_hub import constants
 from huggingface_hub import errors as hub_errors
 from huggingface_hub.utils import disable_progress_bars, httpx  # type: ignore[attr-defined]
 
-from workbench import remedies
-from workbench.errors import InputError, WorkbenchError
+from workbench.core import remedies
+from workbench.core.errors import InputError, WorkbenchError
 
 _SMALL_FILES = ["*.json", "*.txt", "*.jinja", "*.model", "*.tiktoken"]
 _WEIGHTS = ["*.safetensors"]

@@ -10,9 +10,9 @@ import jinja2
 from huggingface_hub import errors as hub_errors
 from transformers import AutoTokenizer
 
+from workbench.core.errors import InputError
 from workbench.engines.download import fetch as fetch
 from workbench.engines.tokenizer import Messages, Tokenizer
-from workbench.errors import InputError
 
 
 @contextmanager

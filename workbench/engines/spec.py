@@ -5,9 +5,9 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, model_validator
 
-from workbench.checked import Checked
-from workbench.flags import VllmFlags
-from workbench.variants import DEFAULT_VARIANTS, Variant, parse_variant
+from workbench.core.checked import Checked
+from workbench.core.flags import VllmFlags
+from workbench.core.variants import DEFAULT_VARIANTS, Variant, parse_variant
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 API_KEY_VARIABLE = "VLLM_API_KEY"

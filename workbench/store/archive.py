@@ -14,7 +14,7 @@ import duckdb
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from workbench.errors import InputError
+from workbench.core.errors import InputError
 from workbench.store import schema
 from workbench.store.rows import conform
 

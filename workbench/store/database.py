@@ -10,8 +10,8 @@ from pathlib import Path
 import duckdb
 from filelock import FileLock, Timeout
 
-from workbench.errors import WorkbenchError
-from workbench.paths import home
+from workbench.core.errors import WorkbenchError
+from workbench.core.paths import home
 from workbench.store import pending, schema, spool
 
 WRITER_WAIT_S = 120

@@ -5,7 +5,7 @@ import threading
 
 import duckdb
 
-from workbench.paths import DATA_DIR
+from workbench.core.paths import DATA_DIR
 from workbench.store import archive, schema
 
 DEMO_ID = "demo"

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 import pandas as pd
 import pyarrow as pa
 
-from workbench.errors import InputError
+from workbench.core.errors import InputError
 from workbench.store import schema
 
 Rows: TypeAlias = "pd.DataFrame | pa.Table | Sequence[Mapping[str, Any]]"

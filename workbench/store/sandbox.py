@@ -13,7 +13,7 @@ import duckdb
 import psutil
 import pyarrow as pa
 
-from workbench.errors import InputError, WorkbenchError
+from workbench.core.errors import InputError, WorkbenchError
 from workbench.store import guarded, reads
 
 _READ_ONLY = "Queries can read the store's tables, and cannot change them or reach other files."

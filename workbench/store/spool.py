@@ -16,8 +16,8 @@ from pathlib import Path
 
 import pyarrow.parquet as pq
 
-from workbench.errors import WorkbenchError
-from workbench.paths import home
+from workbench.core.errors import WorkbenchError
+from workbench.core.paths import home
 from workbench.store import schema
 
 ABANDONED_AFTER_S = 3600

@@ -7,8 +7,8 @@ from contextlib import suppress
 import duckdb
 from filelock import FileLock
 
-from workbench.errors import WorkbenchError
-from workbench.paths import home
+from workbench.core.errors import WorkbenchError
+from workbench.core.paths import home
 from workbench.store import database, pending, schema, spool
 from workbench.store.rows import Rows, conform
 

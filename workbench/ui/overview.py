@@ -2,14 +2,14 @@
 
 import streamlit as st
 
-from workbench.analysis.rows import records
 from workbench.api.machine import this_machine
-from workbench.api.published import published_comparisons
 from workbench.api.results import list_experiments, title
-from workbench.ui.access import READ_ONLY_HELP, read_only
-from workbench.ui.checkup import show_checkup
-from workbench.ui.experiment_list import facts, open_link
-from workbench.ui.text import errors_shown, plain
+from workbench.core.rows import records
+from workbench.performance.published import published_comparisons
+from workbench.ui.common.access import READ_ONLY_HELP, read_only
+from workbench.ui.common.checkup import show_checkup
+from workbench.ui.common.text import errors_shown, plain
+from workbench.ui.results.experiment_list import facts, open_link
 
 _RECENT = 5
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import plotly.graph_objects as go
 
-from workbench.origin import Origin
+from workbench.core.origin import Origin
 
 # Okabe and Ito's palette, which readers with any common colour blindness can tell apart.
 _PAIR_COLOURS = {

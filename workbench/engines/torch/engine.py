@@ -10,6 +10,9 @@ import torch
 import transformers
 
 from workbench import catalog
+from workbench.core.origin import Origin
+from workbench.core.progress import Progress
+from workbench.core.variants import Variant
 from workbench.engines import hub
 from workbench.engines.base import Load, Resolved
 from workbench.engines.tokenizer import Tokenizer
@@ -19,9 +22,6 @@ from workbench.engines.torch.network import Network
 from workbench.engines.torch.scales import CacheRounding, RangeWatcher, Scales, checkpoint_scales
 from workbench.engines.torch.session import TorchSession
 from workbench.engines.torch.support import Blueprint, best_device, fallback_warning
-from workbench.origin import Origin
-from workbench.progress import Progress
-from workbench.variants import Variant
 
 _RANDOM_TOKENS = 512
 

@@ -8,13 +8,13 @@ import torch
 from torch import Tensor
 from transformers import AutoModelForCausalLM
 
+from workbench.core.errors import InputError, WorkbenchError
+from workbench.core.scores import common_prefix_length
 from workbench.engines.base import Tick
 from workbench.engines.hub import load_errors
 from workbench.engines.torch import attention, linear
 from workbench.engines.torch.attention import Cache, Span, Step
 from workbench.engines.torch.support import Blueprint, arithmetic_dtype, torch_dtype
-from workbench.errors import InputError, WorkbenchError
-from workbench.scores import common_prefix_length
 
 # Tokens in one forward pass. This bounds activations and masks, however long a prompt is.
 _STEP_TOKENS = {"cpu": 512, "cuda": 2048}

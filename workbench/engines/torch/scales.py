@@ -8,10 +8,10 @@ import torch
 from safetensors import safe_open
 from torch import Tensor
 
+from workbench.core.errors import InputError
+from workbench.core.variants import Variant
 from workbench.engines.torch.rounding import FP8_MAX, FP8_TYPES, through_fp8, through_int8
 from workbench.engines.torch.support import torch_dtype
-from workbench.errors import InputError
-from workbench.variants import Variant
 
 # By layer and by "q", "k" or "v": one number, or one for each head.
 Scales = dict[tuple[int, str], Tensor]

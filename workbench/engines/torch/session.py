@@ -6,12 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from workbench.core.errors import InputError
+from workbench.core.scores import Scores, common_prefix_length
 from workbench.engines.base import Load, Resolved, Tick
 from workbench.engines.torch.attention import Cache, Rounding, Span
 from workbench.engines.torch.network import Head, Network
 from workbench.engines.torch.support import free_bytes
-from workbench.errors import InputError
-from workbench.scores import Scores, common_prefix_length
 
 _MAX_BATCH = 32
 _CPU_CACHE_BYTES = 2**29

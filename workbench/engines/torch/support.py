@@ -8,10 +8,11 @@ import psutil
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM
 
-from workbench import catalog, remedies
+from workbench import catalog
+from workbench.core import remedies
+from workbench.core.errors import InputError
+from workbench.core.variants import PLAIN_DTYPES, Variant
 from workbench.engines.hub import load_errors
-from workbench.errors import InputError
-from workbench.variants import PLAIN_DTYPES, Variant
 
 ARITHMETIC_VARIABLE = "KV_WORKBENCH_ARITHMETIC"
 _GIB = 2**30

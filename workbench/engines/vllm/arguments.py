@@ -3,8 +3,8 @@
 import re
 import shlex
 
-from workbench.errors import InputError
-from workbench.flags import VllmFlags
+from workbench.core.errors import InputError
+from workbench.core.flags import VllmFlags
 
 _COUNT = r"\d{1,9}"
 _WORD = r"[A-Za-z][\w-]{0,40}"

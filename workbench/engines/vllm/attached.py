@@ -5,17 +5,17 @@ from functools import cached_property
 from typing import Any
 
 from workbench import catalog
+from workbench.core.errors import InputError, WorkbenchError
+from workbench.core.model_id import ModelId, model_that_ran
+from workbench.core.origin import Origin
+from workbench.core.outside_text import quoted
+from workbench.core.progress import Progress
+from workbench.core.variants import Variant, short_dtype
 from workbench.engines.base import Load, Resolved
 from workbench.engines.spec import EngineSpec
 from workbench.engines.tokenizer import Messages, Run, Tokenizer
 from workbench.engines.vllm.client import Client
 from workbench.engines.vllm.session import VllmSession, prefix_caching_of, scoring_of
-from workbench.errors import InputError, WorkbenchError
-from workbench.model_id import ModelId, model_that_ran
-from workbench.origin import Origin
-from workbench.outside_text import quoted
-from workbench.progress import Progress
-from workbench.variants import Variant, short_dtype
 
 _PROBE_TEXT = "Tokenizers must agree: 12,345 토큰, naïve()."
 # Goes between tokens that are decoded in one request. No start of it is also an end of it.

@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass, replace
 
-from workbench import remedies
 from workbench.catalog import Gpu, Model
-from workbench.flags import VllmFlags
-from workbench.planning.backends import PLAIN_KV_DTYPES, accepted_backends, needs_flashinfer
-from workbench.planning.refusals import backend_refusals
-from workbench.releases import Version
+from workbench.core import remedies
+from workbench.core.flags import VllmFlags
+from workbench.core.releases import Version
+from workbench.memory.backends import PLAIN_KV_DTYPES, accepted_backends, needs_flashinfer
+from workbench.memory.refusals import backend_refusals
 
 
 @dataclass(frozen=True)

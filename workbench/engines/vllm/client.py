@@ -9,11 +9,11 @@ from typing import Any
 from prometheus_client.parser import text_string_to_metric_families
 from prometheus_client.samples import Sample
 
+from workbench.core.errors import InputError, WorkbenchError
+from workbench.core.model_id import ModelId
+from workbench.core.outside_text import quoted
+from workbench.core.scores import Scores
 from workbench.engines.vllm.transport import Transport, auth_headers
-from workbench.errors import InputError, WorkbenchError
-from workbench.model_id import ModelId
-from workbench.outside_text import quoted
-from workbench.scores import Scores
 
 __all__ = ["GREEDY", "Client", "auth_headers"]
 

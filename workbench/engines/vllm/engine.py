@@ -4,6 +4,11 @@ import contextlib
 from dataclasses import replace
 
 from workbench import catalog
+from workbench.core.errors import InputError, WorkbenchError
+from workbench.core.flags import ONLINE_FP8
+from workbench.core.origin import Origin
+from workbench.core.progress import Progress
+from workbench.core.variants import Variant, short_dtype
 from workbench.engines import doctor, download
 from workbench.engines.base import Load, Resolved
 from workbench.engines.spec import EngineSpec
@@ -15,11 +20,6 @@ from workbench.engines.vllm.launches import Launcher
 from workbench.engines.vllm.objections import objections
 from workbench.engines.vllm.server import Server, WarmServers
 from workbench.engines.vllm.session import VllmSession, prefix_caching_of, scoring_of
-from workbench.errors import InputError, WorkbenchError
-from workbench.flags import ONLINE_FP8
-from workbench.origin import Origin
-from workbench.progress import Progress
-from workbench.variants import Variant, short_dtype
 
 
 class VllmEngine:

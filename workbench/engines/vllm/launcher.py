@@ -10,8 +10,8 @@ import sys
 from importlib import metadata
 from pathlib import Path
 
-from workbench.errors import InputError
-from workbench.releases import Version, parse_version
+from workbench.core.errors import InputError
+from workbench.core.releases import Version, parse_version
 
 COMMAND_VARIABLE = "KV_WORKBENCH_VLLM_COMMAND"
 VERSION_VARIABLE = "KV_WORKBENCH_VLLM_VERSION"

@@ -6,6 +6,9 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from workbench.catalog import Model, find_gpu
+from workbench.core.flags import VllmFlags
+from workbench.core.releases import Version
+from workbench.core.variants import Variant
 from workbench.engines.base import Load
 from workbench.engines.spec import EngineSpec
 from workbench.engines.vllm import room
@@ -14,11 +17,8 @@ from workbench.engines.vllm.backend_choice import Backends
 from workbench.engines.vllm.host import Host
 from workbench.engines.vllm.server import Launch
 from workbench.engines.vllm.variant_flags import precision_flags, with_extra_flags
-from workbench.flags import VllmFlags
-from workbench.planning.plan import Plan
-from workbench.planning.setup import GIB, Setup
-from workbench.releases import Version
-from workbench.variants import Variant
+from workbench.memory.plan import Plan
+from workbench.memory.setup import GIB, Setup
 
 # Lengths are rounded up from here in powers of two, so that the next prompt finds a warm server.
 _SHORTEST_LEN_TOKENS = 2048

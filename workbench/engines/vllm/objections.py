@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 
+from workbench.core.errors import InputError
+from workbench.core.variants import SET_BY_VARIANTS, Variant, parse_variant, precision_pairs
 from workbench.engines.base import Load
 from workbench.engines.vllm.launches import Launcher
-from workbench.errors import InputError
-from workbench.planning.plan import Plan
-from workbench.variants import SET_BY_VARIANTS, Variant, parse_variant, precision_pairs
+from workbench.memory.plan import Plan
 
 _MOST_OFFERS = 3
 _SHORT_OF_MEMORY = ("no_memory", "context", "state_blocks", "utilization", "over_the_card")

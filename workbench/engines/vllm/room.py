@@ -5,12 +5,12 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from workbench.catalog import Gpu
-from workbench.flags import VllmFlags
-from workbench.planning.layout import cache_bytes_needed
-from workbench.planning.settings import default_utilization, is_extensible
-from workbench.planning.setup import GIB, Setup
-from workbench.planning.sizing import Sizing
-from workbench.releases import Version
+from workbench.core.flags import VllmFlags
+from workbench.core.releases import Version
+from workbench.memory.layout import cache_bytes_needed
+from workbench.memory.settings import default_utilization, is_extensible
+from workbench.memory.setup import GIB, Setup
+from workbench.memory.sizing import Sizing
 
 # Prompt logprobs hold 16-bit logits, a float32 copy and its log-softmax, outside vLLM's budget.
 _BYTES_PER_LOGIT = 10

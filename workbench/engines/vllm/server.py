@@ -8,16 +8,17 @@ import tempfile
 import time
 from dataclasses import dataclass, replace
 
-from workbench import catalog, remedies
+from workbench import catalog
+from workbench.core import remedies
+from workbench.core.environment import seconds_setting
+from workbench.core.errors import WorkbenchError
+from workbench.core.flags import VllmFlags
+from workbench.core.progress import Progress
+from workbench.core.releases import Version
 from workbench.engines.vllm.client import Client
 from workbench.engines.vllm.process import GuardedProcess
 from workbench.engines.vllm.toolchain import tools_path
-from workbench.errors import WorkbenchError
-from workbench.flags import VllmFlags
-from workbench.importers.startup_log import read_log
-from workbench.progress import Progress
-from workbench.releases import Version
-from workbench.settings import seconds_setting
+from workbench.memory.logs.startup_log import read_log
 
 _ENVIRONMENT = {"VLLM_NO_USAGE_STATS": "1", "VLLM_DO_NOT_TRACK": "1", "PYTHONUNBUFFERED": "1"}
 # Left free on the device for each server's CUDA context, which no budget counts.

@@ -5,11 +5,11 @@ from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
 from functools import partial
 
 from workbench.catalog import Model
+from workbench.core.errors import WorkbenchError
+from workbench.core.scores import Scores
 from workbench.engines.base import Load, Resolved, Tick
 from workbench.engines.vllm.client import Client
 from workbench.engines.vllm.server import Server
-from workbench.errors import WorkbenchError
-from workbench.scores import Scores
 
 # A replay returns top logprobs for every prompt token too, which is kilobytes a token once parsed.
 _TOKENS_IN_FLIGHT = 2**16

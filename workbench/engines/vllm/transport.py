@@ -12,9 +12,9 @@ from typing import Any
 import httpx
 import tenacity
 
+from workbench.core.errors import InputError, WorkbenchError
+from workbench.core.outside_text import quoted
 from workbench.engines.spec import API_KEY_VARIABLE
-from workbench.errors import InputError, WorkbenchError
-from workbench.outside_text import quoted
 
 ATTEMPTS = 6
 # The waits double from here, so the attempts span about 16 s unless the server names its own.

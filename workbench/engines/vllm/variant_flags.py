@@ -4,13 +4,13 @@ import argparse
 from dataclasses import replace
 from typing import NoReturn
 
-from workbench import releases
 from workbench.catalog import Model
+from workbench.core import releases
+from workbench.core.errors import InputError
+from workbench.core.flags import VllmFlags, add_flag_arguments, for_variant, option
+from workbench.core.releases import Version
+from workbench.core.variants import Variant
 from workbench.engines.spec import EngineSpec
-from workbench.errors import InputError
-from workbench.flags import VllmFlags, add_flag_arguments, for_variant, option
-from workbench.releases import Version
-from workbench.variants import Variant
 
 
 def precision_flags(

@@ -11,7 +11,7 @@ from pathlib import Path
 import duckdb
 import pyarrow as pa
 
-from workbench.errors import WorkbenchError
+from workbench.core.errors import WorkbenchError
 
 FOLDER = Path(__file__).parent
 VERSION = len(list(FOLDER.glob("v[0-9]*")))

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 
 import streamlit as st
 
-from workbench.planning.backends import PLAIN_KV_DTYPES
-from workbench.planning.plan import Plan
-from workbench.planning.suggest import Suggestion
-from workbench.ui import state
-from workbench.ui.text import plain
-from workbench.variants import parse_variant, precision_pairs
-from workbench.views.plan_text import precision_words
+from workbench.core.variants import parse_variant, precision_pairs
+from workbench.memory.backends import PLAIN_KV_DTYPES
+from workbench.memory.plan import Plan
+from workbench.memory.suggest import Suggestion
+from workbench.ui.common import state
+from workbench.ui.common.text import plain
+from workbench.views.memory.plan_text import precision_words
 
 
 def with_flags(text: str) -> str:

@@ -3,9 +3,9 @@
 import streamlit as st
 
 from workbench.api.claims import check_claim, claims
-from workbench.flags import FLAGS
-from workbench.ui import state
-from workbench.ui.text import plain
+from workbench.core.flags import FLAGS
+from workbench.ui.common import state
+from workbench.ui.common.text import plain
 
 _CLEARED = (*FLAGS, "vllm_version", "gpu_memory_gib", "weights_gib", "measured_overhead")
 

@@ -5,14 +5,14 @@ from dataclasses import replace
 import streamlit as st
 
 from workbench.api import startups
-from workbench.errors import WorkbenchError
-from workbench.importers.serve_command import read_command
-from workbench.importers.startup_log import read_log
-from workbench.importers.text import decode
-from workbench.planning.setup import Setup
-from workbench.ui import access, state
+from workbench.core.errors import WorkbenchError
+from workbench.core.text import decode
+from workbench.memory.logs.serve_command import read_command
+from workbench.memory.logs.startup_log import read_log
+from workbench.memory.setup import Setup
+from workbench.ui.common import access, state
+from workbench.ui.common.text import plain
 from workbench.ui.memory import answer
-from workbench.ui.text import plain
 
 _RESULT = "pasted_result"
 

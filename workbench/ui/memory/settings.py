@@ -6,11 +6,11 @@ from typing import Any
 import streamlit as st
 
 from workbench.api import memory
-from workbench.flags import FLAGS, option
-from workbench.planning.layers import KV_DTYPES, PACKED_LATENT_BYTES
-from workbench.planning.setup import Setup
-from workbench.ui import access, pickers, state
-from workbench.ui.text import errors_shown, plain
+from workbench.core.flags import FLAGS, option
+from workbench.memory.layers import KV_DTYPES, PACKED_LATENT_BYTES
+from workbench.memory.setup import Setup
+from workbench.ui.common import access, pickers, state
+from workbench.ui.common.text import errors_shown, plain
 
 _COUNTS = (
     *("pipeline_parallel_size", "max_num_seqs", "max_num_batched_tokens"),

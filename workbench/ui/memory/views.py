@@ -6,14 +6,14 @@ from collections.abc import Callable
 import streamlit as st
 
 from workbench import catalog
-from workbench.errors import InputError
-from workbench.planning import what_if
-from workbench.planning.layers import cache_layers
-from workbench.planning.plan import Plan
-from workbench.ui import choices, state
-from workbench.ui.text import errors_shown
-from workbench.views import memory_charts as charts
-from workbench.views.memory_formula import formula_lines
+from workbench.core.errors import InputError
+from workbench.memory import what_if
+from workbench.memory.layers import cache_layers
+from workbench.memory.plan import Plan
+from workbench.ui.common import choices, state
+from workbench.ui.common.text import errors_shown
+from workbench.views.memory import charts
+from workbench.views.memory.formula import formula_lines
 
 _MOST_USERS = 2048
 _MIX_PART = re.compile(r"(\d{1,9}):(\d{1,6}(?:\.\d{1,6})?)%?")

@@ -1,0 +1,190 @@
+"""The logs here are built from the message templates in vLLM's source. They are no measurements."""
+
+import json
+
+import pytest
+
+import workbench
+from workbench import InputError, store
+from workbench.api.startups import import_log
+from workbench.memory.logs.startup_log import read_log
+
+ARGUMENTS = (
+    "non-default args: {'model_tag': 'Qwen/Qwen3-8B', 'max_model_len': 8192, "
+    "'gpu_memory_utilization': 0.9, 'compilation_config': {'mode': <CompilationMode.NONE: 0>}, "
+    "'kv_cache_dtype': 'fp8'}"
+)
+ENGINE = (
+    "Initializing a V1 LLM engine (v0.20.1) with config: model='Qwen/Qwen3-8B', "
+    "dtype=torch.bfloat16, max_seq_len=8192, quantization=None, kv_cache_dtype=fp8"
+)
+LOADED = "Model loading took 15.27 GiB memory and 3.1 seconds"
+STARTED = [
+    ARGUMENTS,
+    ENGINE,
+    "Using FLASHINFER attention backend out of potential backends: ['FLASHINFER'].",
+    LOADED,
+    "Available KV cache memory: 4.50 GiB",
+    "GPU KV cache size: 65,536 tokens",
+    "Maximum concurrency for 8,192 tokens per request: 8.00x",
+]
+WRAPPER = "RuntimeError: Engine core initialization failed. See root cause above."
+TOO_LONG = (
+    "ValueError: To serve at least one request with the models's max seq len (40960), (5.62 GiB KV "
+    "cache is needed, which is larger than the available KV cache memory (3.00 GiB). Based on the "
+    "available memory, the estimated maximum model length is 21840."
+)
+OOM = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB."
+
+
+@pytest.mark.parametrize(
+    "dress",
+    [
+        lambda line: f"(EngineCore pid=7) INFO 01-02 03:04:05 [core.py:1] {line}\n",
+        lambda line: f"\x1b[1;36m(Worker_TP0 pid=7)\x1b[0;0m \x1b[32m{line}\x1b[0m\r\n",
+        lambda line: f"vllm-1  | 2026-01-02T03:04:05.678Z {line}\r",
+        lambda line: json.dumps({"log": f"\x1b[32m{line}\n", "stream": "stdout"}) + "\n",
+        lambda line: f"(Worker_TP0 pid=7) {line}\n(Worker_TP1 pid=8) {line}\n",
+    ],
+)
+def test_a_log_reads_alike_however_it_is_dressed(dress):
+    startup = read_log("".join(map(dress, STARTED)))
+    assert (startup.model, startup.vllm_version) == ("Qwen/Qwen3-8B", "0.20.1")
+    assert (startup.kv_cache_dtype, startup.backend, startup.failure) == ("fp8", "FLASHINFER", None)
+    assert (startup.weights_gib, startup.kv_pool_gib, startup.kv_tokens) == (15.27, 4.5, 65536)
+    assert (startup.max_concurrency, startup.flags.gpu_memory_utilization) == (8, 0.9)
+
+
+def test_a_few_lines_give_what_they_say_and_no_more():
+    result = import_log("\n".join(STARTED[-2:]))
+    assert (result["kv_tokens"], result["flags"]) == (65536, {"max_model_len": 8192})
+    assert [result[key] for key in ("model", "vllm_version", "kv_cache_dtype", "weights_gib")] == [
+        None
+    ] * 4
+
+
+def test_the_final_size_and_the_layers_dtype_overrule_earlier_lines():
+    lines = [
+        ENGINE.replace("=fp8", "=auto"),
+        "  Attention |    36 | FLASH_ATTN [version=3, kv_cache=fp8] | model.layers.0-35",
+        "Available KV cache memory: 8.73 GiB",
+        "Memory after warmup: 1.0 GiB free; 4832 KV cache blocks (8.26 GiB) fit within",
+    ]
+    startup = read_log("\n".join(lines))
+    assert (startup.kv_pool_gib, startup.kv_cache_dtype) == (8.26, "fp8")
+    assert startup.backend == "FLASH_ATTN"
+
+
+def test_the_last_of_several_start_ups_counts():
+    assert read_log("\n".join([ARGUMENTS, ENGINE, TOO_LONG, WRAPPER, *STARTED])).failure is None
+    again = read_log("\n".join([*STARTED, "Application startup complete.", ARGUMENTS, OOM]))
+    assert (again.failure.code, again.kv_tokens) == ("out_of_memory", None)
+
+
+def test_errors_that_did_not_stop_the_start_are_no_failure():
+    harmless = "WARNING 01-02 [x.py:1] ImportError: no module named deep_gemm"
+    assert read_log("\n".join([harmless, *STARTED])).failure is None
+    assert read_log("\n".join([*STARTED, "Application startup complete.", OOM])).failure is None
+
+
+@pytest.mark.parametrize(
+    ("lines", "words", "changes"),
+    [
+        ([TOO_LONG], "needs 5.62 GiB", {"max_model_len": 21840}),
+        (["ValueError: No available memory for the cache blocks."], "no memory", {}),
+        (
+            [
+                "ValueError: Free memory on device cuda:0 (12.1/23.58 GiB) on startup is less than "
+                "desired GPU memory utilization (0.9, 21.22 GiB)."
+            ],
+            "already in use",
+            {"gpu_memory_utilization": 0.51},
+        ),
+        ([OOM], "before the log shows the weights", {}),
+        ([LOADED, OOM], "profiling", {"max_num_batched_tokens": 2048, "max_num_seqs": 64}),
+        (
+            [
+                OOM,
+                "RuntimeError: CUDA out of memory occurred when warming up sampler with 1024 dummy",
+            ],
+            "sampler",
+            {"max_num_seqs": 256},
+        ),
+        (
+            ["ValueError: max_num_seqs (256) exceeds available Mamba cache blocks (90)."],
+            "state blocks",
+            {"max_num_seqs": 90},
+        ),
+        (["AssertionError: 151936 is not divisible by 5"], "tensor parallel", {}),
+        (["    raise KeyError(name)", "KeyError: 'layers.0.odd'"], "KeyError: 'layers.0.odd'", {}),
+        ([], "cause is not in these lines", {}),
+    ],
+)
+def test_the_root_cause_is_found_behind_the_wrapper(lines, words, changes):
+    failure = read_log("\n".join([*lines, WRAPPER])).failure
+    assert words in failure.cause
+    assert failure.changes == changes
+
+
+def test_other_text_is_not_a_log():
+    with pytest.raises(InputError):
+        import_log("Why do I get ValueError: bad value?")
+
+
+def test_a_stored_log_corrects_later_plans_for_its_gpu_and_release():
+    text = "\n".join(STARTED)
+    assert [import_log(text, gpu="RTX 4090")["stored"] for _ in range(2)] == [True, False]
+    assert store.read("startups")["kv_pool_gib"].tolist() == [4.5]
+    options = {"gpu_memory_utilization": 0.9, "kv_cache_dtype": "fp8", "measured_overhead": True}
+    plan = workbench.plan("Qwen3-8B", "4090", vllm_version="0.20.0", **options)
+    assert plan.kv_pool_gib == pytest.approx(4.5, abs=0.01)
+    with pytest.raises(InputError, match="No start-up"):
+        workbench.plan("Qwen3-8B", "4090", vllm_version="0.35.0", **options)
+
+
+def test_a_failed_log_gives_a_command_that_fits():
+    engine = ENGINE.replace("8192", "40960").replace("=fp8", "=auto")
+    result = import_log("\n".join([engine, LOADED, TOO_LONG, WRAPPER]), gpu="RTX 4090")
+    length = int(result["command"].split("--max-model-len ")[1].split()[0])
+    assert 10_000 < length <= 21_840
+
+
+def test_the_backend_is_that_of_the_layers_with_a_cache():
+    rows = ["FLASHINFER [kv_cache=fp8] | model.layers.3", "GDN_ATTN | model.layers.0"]
+    assert read_log("".join(f"  Attention | 16 | {row}\n" for row in rows)).backend == "FLASHINFER"
+
+
+@pytest.mark.parametrize(
+    ("line", "code", "remedy"),
+    [
+        ("OSError: [Errno 28] No space left on device", "disk_full", "Free some space"),
+        ("RuntimeError: The NVIDIA driver on your system is too old", "driver", "Update"),
+        ("RuntimeError: Failed to infer device type, please set", "no_gpu", "nvidia-smi"),
+        (
+            "RuntimeError: Failed to find C compiler. Please specify",
+            "c_compiler",
+            "build-essential",
+        ),
+        ("main.c:5: fatal error: Python.h: No such file or directory", "python_headers", "-dev"),
+        ("RuntimeError: Could not find nvcc and default cuda_home=", "flashinfer", "CUDA_HOME"),
+        ("RuntimeError: Ninja build failed.", "flashinfer", "download-kernels"),
+        ("ValueError: invalid literal for int() with base 10: 'MIG-1'", "mig", "whole GPU"),
+    ],
+)
+def test_it_knows_the_failures_that_doctor_looks_for(line, code, remedy):
+    failure = read_log("\n".join([ARGUMENTS, ENGINE, line, WRAPPER])).failure
+    assert failure.code == code and remedy in failure.remedy and "memory" not in str(failure)
+
+
+def test_a_crash_after_the_start_has_its_own_cause():
+    served = [*STARTED, "Application startup complete.", "ERROR ValueError: one bad request"]
+    fatal, dead = "ERROR EngineCore encountered a fatal error.", "ERROR EngineDeadError: see above"
+
+    def crash(*lines):
+        return read_log("\n".join([*served, *lines])).crash
+
+    assert crash() is None
+    assert "while serving" in crash(fatal, OOM, dead).cause
+    assert "illegal memory" in crash(fatal, "RuntimeError: an illegal memory access", dead).cause
+    imported = import_log("\n".join([*served, fatal, OOM, dead]))
+    assert imported["failure"] is None and "crashed later" in imported["notes"][0]

@@ -1,1 +1,0 @@
-"""Statistics over results. Nothing here does I/O."""

@@ -1,0 +1,199 @@
+"""The one settings object that carries vLLM's flags from a form, a command or a log to a launch."""
+
+import argparse
+import dataclasses
+import json
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from workbench.core import flag_values as read
+from workbench.core import releases
+from workbench.core.errors import InputError
+from workbench.core.releases import Version
+from workbench.core.variants import PLAIN_DTYPES, Variant, parse_variant
+
+ONLINE_FP8 = ("fp8", "fp8_per_tensor", "fp8_per_block", "fp8_per_channel")
+_DTYPE = read.choice(
+    "auto", *PLAIN_DTYPES.values(), half="float16", float="float32", **PLAIN_DTYPES
+)
+
+
+def _flag(reader: read.Reader, summary: str, *short: str) -> Any:
+    return field(default=None, metadata={"read": reader, "help": summary, "short": short})
+
+
+def _kv_dtype(value: Any) -> str:
+    word: str = read.name(str.lower)(value)
+    return PLAIN_DTYPES.get(word, word)
+
+
+@dataclass(frozen=True)
+class VllmFlags:
+    """vLLM's flags under vLLM's names. None leaves a flag at the release's default.
+
+    Values may be given as text, as in a shell. Change one with `dataclasses.replace`.
+    """
+
+    gpu_memory_utilization: float | None = _flag(read.share, "share of each GPU that vLLM takes")
+    max_model_len: int | None = _flag(read.length, "longest request in tokens, or auto")
+    max_num_seqs: int | None = _flag(read.count(2**20), "most requests in one step")
+    max_num_batched_tokens: int | None = _flag(read.count(2**31), "most tokens in one step")
+    tensor_parallel_size: int | None = _flag(read.count(1024), "GPUs that split each layer", "-tp")
+    pipeline_parallel_size: int | None = _flag(read.count(1024), "stages of layers", "-pp")
+    dtype: str | None = _flag(_DTYPE, "dtype of activations and unquantized weights")
+    quantization: str | None = _flag(read.name(str.lower), "weights format, such as fp8", "-q")
+    kv_cache_dtype: str | None = _flag(_kv_dtype, "dtype of the cache, such as auto or fp8")
+    kv_cache_dtype_skip_layers: tuple[str, ...] | None = _flag(
+        read.layers, "layer indices, or sliding_window, that keep a 16-bit cache"
+    )
+    kv_cache_memory_bytes: int | None = _flag(read.count(2**50), "fixed cache size on each GPU")
+    block_size: int | None = _flag(read.count(2**16), "tokens in a cache block")
+    enforce_eager: bool | None = _flag(read.switch, "run without compilation and CUDA graphs")
+    enable_prefix_caching: bool | None = _flag(read.switch, "reuse the cache of shared prefixes")
+    speculative_config: str | None = _flag(read.speculation, "speculative decoding, as JSON")
+    language_model_only: bool | None = _flag(read.switch, "leave out the vision tower")
+    mamba_cache_dtype: str | None = _flag(_DTYPE, "dtype of the convolution state")
+    mamba_ssm_cache_dtype: str | None = _flag(_DTYPE, "dtype of the recurrent state")
+    attention_backend: str | None = _flag(read.name(str.upper), "such as FLASH_ATTN or FLASHINFER")
+    calculate_kv_scales: bool | None = _flag(read.switch, "take FP8 scales from a warm-up pass")
+    enable_extensible_kv_cache: bool | None = _flag(read.switch, "size the cache after warm-up")
+    num_gpu_blocks_override: int | None = _flag(read.count(2**31), "fixed number of cache blocks")
+    async_scheduling: bool | None = _flag(read.switch, "schedule a step while another runs")
+    disable_hybrid_kv_cache_manager: bool | None = _flag(
+        read.switch, "give windowed layers a full-length cache"
+    )
+
+    def __post_init__(self) -> None:
+        for name, value in self.given().items():
+            try:
+                object.__setattr__(self, name, FLAGS[name]["read"](value))
+            except ValueError as expected:
+                shown = str(value)[:80]
+                raise InputError(f"{option(name)} must be {expected}, not {shown!r}.") from None
+
+    @classmethod
+    def from_mapping(cls, values: Mapping[str, Any]) -> "VllmFlags":
+        """The flags among `values`, such as `vars(args)` or a URL's query. Other keys are left."""
+        return cls(**{name: values[name] for name in FLAGS if values.get(name) not in (None, "")})
+
+    @classmethod
+    def from_keywords(cls, **values: Any) -> "VllmFlags":
+        """The flags that a notebook passes by name. An unknown name is refused."""
+        if unknown := sorted(values.keys() - FLAGS.keys()):
+            raise InputError(f"Unknown flag {unknown[0]}. The flags are: {', '.join(FLAGS)}.")
+        return cls(**values)
+
+    def given(self) -> dict[str, Any]:
+        """The flags that are set, by name."""
+        return {name: value for name, value in vars(self).items() if value is not None}
+
+    @property
+    def gpu_count(self) -> int:
+        return (self.tensor_parallel_size or 1) * (self.pipeline_parallel_size or 1)
+
+    @property
+    def online_fp8(self) -> bool:
+        return self.quantization in ONLINE_FP8
+
+    @property
+    def speculation(self) -> dict[str, Any]:
+        return dict(json.loads(self.speculative_config or "{}"))
+
+    @property
+    def speculative_tokens(self) -> int:
+        return int(self.speculation.get("num_speculative_tokens", 1)) if self.speculation else 0
+
+    def to_args(self, version: Version | str | None = None) -> list[str]:
+        """The words of a `vllm serve` command, as that release spells them."""
+        release = releases.version_or_default(version)
+        values = self.given()
+        if self.quantization in ("fp8", "fp8_per_tensor") and release < releases.NAMED_FP8_RECIPES:
+            values["quantization"] = "fp8"
+        if release < releases.BACKEND_FLAG:
+            values.pop("attention_backend", None)
+        words: list[str] = []
+        for name, value in values.items():
+            if value is False and not _known_to(name, release):
+                continue
+            if isinstance(value, bool):
+                words.append(option(name if value else f"no_{name}"))
+            else:
+                words += [option(name), *(value if isinstance(value, tuple) else [str(value)])]
+        return words
+
+    def to_environment(self, version: Version | str | None = None) -> dict[str, str]:
+        """Settings that this release takes from the environment instead of a flag."""
+        if self.attention_backend and releases.version_or_default(version) < releases.BACKEND_FLAG:
+            return {"VLLM_ATTENTION_BACKEND": self.attention_backend}
+        return {}
+
+    def unknown_to(self, version: Version) -> list[str]:
+        """The names of the flags that are set, and that this release would reject."""
+        return [name for name, on in self.given().items() if on and not _known_to(name, version)]
+
+
+FLAGS = {each.name: each.metadata for each in dataclasses.fields(VllmFlags)}
+
+
+def option(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def _known_to(name: str, version: Version) -> bool:
+    return {
+        "kv_cache_dtype_skip_layers": version >= releases.SKIP_LAYERS,
+        "language_model_only": version >= releases.LANGUAGE_MODEL_ONLY,
+        "calculate_kv_scales": version < releases.NO_WARMUP_SCALES,
+        "enable_extensible_kv_cache": version >= releases.EXTENSIBLE_CACHE,
+    }.get(name, True)
+
+
+def for_variant(
+    flags: VllmFlags,
+    variant: Variant | str,
+    version: Version | str | None = None,
+    checkpoint_quantization: str | None = None,
+) -> VllmFlags:
+    """`flags` with its precision flags set for a variant.
+
+    A quantized checkpoint keeps its weights, whatever the variant's weights dtype. Options that
+    no flag carries (fixed or data-set scales, granularity, query, only) are left to the caller.
+    """
+    variant = parse_variant(variant) if isinstance(variant, str) else variant
+    release = releases.version_or_default(version)
+    if variant.kv_quantized:
+        kv_dtype = {"int8": "int8_per_token_head"}.get(variant.kv, variant.kv)
+    elif variant.kv != variant.model_dtype:
+        kv_dtype = PLAIN_DTYPES[variant.kv]
+    else:
+        # Only an explicit dtype overrides a checkpoint's FP8 cache, but older backends reject it.
+        explicit = release >= releases.TRITON_TAKES_BFLOAT16 and variant.kv != "fp32"
+        kv_dtype = PLAIN_DTYPES[variant.kv] if explicit else "auto"
+    quantization = None
+    if variant.weights == "fp8" and not checkpoint_quantization:
+        recipe = "fp8_per_tensor" if release >= releases.NEWEST else "fp8"
+        quantization = flags.quantization if flags.online_fp8 else recipe
+    return dataclasses.replace(
+        flags,
+        dtype=PLAIN_DTYPES[variant.model_dtype],
+        quantization=quantization,
+        kv_cache_dtype=kv_dtype,
+        kv_cache_dtype_skip_layers=tuple(variant.skip_words) or None,
+        calculate_kv_scales=variant.scales == "random" or None,
+    )
+
+
+def add_flag_arguments(parser: argparse.ArgumentParser, without: Iterable[str] = ()) -> None:
+    """Add every flag to a command. `VllmFlags.from_mapping(vars(args))` reads them back."""
+    group = parser.add_argument_group("vLLM flags")
+    left_out = set(without)
+    for name, flag in FLAGS.items():
+        if name in left_out:
+            continue
+        form: dict[str, Any] = {"metavar": "VALUE"}
+        if flag["read"] is read.switch:
+            form = {"action": argparse.BooleanOptionalAction}
+        elif flag["read"] is read.layers:
+            form = {"nargs": "+", "metavar": "LAYER"}
+        group.add_argument(option(name), *flag["short"], help=flag["help"], **form)

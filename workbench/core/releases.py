@@ -1,0 +1,92 @@
+"""vLLM's releases, and the one in which each behaviour that the workbench follows began."""
+
+import functools
+import re
+from typing import NamedTuple
+
+from workbench.core.errors import InputError
+
+
+class Version(NamedTuple):
+    """A release. A development build counts as the release that it leads up to."""
+
+    major: int
+    minor: int
+    patch: int = 0
+
+    def __str__(self) -> str:
+        return f"{self.major}.{self.minor}.{self.patch}"
+
+
+OLDEST = Version(0, 11)
+NEWEST = Version(0, 35)
+
+# Read from the source of the releases. docs/memory.md says which were read.
+BACKEND_FLAG = Version(0, 13)
+UNEQUAL_PAGES = Version(0, 13)
+COMPILE_BENCHMARKS = Version(0, 13)
+HYBRID_PREFIX_CACHING = Version(0, 13)
+CHUNKED_GROUPS = Version(0, 14)
+STREAMED_FP8_LOADING = Version(0, 16)
+LEAN_SAMPLER = Version(0, 17)
+LANGUAGE_MODEL_ONLY = Version(0, 17)
+GRAPH_PROFILING = Version(0, 18)
+WIDE_GROUPS = Version(0, 18)
+SKIP_LAYERS = Version(0, 19)
+LAYERWISE_FP8_LOADING = Version(0, 20)
+GRAPHS_IN_BUDGET = Version(0, 20)
+HIGHER_UTILIZATION = Version(0, 20)
+TOKENS_FROM_CONCURRENCY = Version(0, 20)
+NAMED_FP8_RECIPES = Version(0, 20)
+STATE_BLOCK_CHECK = Version(0, 20)
+UNSPLIT_WEIGHT_BLOCKS = Version(0, 21)
+EXPLICIT_BFLOAT16_WINS = Version(0, 22)
+SECOND_RUNNER_FOR_QWEN3 = Version(0, 22)
+TRITON_TAKES_BFLOAT16 = Version(0, 23)
+SECOND_RUNNER_FOR_LLAMA = Version(0, 23)
+SECOND_RUNNER_FOR_DENSE = Version(0, 25)
+SKIPPED_PAGE_ALIGNMENT = Version(0, 25)
+STEPS_IN_FLIGHT = Version(0, 26)
+HYBRID_PREFIX_BY_DEFAULT = Version(0, 26)
+NO_WARMUP_SCALES = Version(0, 28)
+LARGER_BATCH_ON_160_GIB = Version(0, 28)
+LAST_STATES_ONLY = Version(0, 28)
+SECOND_RUNNER_FOR_ALL = Version(0, 29)
+NULL_BLOCK_CHECK = Version(0, 29)
+STATE_CHECKPOINTS = Version(0, 32)
+COMPOSITE_BACKENDS = Version(0, 32)
+FULL_SAMPLER_WARMUP = Version(0, 34)
+EXTENSIBLE_CACHE = Version(0, 34)
+BLOCKS_OF_64 = Version(0, 34)
+SMALL_BATCH_ON_GB10 = Version(0, 34)
+FLASHINFER_IMAGES = Version(0, 35)
+
+_VERSION = re.compile(r"(?:vllm[-= ]*)?v?(\d{1,3})\.(\d{1,3})(?:\.(\d{1,3}))?(?:[-+.a-z][\w.+-]*)?")
+
+
+def parse_version(text: "str | Version") -> Version:
+    """Read `0.20`, `v0.20.1` or a development version such as `0.20.2rc1.dev249+g1234`."""
+    if isinstance(text, Version):
+        return text
+    word = str(text).strip().lower()
+    if word in ("latest", "nightly"):
+        return NEWEST
+    found = _VERSION.fullmatch(word)
+    if not found:
+        raise InputError(f"{text!r} is not a vLLM version. Write one such as 0.20.1 or {NEWEST}.")
+    return Version(*(int(part or 0) for part in found.groups()))
+
+
+@functools.cache
+def default_version() -> Version:
+    """The installed release, else the newest known."""
+    from importlib import metadata
+
+    try:
+        return parse_version(metadata.version("vllm"))
+    except (metadata.PackageNotFoundError, InputError):
+        return NEWEST
+
+
+def version_or_default(version: "str | Version | None") -> Version:
+    return parse_version(version) if version else default_version()

@@ -1,0 +1,1 @@
+"""What to serve and what it costs, from memory, speed and quality together."""

@@ -1,0 +1,134 @@
+"""What serving costs, from a GPU's price and a predicted or measured speed."""
+
+import bisect
+import math
+from dataclasses import dataclass, replace
+
+from workbench.core.errors import InputError
+from workbench.core.origin import Origin
+from workbench.memory.layers import cache_layers
+from workbench.performance.predict.comparison import SpeedComparison, Timed
+from workbench.performance.predict.roofline import Roofline
+from workbench.performance.predict.speed import Workload, predict_speed, prefill_seconds
+
+# Assumed, for a user to replace: PCIe 4.0 x16 for each GPU, and one NVMe drive for the server.
+CPU_MEMORY_GB_S = 25.0
+SSD_GB_S = 6.0
+
+
+@dataclass(frozen=True)
+class Pricing:
+    gpu_per_hour: float
+    busy_share: float = 1.0  # of the hours that are paid for
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.gpu_per_hour < math.inf:
+            raise InputError(f"The GPU price must be zero or more, not {self.gpu_per_hour}.")
+        if not 0 < self.busy_share <= 1:
+            raise InputError(
+                f"The busy share must be above 0 and at most 1, not {self.busy_share}."
+            )
+
+    def per_million(self, tokens_per_s: float, gpus: int) -> float:
+        return self.gpu_per_hour * gpus / (tokens_per_s * self.busy_share * 3600) * 1e6
+
+
+@dataclass(frozen=True)
+class ServingCost:
+    """Dollars. The costs are None where a request does not fit."""
+
+    variant: str
+    origin: Origin  # of the throughput; users are always predicted
+    output_tokens_per_s: float | None
+    per_million_output: float | None  # the whole bill, over the output tokens alone
+    per_million_total: float | None  # the same bill, over input and output tokens
+    users_per_server: int
+    caveats: tuple[str, ...] = ()  # what is assumed in applying a stored timing here
+
+
+def serving_costs(
+    comparison: SpeedComparison,
+    pricing: Pricing,
+    min_tokens_per_s: float,
+    measured: dict[str, Timed],
+) -> list[ServingCost]:
+    """A row of predicted figures for each variant, and another where it was measured."""
+    load, costs = comparison.load, []
+    for name, roofline in comparison.rooflines.items():
+        gpus, speed = roofline.plan.settings.tp * roofline.plan.settings.pp, comparison.speeds[name]
+        users = users_per_server(roofline, load, min_tokens_per_s)
+        rates: list[tuple[Origin, float | None, tuple[str, ...]]] = [
+            ("predicted", speed.output_tokens_per_s if speed.fits else None, ())
+        ]
+        if timed := measured.get(name):
+            rates.append((timed.origin, timed.output_tokens_per_s, timed.caveats))
+        for origin, rate, caveats in rates:
+            output = rate and pricing.per_million(rate, gpus)
+            total = output and output * load.output_len / load.total_len
+            costs.append(ServingCost(name, origin, rate, output, total, users, caveats))
+    return costs
+
+
+def cost_sentence(costs: list[ServingCost]) -> str:
+    """From figures of one origin: stored ones if two variants have them."""
+    priced = [cost for cost in costs if cost.per_million_output is not None]
+    stored = [cost for cost in priced if cost.origin != "predicted"]
+    priced = stored if len(stored) > 1 else [cost for cost in priced if cost.origin == "predicted"]
+    if not priced:
+        return "One request does not fit under any variant. See what would fit on the Memory page."
+    prices = [f"${cost.per_million_output:,.3f} with {cost.variant}" for cost in priced]
+    listed = " and ".join(filter(None, [", ".join(prices[:-1]), prices[-1]]))
+    origins = " and ".join(dict.fromkeys(cost.origin for cost in priced))
+    return f"A million output tokens cost {listed} ({origins})."
+
+
+def users_per_server(roofline: Roofline, load: Workload, min_tokens_per_s: float = 0) -> int:
+    """The most requests at once that the cache holds, and that each decode at least this fast."""
+    plan = roofline.plan
+    slots = plan.settings.max_num_seqs * plan.settings.pp
+    most = min(int(plan.concurrency_at(load.total_len)), slots)
+
+    def too_slow(users: int) -> bool:
+        speed = predict_speed(roofline, replace(load, concurrency=users))
+        return speed.running_requests < users or 1000 / speed.tpot_ms < min_tokens_per_s
+
+    return bisect.bisect_left(range(1, most + 1), True, key=too_slow)
+
+
+@dataclass(frozen=True)
+class Reload:
+    """Bringing one prompt's cache back to the GPUs, against computing it again."""
+
+    cache_gb: float  # on all GPUs together
+    recompute_ms: float
+    from_cpu_ms: float
+    from_ssd_ms: float
+
+    @property
+    def break_even_gb_s(self) -> float:
+        """Loading wins from a store that is faster than this."""
+        return self.cache_gb / (self.recompute_ms / 1000)
+
+    def describe(self, variant: str) -> str:
+        stores = {"CPU memory": self.from_cpu_ms, "the SSD": self.from_ssd_ms}
+        outcomes = [
+            f"from {store} {'beats' if ms < self.recompute_ms else 'loses to'} that ({ms:,.0f} ms)"
+            for store, ms in stores.items()
+        ]
+        return (
+            f"With {variant}, computing this prompt again takes {self.recompute_ms:,.0f} ms. "
+            f"Loading its {self.cache_gb:,.2f} GB {outcomes[0]}, and {outcomes[1]}. "
+            f"Loading pays above {self.break_even_gb_s:,.1f} GB/s (predicted)."
+        )
+
+
+def reload_cost(
+    roofline: Roofline, tokens: int, cpu_gb_s: float = CPU_MEMORY_GB_S, ssd_gb_s: float = SSD_GB_S
+) -> Reload:
+    if not (cpu_gb_s > 0 and ssd_gb_s > 0):
+        raise InputError("The rates of CPU memory and of the SSD must be above 0 GB/s.")
+    settings = roofline.plan.settings
+    stages_gb = sum(cache.bytes_at(tokens) for cache in cache_layers(roofline.plan.setup)) / 1e9
+    per_gpu_gb, cache_gb = stages_gb / settings.pp, stages_gb * settings.tp
+    recompute_ms = 1000 * prefill_seconds(roofline, tokens)
+    return Reload(cache_gb, recompute_ms, 1000 * per_gpu_gb / cpu_gb_s, 1000 * cache_gb / ssd_gb_s)

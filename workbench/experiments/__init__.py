@@ -1,1 +1,0 @@
-"""Workloads, the runner and background jobs."""

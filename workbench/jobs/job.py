@@ -1,0 +1,122 @@
+"""One job's folder: its request, its state and its log. Its id is its experiment's id."""
+
+import dataclasses
+import json
+import os
+import re
+import threading
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from workbench.core.errors import WorkbenchError
+from workbench.core.outside_text import without_secrets
+from workbench.core.paths import home
+
+State = Literal["queued", "running", "done", "failed", "cancelled"]
+_COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
+
+
+def jobs_dir() -> Path:
+    return home() / "jobs"
+
+
+def write_whole(path: Path, content: str | bytes, durable: bool = False) -> None:
+    """A reader sees the old content or the new, never a part. `durable` outlasts a power cut."""
+    partial = path.with_name(f".{path.name}.{os.getpid()}.{threading.get_ident()}")
+    try:
+        if durable:
+            path.parent.mkdir(parents=True, exist_ok=True)
+        with partial.open("wb") as file:
+            file.write(content.encode() if isinstance(content, str) else content)
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as problem:
+        partial.unlink(missing_ok=True)
+        raise WorkbenchError(f"Cannot write in {path.parent}: {problem.strerror}.") from None
+
+
+@dataclass
+class Job:
+    job_id: str
+    kind: str
+    title: str
+    submitted_at: float
+    # Only a worker with the submitter's environment may run it; see `queue.environment_tag`.
+    environment: str
+    keep_warm: bool = True
+    state: State = "queued"
+    phase: str = ""
+    detail: str = ""
+    done_share: float = 0.0
+    remaining_s: float | None = None
+    error: str | None = None
+    bad_input: bool = False
+    workers_lost: int = 0
+
+    @property
+    def folder(self) -> Path:
+        return jobs_dir() / self.job_id
+
+    @property
+    def active(self) -> bool:
+        return self.state in ("queued", "running")
+
+    @property
+    def kept_folder(self) -> Path:
+        return self.folder / "kept"
+
+    @property
+    def has_kept_work(self) -> bool:
+        return any(any(self.kept_folder.glob(name)) for name in ("*/*.npz", "trials.json"))
+
+    @property
+    def resumable(self) -> bool:
+        """Timings are not: their variants take turns, so that a drift favours none of them."""
+        return self.state in ("failed", "cancelled") and self.kind in ("quality", "diagnosis")
+
+    @property
+    def cancel_requested(self) -> bool:
+        return (self.folder / "cancel").exists()
+
+    @property
+    def status_line(self) -> str:
+        if self.state != "running":
+            return {"queued": "Waiting for the device"}.get(self.state, self.state.capitalize())
+        line = f"{self.phase.capitalize()}: {self.detail}" if self.phase else "Starting"
+        if self.remaining_s is None or self.phase in ("download", "load"):
+            return line
+        seconds = self.remaining_s
+        left = f"{seconds / 60:.0f} min" if seconds >= 100 else f"{max(seconds, 1):.0f} s"
+        return f"{line}, about {left} left"
+
+    def log_tail(self, size_bytes: int = 20_000) -> str:
+        try:
+            with (self.folder / "log.txt").open("rb") as log:
+                log.seek(max(0, log.seek(0, os.SEEK_END) - size_bytes))
+                text = _COLOUR.sub("", log.read().decode(errors="replace"))
+        except FileNotFoundError:
+            return ""
+        # Of a progress bar that redraws its line, keep the last state.
+        return "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in text.split("\n"))
+
+    def save(self) -> None:
+        write_whole(self.folder / "state.json", json.dumps(dataclasses.asdict(self)))
+
+    def end(self, state: State, error: str | None = None) -> None:
+        self.state, self.error = state, error and without_secrets(error)
+        self.save()
+
+
+def read_jobs() -> list[Job]:
+    """Oldest first."""
+    jobs = []
+    for path in jobs_dir().glob("*/state.json"):
+        try:
+            jobs.append(Job(**json.loads(path.read_text(encoding="utf-8"))))
+        except (OSError, ValueError, TypeError):
+            # Just removed, or cut short by a power failure. Its results are in the store.
+            continue
+    return sorted(jobs, key=lambda job: job.submitted_at)

@@ -1,0 +1,42 @@
+"""The kinds of job: each one's request, and what runs it."""
+
+from typing import Any
+
+from workbench import store
+from workbench.core.progress import Progress
+from workbench.engines.pool import EnginePool
+from workbench.engines.spec import EngineSpec
+from workbench.performance.measure.runner import run_speed
+from workbench.performance.measure.spec import SpeedSpec
+from workbench.quality.measure.kept import Kept
+from workbench.quality.measure.runner import run_quality
+from workbench.quality.spec import CalibrationSpec, QualitySpec
+
+_SPECS: dict[str, type[EngineSpec]] = {"speed": SpeedSpec, "calibration": CalibrationSpec}
+
+
+def spec_from(fields: dict[str, Any]) -> EngineSpec:
+    return _SPECS.get(fields["kind"], QualitySpec).checked(**fields)
+
+
+def run_experiment(
+    job_id: str, spec: EngineSpec, pool: EnginePool, progress: Progress, kept: Kept
+) -> None:
+    if not isinstance(spec, CalibrationSpec):
+        store.check()
+    match spec:
+        case SpeedSpec():
+            run_speed(job_id, spec, pool, progress)
+        case CalibrationSpec():
+            # llm-compressor is optional.
+            from workbench.quality.measure.calibration import run_calibration
+
+            pool.release()
+            run_calibration(spec, progress)
+        case QualitySpec(kind="diagnosis"):
+            # It imports torch, which is slow to load and of no use to attached servers.
+            from workbench.quality.measure.diagnosis import run_diagnosis
+
+            run_diagnosis(job_id, spec, pool.torch(spec), progress, kept)
+        case QualitySpec():
+            run_quality(job_id, spec, pool.engine(spec), progress, kept)

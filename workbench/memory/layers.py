@@ -1,0 +1,120 @@
+"""What each layer keeps in the cache on one GPU. Source: vLLM's v1/kv_cache_interface.py."""
+
+import functools
+import math
+from typing import NamedTuple
+
+from workbench.catalog import Layer
+from workbench.core.errors import InputError
+from workbench.memory.settings import DTYPE_BYTES, Settings, resolve
+from workbench.memory.setup import Setup
+from workbench.memory.speculation import draft_layers
+
+# Bytes for each value, and for the scale of each key and each value vector.
+KV_DTYPES: dict[str, tuple[float, int]] = {
+    **{name: (size, 0) for name, size in DTYPE_BYTES.items()},
+    **dict.fromkeys(("fp8", "fp8_e5m2", "fp8_inc"), (1, 0)),
+    **dict.fromkeys(("fp8_per_token_head", "int8_per_token_head"), (1, 4)),
+    "int4_per_token_head": (0.5, 4),
+    **dict.fromkeys(("nvfp4", "nvfp4_4over6"), (0.5625, 0)),
+}
+# DeepSeek's packed rows, for each token and layer.
+PACKED_LATENT_BYTES = {"fp8_ds_mla": 656, "nvfp4_ds_mla": 352}
+
+
+class CacheLayer(NamedTuple):
+    """One cache. A layer with both attention and a Mamba mixer has two."""
+
+    index: int  # type: ignore[assignment]
+    layer: Layer
+    kind: str  # full, sliding, chunked, latent or state
+    kv_dtype: str
+    kv_heads: int = 0  # on this GPU
+    bytes_per_token: int = 0
+    window: int = 0
+    state_bytes: int = 0
+    draft: bool = False
+
+    @property
+    def grows(self) -> bool:
+        return self.kind in ("full", "latent")
+
+    def bytes_at(self, tokens: int) -> int:
+        """What a request of this length holds here, before blocks and padding."""
+        return self.state_bytes + self.bytes_per_token * min(tokens, self.window or tokens)
+
+
+@functools.lru_cache(maxsize=256)
+def cache_layers(setup: Setup) -> tuple[CacheLayer, ...]:
+    settings, model = resolve(setup), setup.model
+    _check_kv_dtype(setup, settings.kv_dtype)
+    skipped = setup.flags.kv_cache_dtype_skip_layers or ()
+    state_dtype, state_bytes = _state(setup, settings)
+    caches = []
+    for index, layer in enumerate((*model.layers, *draft_layers(setup))):
+        draft = index >= len(model.layers)
+        if layer.has_state:
+            caches.append(
+                CacheLayer(index, layer, "state", state_dtype, 0, 0, 0, state_bytes, draft)
+            )
+        if layer.kind in ("state", "shared", "none"):
+            continue
+        skip = str(index) in skipped or (layer.kind == "sliding" and "sliding_window" in skipped)
+        dtype = settings.dtype if skip else settings.kv_dtype
+        # Past one KV head for each GPU, tensor parallelism copies heads instead of dividing them.
+        heads = max(1, layer.kv_heads // settings.tp)
+        size = token_bytes(layer, heads, dtype)
+        caches.append(
+            CacheLayer(index, layer, layer.kind, dtype, heads, size, layer.window, 0, draft)
+        )
+    if not caches:
+        raise InputError(f"{model.name} has no layer that keeps a cache.")
+    return tuple(caches)
+
+
+def token_bytes(layer: Layer, kv_heads: int, kv_dtype: str) -> int:
+    # Index keys are always FP8, with a float32 scale for every 128.
+    index_bytes = layer.index_dim + 4 * (layer.index_dim // 128)
+    if kv_dtype in PACKED_LATENT_BYTES:
+        return PACKED_LATENT_BYTES[kv_dtype] + index_bytes
+    value_bytes, scale_bytes = KV_DTYPES[kv_dtype]
+    head_bytes = (layer.head_dim + layer.value_dim) * value_bytes + 2 * scale_bytes
+    return math.ceil(kv_heads * head_bytes) + index_bytes
+
+
+def _check_kv_dtype(setup: Setup, kv_dtype: str) -> None:
+    if kv_dtype in PACKED_LATENT_BYTES and not setup.model.has_latent_attention:
+        raise InputError(f"--kv-cache-dtype {kv_dtype} is for latent attention. Use fp8.")
+    if kv_dtype not in KV_DTYPES and kv_dtype not in PACKED_LATENT_BYTES:
+        known = ", ".join(["auto", *KV_DTYPES, *PACKED_LATENT_BYTES])
+        raise InputError(f"The planner cannot size --kv-cache-dtype {kv_dtype}. It knows {known}.")
+
+
+def _state(setup: Setup, settings: Settings) -> tuple[str, int]:
+    """The dtype and bytes of one layer's recurrent state. Source: mamba/mamba_utils.py."""
+    state, flags, tp = setup.model.architecture.state, setup.flags, settings.tp
+    conv_dtype = _first_named(flags.mamba_cache_dtype, settings.dtype)
+    state_dtype = _first_named(flags.mamba_ssm_cache_dtype, state.dtype, conv_dtype)
+    # Groups that the GPUs cannot share out are copied, one to each.
+    groups = state.groups // tp if state.groups % tp == 0 else 1
+    width = state.heads * state.head_dim // tp
+    conv_values = (width + 2 * groups * state.dim) * (
+        state.kernel - 1 + settings.speculative_tokens
+    )
+    size = conv_values * DTYPE_BYTES[conv_dtype] + width * state.dim * DTYPE_BYTES[state_dtype]
+    return state_dtype, max(size, 1)
+
+
+def _first_named(*dtypes: str | None) -> str:
+    return next(dtype for dtype in dtypes if dtype and dtype != "auto")
+
+
+def stage_layers(num_layers: int, stages: int) -> list[range]:
+    """Pipeline stages share layers evenly. The rest go to the second-last stage, and backwards."""
+    size, rest = divmod(num_layers, stages)
+    ranges, start = [], 0
+    for stage in range(stages):
+        end = start + size + (stages - 1 - rest <= stage < stages - 1)
+        ranges.append(range(start, end))
+        start = end
+    return ranges

@@ -1,0 +1,1 @@
+"""Reading `vllm serve` commands and start-up logs."""

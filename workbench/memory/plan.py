@@ -1,0 +1,109 @@
+"""A plan: what vLLM is predicted to allocate, with its warnings and ways out."""
+
+from functools import cached_property
+from typing import Any
+
+from workbench.memory import suggest
+from workbench.memory.advice import Advice
+from workbench.memory.caveats import assumptions, memory_warnings
+from workbench.memory.command import serve_command
+from workbench.memory.setup import GIB, Setup
+from workbench.memory.sizing import Sizing
+from workbench.memory.traps import precision_warnings
+
+
+class Plan(Sizing):
+    @cached_property
+    def traps(self) -> list[Advice]:
+        setup = self.setup
+        known = precision_warnings(setup.model, setup.gpu, setup.flags, setup.version)
+        return [*(advice for advice in known if not advice.stops), *memory_warnings(self)]
+
+    @cached_property
+    def assumptions(self) -> list[Advice]:
+        return list(assumptions(self))
+
+    @property
+    def warnings(self) -> list[Advice]:
+        """Why it fails, then the traps, then what the plan assumed."""
+        return [*self.problems, *self.traps, *self.assumptions]
+
+    @cached_property
+    def suggestions(self) -> list[suggest.Suggestion]:
+        return suggest.suggestions(self)
+
+    @property
+    def command(self) -> str:
+        return serve_command(self.setup)
+
+    @property
+    def breakdown_gib(self) -> dict[str, float]:
+        """Where one GPU's memory goes. The cache is shared out as full-length requests use it."""
+        terms, layout, tokens = self.budget.overhead, self.layout, self.max_model_len
+        tables = (group.table for group in layout.groups if group.table.kind == "state")
+        state_blocks = sum(layout.group_blocks(table, tokens) for table in tables)
+        state_share = state_blocks / layout.request_blocks(tokens)
+        return {
+            "weights": self.weights_gib,
+            "activation_peak": terms.activations.gib,
+            "cuda_graphs": terms.graphs.gib,
+            "non_torch": max(terms.non_torch.gib + terms.context_gib + self.budget.shift_gib, 0),
+            "attention_cache": self.kv_pool_gib * (1 - state_share),
+            "recurrent_state": self.kv_pool_gib * state_share,
+            "free": max(self.budget.free_gib, 0),
+        }
+
+    @property
+    def headline(self) -> str:
+        setup, gpus = self.setup, self.settings.tp * self.settings.pp
+        subject = f"{setup.model.name} on {f'{gpus} × ' * (gpus > 1)}{setup.gpu.name}"
+        if self.verdict == "fails":
+            return f"{subject} does not start. {self.problems[0].text}"
+        low, high = self.max_concurrency_range
+        answer = "fits" if self.verdict == "fits" else "is tight"
+        return (
+            f"{subject} {answer}: the cache holds {self.max_concurrency:,.2f} requests of "
+            f"{self.max_model_len:,} tokens (range {low:,.2f} to {high:,.2f})."
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        setup, settings = self.setup, self.settings
+        return {
+            "origin": "predicted",
+            "model": setup.model.name,
+            "gpu": setup.gpu.name,
+            "gpu_memory_gib": setup.gpu.memory_gib,
+            "gpu_memory_estimated": setup.gpu.memory_estimated,
+            "vllm_version": str(setup.version),
+            "verdict": self.verdict,
+            "summary": self.headline,
+            "weights_gib": self.weights_gib,
+            "kv_pool_gib": self.kv_pool_gib,
+            "kv_cache_dtype": settings.kv_dtype,
+            "kv_bytes_per_token": self.kv_bytes_per_token,
+            "kv_tokens": self.kv_tokens,
+            "logged_kv_tokens": self.logged_kv_tokens,
+            "max_model_len": self.max_model_len,
+            "max_concurrency": self.max_concurrency,
+            "max_concurrency_range": list(self.max_concurrency_range),
+            "longest_context": self.longest_context(),
+            "request_gib": self.request_gib,
+            "attention_backend": settings.backend,
+            "block_size": self.layout.block_size,
+            "block_gib": self.block_bytes / GIB,
+            "num_blocks": self.num_blocks,
+            "breakdown_gib": self.breakdown_gib,
+            "warnings": [advice.text for advice in self.warnings],
+            "suggestions": [each.text for each in self.suggestions],
+            "suggested_args": [
+                each.setup.flags.to_args(setup.version) for each in self.suggestions
+            ],
+            "command": self.command,
+        }
+
+    def __repr__(self) -> str:
+        return f"Plan (predicted): {self.headline}"
+
+
+def make_plan(setup: Setup) -> Plan:
+    return Plan(setup)

@@ -1,0 +1,1 @@
+"""What timings show. Nothing here does I/O."""

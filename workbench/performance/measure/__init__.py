@@ -1,0 +1,1 @@
+"""Timing vLLM servers under a load."""

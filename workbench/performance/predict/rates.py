@@ -1,0 +1,63 @@
+"""The rates that a GPU sustains, as opposed to those on its data sheet."""
+
+import re
+from dataclasses import dataclass
+
+from workbench.catalog import Format, Gpu
+from workbench.core.errors import InputError
+
+# GDDR has no spare chips for error correction. A card that turns it on gives up one byte in 16,
+# which shows in its capacity (23,034 of 24,576 MiB on an L4) and costs as much bandwidth.
+_INLINE_ECC_SHARE = 15 / 16
+# Assumed: shared LPDDR and ROCm's kernels stay further from the peak than CUDA on HBM or GDDR.
+_UNTESTED_MEMORY_SHARE = 0.85
+
+# Shares of the dense peak. The best measured matmuls reach 0.71 to 0.87 on A100, H100 and B200
+# (stas00/ml-engineering). Cards with inline ECC are passively cooled and held back by their power
+# limit: an L4 prefills at under half its peak. GeForce rates are capped well below that limit.
+_COMPUTE_SHARE = 0.72
+_POWER_LIMITED_COMPUTE_SHARE = 0.46
+_GEFORCE_COMPUTE_SHARE = 0.9
+# Assumed where the rate is unknown. Catalogue cards sustain 70 to 210 operations a byte.
+_ASSUMED_FLOPS_PER_BYTE = 150
+
+# Assumed latency and bandwidth of one all-reduce.
+_NVLINK = (10e-6, 250e9)
+_PCIE = (30e-6, 15e9)
+
+
+@dataclass(frozen=True)
+class Rates:
+    gpu: Gpu
+    bytes_per_s: float
+    bf16_flops_per_s: float
+    link_latency_s: float
+    link_bytes_per_s: float
+
+    def flops_per_s(self, weights: Format) -> float:
+        """Narrow weights multiply faster only where the card computes in their width."""
+        gpu, speedup = self.gpu, 1.0
+        if weights.activation_bits == 4 and (gpu.compute_capability or 0) >= 10:
+            speedup = 4
+        elif weights.activation_bits == 8 and (gpu.has_fp8 or weights.name == "int8"):
+            speedup = 2
+        return self.bf16_flops_per_s * speedup
+
+
+def sustained_rates(gpu: Gpu) -> Rates:
+    if not gpu.bandwidth_gb_s:
+        raise InputError(
+            f"The memory bandwidth of {gpu.name} is unknown, and speed depends on it. "
+            "Give it with --bandwidth-gb-s, or choose a catalogue card."
+        )
+    bytes_per_s, compute_share = gpu.bandwidth_gb_s * 1e9, _COMPUTE_SHARE
+    if gpu.unified_memory or gpu.vendor != "nvidia":
+        bytes_per_s *= _UNTESTED_MEMORY_SHARE
+    elif re.fullmatch(r"L\d+S?|A10G?|A40|Tesla T4", gpu.name):
+        bytes_per_s, compute_share = bytes_per_s * _INLINE_ECC_SHARE, _POWER_LIMITED_COMPUTE_SHARE
+    elif re.match(r"RTX \d0[5-9]0", gpu.name):
+        compute_share = _GEFORCE_COMPUTE_SHARE
+    flops_per_s = bytes_per_s * _ASSUMED_FLOPS_PER_BYTE
+    if gpu.bf16_tflops:
+        flops_per_s = gpu.bf16_tflops * 1e12 * compute_share
+    return Rates(gpu, bytes_per_s, flops_per_s, *(_NVLINK if gpu.nvlink else _PCIE))

@@ -1,1 +1,0 @@
-"""Pure arithmetic: cache layout, memory budget, speed, cost and advice."""

@@ -1,0 +1,1 @@
+"""Statistics, tasks and the verdict. Nothing here does I/O."""

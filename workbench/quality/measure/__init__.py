@@ -1,0 +1,1 @@
+"""Running variants on prompts: comparisons, diagnoses and calibration."""

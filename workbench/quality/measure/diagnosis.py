@@ -1,0 +1,169 @@
+"""Where an FP8 cache's error comes from, and a recipe that is confirmed on other prompts."""
+
+import math
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import pandas as pd
+
+from workbench.core.errors import InputError
+from workbench.core.progress import Progress
+from workbench.core.variants import Variant, parse_variant
+from workbench.engines.torch.engine import TorchEngine
+from workbench.engines.torch.ranges import RangeCounter
+from workbench.quality.analysis.divergence import token_columns
+from workbench.quality.analysis.intervals import mean_interval
+from workbench.quality.analysis.recipe import best_scales, best_skip, choosing_count
+from workbench.quality.measure.kept import Kept
+from workbench.quality.measure.passes import UNITS_PER_CASE, Outcome, Passes
+from workbench.quality.measure.runner import Workload, compare, prepare
+from workbench.quality.spec import QualitySpec
+
+_FEWEST_PROMPTS = 4
+_SKIPPED_SHARES = (0, 1 / 16, 1 / 8, 1 / 4, 3 / 8, 1 / 2)
+_SCALES = {
+    "default scales": "",
+    "calibrated scales": ",scales=dataset",
+    "calibrated scales for each head": ",scales=dataset,granularity=head",
+}
+
+
+def run_diagnosis(
+    experiment_id: str, spec: QualitySpec, engine: TorchEngine, progress: Progress, kept: Kept
+) -> None:
+    """The first variant is the baseline, and the second the FP8 cache to study."""
+    baseline, studied = _two_variants(spec)
+    choosing, confirming = _split(prepare(spec, engine, progress))
+    layers = range(engine.blueprint.layer_count)
+    skipped_counts = sorted(
+        {math.ceil(share * len(layers)) for share in _SKIPPED_SHARES} - {len(layers)}
+    )
+    replays = len(layers) + len(skipped_counts) + len(_SCALES) + 4
+    progress.expect(len(choosing.cases) * (replays + UNITS_PER_CASE))
+    progress.expect(len(confirming.cases) * UNITS_PER_CASE * 3)
+
+    trials = _Trials(spec, engine, choosing, progress, kept)
+    trials.start(baseline)
+    ranges = trials.ranges(studied)
+    for part in ("keys", "values"):
+        trials.add("part", f"{part} only", f"{studied.name},only={part}")
+    trials.add("format", "int8", f"{baseline.weights}/int8")
+    trials.add("format", "e5m2", f"{baseline.weights}/fp8_e5m2")
+    for label, options in _SCALES.items():
+        trials.add("scales", label, f"{baseline.weights}/fp8{options}")
+    scaled = best_scales(trials.table())
+    for layer in layers:
+        others = [other for other in layers if other != layer]
+        trials.add("layer", f"layer {layer}", _skipping(scaled, others), layer)
+    by_layer = trials.table().query("study == 'layer'").sort_values("mean_kl_nats", ascending=False)
+    for count in skipped_counts:
+        worst = by_layer["layer"].astype(int).tolist()[:count]
+        trials.add("skip", f"{count} layers skipped", _skipping(scaled, worst))
+
+    table = trials.table()
+    recipe = best_skip(table, spec.margins)
+    table["chosen"] = (table["study"] == "skip") & (table["variant"] == recipe)
+    variants = list(dict.fromkeys([baseline.name, studied.name, recipe]))
+    findings = {"cache_trials": table, "cache_ranges": ranges}
+    compare(
+        experiment_id,
+        spec.model_copy(update={"variants": variants}),
+        engine,
+        confirming,
+        progress,
+        kept,
+        {name: rows.assign(experiment_id=experiment_id) for name, rows in findings.items()},
+    )
+
+
+@dataclass
+class _Trials:
+    spec: QualitySpec
+    engine: TorchEngine
+    workload: Workload
+    progress: Progress
+    kept: Kept
+    baseline: list[Outcome] = field(default_factory=list)
+    rows: list[dict[str, Any]] = field(default_factory=list)
+
+    def start(self, baseline: Variant) -> None:
+        batches = self._passes(baseline, baseline.name).baseline()
+        outcomes = {index: outcome for batch in batches for index, outcome in batch.items()}
+        self.baseline = [outcomes[index] for index in sorted(outcomes)]
+        self.rows = self.kept.value("trials") or []
+
+    def ranges(self, variant: Variant) -> pd.DataFrame:
+        counter = RangeCounter(self.engine.rounding(variant, self.workload.load, self.progress))
+        pairs = zip(self.workload.cases, self.baseline, strict=True)
+        sequences = [case.token_ids + outcome.reference.token_ids for case, outcome in pairs]
+        self.engine.watch(variant, sequences, counter, self.progress)
+        return counter.table()
+
+    def add(self, study: str, label: str, name: str, layer: int | None = None) -> None:
+        if any((row["study"], row["label"]) == (study, label) for row in self.rows):
+            self.progress.expect(-len(self.workload.cases))
+            return
+        variant, margins = parse_variant(name), self.spec.margins
+        replays = self._passes(variant, label).replays(self.baseline)
+        tokens = pd.concat(
+            pd.DataFrame(token_columns(outcome.reference, scores)).assign(cluster=case.cluster)
+            for case, outcome, scores in zip(
+                self.workload.cases, self.baseline, replays, strict=True
+            )
+        )
+        by_cluster = tokens.groupby("cluster")["kl_nats"]
+        kl = mean_interval(by_cluster.sum(), by_cluster.count(), margins.confidence)
+        clear = tokens["flipped"] & (tokens["baseline_margin_nats"] > margins.near_tie_nats)
+        rounded_share = 1 - len(variant.skip) / self.engine.blueprint.layer_count
+        self.rows.append(
+            {
+                "study": study,
+                "label": label,
+                "variant": name,
+                "layer": layer,
+                "skipped_layers": len(variant.skip),
+                "cache_share": 1 - rounded_share * (0.25 if variant.only else 0.5),
+                "mean_kl_nats": kl.value,
+                "kl_high_nats": kl.high,
+                "clear_flip_share": float(clear.mean()),
+            }
+        )
+        self.kept.keep_value("trials", self.rows)
+
+    def table(self) -> pd.DataFrame:
+        return pd.DataFrame(self.rows).astype({"layer": "Int32"})
+
+    def _passes(self, variant: Variant, label: str) -> Passes:
+        session = self.engine.open(variant, self.workload.load, self.progress)
+        return Passes(session, label, self.workload.cases, self.spec.max_tokens, self.progress)
+
+
+def _two_variants(spec: QualitySpec) -> tuple[Variant, Variant]:
+    baseline, studied = spec.parsed_variants[0], spec.parsed_variants[:2][-1]
+    alike = baseline.weights == studied.weights and not baseline.kv_quantized
+    if not alike or studied.kv != "fp8" or studied.skip or studied.only:
+        raise InputError(
+            "A diagnosis takes a baseline and the same weights with a whole fp8 cache, "
+            "such as bf16/bf16 and bf16/fp8."
+        )
+    return baseline, studied
+
+
+def _split(workload: Workload) -> tuple[Workload, Workload]:
+    clusters = sorted({case.cluster for case in workload.cases})
+    if len(clusters) < _FEWEST_PROMPTS:
+        raise InputError(
+            f"A diagnosis needs at least {_FEWEST_PROMPTS} different prompts, and 24 to approve a "
+            "recipe: half choose it, and the others confirm it."
+        )
+    # Evenly spread, since files often group their prompts by task or language.
+    count = choosing_count(len(clusters))
+    choosing = {clusters[index * len(clusters) // count] for index in range(count)}
+    return (
+        replace(workload, cases=[case for case in workload.cases if case.cluster in choosing]),
+        replace(workload, cases=[case for case in workload.cases if case.cluster not in choosing]),
+    )
+
+
+def _skipping(name: str, layers: list[int]) -> str:
+    return f"{name},skip={'+'.join(map(str, sorted(layers)))}" if layers else name

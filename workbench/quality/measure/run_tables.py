@@ -1,0 +1,72 @@
+"""One run's outcomes as rows of the `outputs`, `tokens` and `vocabulary` tables."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from workbench.engines.tokenizer import Tokenizer
+from workbench.quality.analysis.collapse import NOT_A_NUMBER, collapse_of
+from workbench.quality.analysis.divergence import first_divergence, token_columns
+from workbench.quality.analysis.tasks import is_correct
+from workbench.quality.measure.passes import Outcome
+from workbench.quality.prompts.cases import Case
+
+
+def run_tables(
+    run: dict[str, Any],
+    cases: list[Case],
+    baseline: list[Outcome],
+    outcomes: list[Outcome],
+    tokenizer: Tokenizer,
+) -> dict[str, pd.DataFrame]:
+    mentioned = [
+        np.append(scores.top_ids, scores.token_ids)
+        for outcome in outcomes
+        for scores in (outcome.replayed, outcome.reference)
+    ]
+    texts = tokenizer.token_texts(np.unique(np.concatenate(mentioned)).tolist())
+    tokenizer.learn(s.token_ids for outcome in outcomes for s in (outcome.own, outcome.reference))
+    outputs, tokens = [], []
+    for index, (case, before, outcome) in enumerate(zip(cases, baseline, outcomes, strict=True)):
+        outputs.append({"prompt_index": index} | _output(case, before, outcome, tokenizer))
+        columns = token_columns(outcome.reference, outcome.replayed)
+        reference = outcome.reference.first(len(outcome.replayed.token_ids))
+        columns["prompt_index"] = index
+        columns["context_tokens"] = columns["position"] + len(case.token_ids)
+        columns["text"] = tokenizer.pieces(outcome.reference.token_ids)[: len(reference.token_ids)]
+        if run["position"] == 0:
+            columns["baseline_top_ids"] = list(reference.top_ids)
+            columns["baseline_top_logprobs_nats"] = list(reference.top_logprobs)
+        tokens.append(pd.DataFrame(columns))
+    tables = {
+        "outputs": pd.DataFrame(outputs).astype(
+            {"first_divergence": "Int32", "correct": "boolean"}
+        ),
+        "tokens": pd.concat(tokens, ignore_index=True),
+        "vocabulary": pd.DataFrame(texts.items(), columns=["token_id", "text"]),
+    }
+    ids = {"experiment_id": run["experiment_id"], "run_id": run["run_id"]}
+    return {name: table.assign(**ids) for name, table in tables.items()}
+
+
+def _output(
+    case: Case, baseline: Outcome, outcome: Outcome, tokenizer: Tokenizer
+) -> dict[str, Any]:
+    own = outcome.own
+    pieces = tokenizer.pieces(own.token_ids)
+    text = "".join(pieces[:-1] if own.finish_reason == "stop" else pieces)
+    divergence = first_divergence(baseline.own.token_ids, own.token_ids)
+    if outcome is baseline and case.recorded_ids is None:
+        # The baseline's figures are its control's: where its other path would have left this text.
+        preferred = outcome.replayed.top_ids[:, 0].tolist()
+        divergence = first_divergence(own.token_ids[: len(preferred)], preferred)
+    return {
+        "text": text,
+        "token_ids": own.token_ids,
+        "pieces": pieces,
+        "finish_reason": own.finish_reason,
+        "first_divergence": divergence,
+        "correct": is_correct(case.prompt, text),
+        "collapse": NOT_A_NUMBER if own.broken.any() else collapse_of(text, own.token_ids),
+    }

@@ -1,0 +1,181 @@
+"""A quality experiment from start to finish. Each run is saved as soon as it ends."""
+
+import textwrap
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import pandas as pd
+
+from workbench import store
+from workbench.core.model_id import model_that_ran
+from workbench.core.progress import Progress
+from workbench.core.variants import Variant
+from workbench.engines.base import Engine, Load, Resolved
+from workbench.engines.records import experiment_row, run_row
+from workbench.quality.analysis.results import Results
+from workbench.quality.measure.kept import Kept
+from workbench.quality.measure.passes import UNITS_PER_CASE, Outcome, Passes
+from workbench.quality.measure.run_tables import run_tables
+from workbench.quality.prompts.cases import Case, build_cases, calibration_tokens
+from workbench.quality.prompts.rendering import Renderer
+from workbench.quality.spec import QualitySpec
+
+# Requests in flight on a server. The torch engine chooses its own batches.
+_CONCURRENCY = 8
+
+
+@dataclass(frozen=True)
+class Workload:
+    cases: list[Case]
+    load: Load
+    renderer: Renderer
+
+
+def prepare(spec: QualitySpec, engine: Engine, progress: Progress) -> Workload:
+    variants = spec.parsed_variants
+    tokenizer, limit_tokens = engine.prepare(variants, progress)
+    renderer = Renderer(tokenizer, spec.chat_template, spec.thinking)
+    cases = build_cases(spec, renderer, limit_tokens)
+    calibration = []
+    if spec.kind == "diagnosis" or any(variant.scales == "dataset" for variant in variants):
+        calibration = calibration_tokens(spec.calibration, spec.prompts, renderer, limit_tokens)
+    load = Load(
+        max_len_tokens=max(case.length_tokens(spec.max_tokens) for case in cases),
+        concurrency=_CONCURRENCY,
+        output_tokens=spec.max_tokens,
+        top_k=spec.top_k,
+        calibration=calibration,
+    )
+    return Workload(cases, load, renderer)
+
+
+def run_quality(
+    experiment_id: str,
+    spec: QualitySpec,
+    engine: Engine,
+    progress: Progress,
+    kept: Kept | None = None,
+) -> None:
+    workload = prepare(spec, engine, progress)
+    progress.expect(len(spec.variants) * len(workload.cases) * UNITS_PER_CASE)
+    compare(experiment_id, spec, engine, workload, progress, kept or Kept())
+
+
+def compare(
+    experiment_id: str,
+    spec: QualitySpec,
+    engine: Engine,
+    workload: Workload,
+    progress: Progress,
+    kept: Kept,
+    findings: Mapping[str, pd.DataFrame] | None = None,
+) -> None:
+    """Run every variant on the workload. `findings` are more tables to save with the baseline."""
+    cases = kept.same_cases(workload.cases)
+    workload = replace(workload, cases=cases)
+    info = experiment_row(experiment_id, spec, engine, spec.workload or _in_words(cases))
+    if spec.kind == "diagnosis":
+        info["workload"] = f"{len(cases)} held out from {spec.workload or 'the prompts'}"
+    prompts = pd.DataFrame([case.row() for case in cases]).assign(
+        experiment_id=experiment_id, prompt_index=range(len(cases))
+    )
+    baseline: list[Outcome] = []
+    baseline_tables: dict[str, pd.DataFrame] = {}
+    for position, variant in enumerate(spec.parsed_variants):
+        resolved, outcomes = _run(
+            engine, variant, position, workload, baseline, progress, kept.part(str(position))
+        )
+        baseline = baseline or outcomes
+        run = run_row(experiment_id, position, variant, engine, resolved)
+        tables = run_tables(run, cases, baseline, outcomes, workload.renderer.tokenizer)
+        if position == 0:
+            info["model"] = model_that_ran(spec.model, resolved.served_model)
+            run["warnings"] += _workload_warnings(spec, workload, tables["outputs"])
+        else:
+            run["warnings"] += _backend_warnings(baseline_tables["runs"].iloc[0].to_dict(), run)
+        tables["runs"] = pd.DataFrame([run])
+        tables["runs"] = tables["runs"].assign(**_summary(info, prompts, baseline_tables, tables))
+        if position == 0:
+            baseline_tables = dict(tables)
+            tables |= {"experiments": pd.DataFrame([info]), "prompts": prompts, **(findings or {})}
+        store.save(run["run_id"], tables)
+    # A store that was damaged meanwhile fails the job, so that what is kept here stays.
+    store.check()
+
+
+def _run(
+    engine: Engine,
+    variant: Variant,
+    position: int,
+    workload: Workload,
+    baseline: list[Outcome],
+    progress: Progress,
+    kept: Kept,
+) -> tuple[Resolved, list[Outcome]]:
+    """One variant's outcomes, of which an earlier try at this job may have left some or all."""
+    cases, resolved, outcomes = workload.cases, kept.resolved(), kept.outcomes()
+    needs_handles = resolved and resolved.kl_method == "exact" and not baseline
+    if resolved and len(outcomes) == len(cases) and not needs_handles:
+        progress.expect(-len(cases) * UNITS_PER_CASE)
+    else:
+        session = engine.open(variant, workload.load, progress, position)
+        if len(outcomes) < len(cases) or resolved is None:
+            resolved = session.resolved
+            kept.start(resolved)
+            outcomes = kept.outcomes()
+        progress.expect(-len(outcomes) * UNITS_PER_CASE)
+        passes = Passes(session, variant.name, cases, workload.load.output_tokens, progress)
+        if needs_handles:
+            outcomes = passes.with_handles(outcomes)
+        finished = set(outcomes)
+        for batch in passes.against(baseline, finished) if baseline else passes.baseline(finished):
+            kept.add(batch)
+            outcomes |= batch
+    return resolved, [outcomes[index] for index in range(len(cases))]
+
+
+def _in_words(cases: list[Case]) -> str:
+    if len(cases) > 1:
+        return f"{len(cases)} prompts"
+    return textwrap.shorten(cases[0].row()["text"], 60, placeholder="…")
+
+
+def _summary(
+    info: dict[str, Any],
+    prompts: pd.DataFrame,
+    baseline: dict[str, pd.DataFrame],
+    tables: dict[str, pd.DataFrame],
+) -> dict[str, Any]:
+    both = {name: pd.concat([baseline.get(name), table]) for name, table in tables.items()}
+    assessment = Results(info=info, prompts=prompts, **both).assess()[-1]
+    return {
+        "mean_kl_nats": assessment.figures.kl_nats.value,
+        "top1_agreement": assessment.figures.agreement.value,
+        "verdict": assessment.verdict.name,
+        "verdict_reason": assessment.verdict.reason,
+    }
+
+
+def _workload_warnings(spec: QualitySpec, workload: Workload, outputs: pd.DataFrame) -> list[str]:
+    warnings = []
+    if spec.chat_template and not workload.renderer.templated:
+        warnings.append("The model has no chat template, so the prompts were sent as plain text.")
+    if any(case.tool_format == "system prompt" for case in workload.cases):
+        warnings.append("The chat template does not render tools, so a system prompt listed them.")
+    cut_off = ((outputs["finish_reason"] == "length") & ~outputs["correct"].fillna(True)).sum()
+    if cut_off:
+        warnings.append(
+            f"The limit of {spec.max_tokens} tokens cut off {cut_off} of the baseline's wrong "
+            "answers. For a fair score, allow more output tokens or turn thinking off."
+        )
+    return warnings
+
+
+def _backend_warnings(baseline: Mapping[Any, Any], run: dict[str, Any]) -> list[str]:
+    if baseline["backend"] == run["backend"] or not (baseline["backend"] and run["backend"]):
+        return []
+    return [
+        f"{run['variant']} ran on {run['backend']} and the baseline on {baseline['backend']}, so "
+        "the difference includes the kernel's. On vLLM, pin one with --attention-backend."
+    ]

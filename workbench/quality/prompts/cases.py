@@ -1,0 +1,153 @@
+"""From a request's prompts to the token ids that an engine is sent."""
+
+import hashlib
+import itertools
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+from workbench.core.errors import InputError
+from workbench.core.prompt import Prompt
+from workbench.core.scores import common_prefix_length
+from workbench.quality.analysis.tasks import task_of
+from workbench.quality.prompts.needles import needle_prompt
+from workbench.quality.prompts.prompt_sets import calibration_set
+from workbench.quality.prompts.rendering import Renderer, calls_of, text_of
+from workbench.quality.spec import QualitySpec
+
+_MOST_NAMED = 5
+
+
+@dataclass(frozen=True)
+class Case:
+    """One context to continue: a prompt, or one assistant turn of a transcript."""
+
+    prompt: Prompt
+    token_ids: list[int]
+    tool_format: str | None
+    # A transcript's own reply, which is replayed in place of the baseline's.
+    recorded_ids: list[int] | None = None
+    needle_context_tokens: int | None = None
+    needle_depth: float | None = None
+    cluster: int = 0
+
+    def length_tokens(self, max_tokens: int) -> int:
+        # A replay on vLLM has to ask for one token more.
+        return len(self.token_ids) + max(max_tokens, len(self.recorded_ids or ())) + 1
+
+    def row(self) -> dict[str, Any]:
+        """Its columns of the `prompts` table."""
+        expected = self.prompt.expected
+        return {
+            "cluster": self.cluster,
+            "text": text_of(self.prompt.messages[-1]),
+            "task": task_of(self.prompt),
+            "language": self.prompt.language,
+            "expected_json": None if expected is None else json.dumps(expected, ensure_ascii=False),
+            "prompt_tokens": len(self.token_ids),
+            "prompt_sha256": hashlib.sha256(json.dumps(self.token_ids).encode()).hexdigest(),
+            "recorded": self.recorded_ids is not None,
+            "tool_format": self.tool_format,
+            "needle_context_tokens": self.needle_context_tokens,
+            "needle_depth": self.needle_depth,
+        }
+
+
+def build_cases(spec: QualitySpec, renderer: Renderer, limit_tokens: int | None) -> list[Case]:
+    """Nothing is cut: a prompt that does not fit is named, and the experiment does not start."""
+    groups = [_cases_of(prompt, renderer) for prompt in _labelled(spec.prompts)]
+    groups += [[case] for case in _needle_cases(spec, renderer, limit_tokens)]
+    clusters: dict[tuple[int, ...], int] = {}
+    cases = []
+    for group in groups:
+        # A repeated prompt is no new evidence, and nor are the turns of one transcript.
+        cluster = clusters.setdefault(tuple(group[-1].token_ids), len(clusters))
+        cases += [replace(case, cluster=cluster) for case in group]
+    too_long = [
+        c for c in cases if limit_tokens and c.length_tokens(spec.max_tokens) > limit_tokens
+    ]
+    if too_long:
+        named = [f"{c.prompt.label} ({len(c.token_ids):,} tokens)" for c in too_long[:_MOST_NAMED]]
+        rest = f" and {len(too_long) - len(named)} more" if len(too_long) > len(named) else ""
+        raise InputError(
+            f"Too long: {', '.join(named)}{rest}. A prompt and its {spec.max_tokens:,} output "
+            f"tokens must stay under the limit of {limit_tokens:,}."
+        )
+    return cases
+
+
+def calibration_tokens(
+    prompts: list[Prompt], evaluated: list[Prompt], renderer: Renderer, limit_tokens: int | None
+) -> list[list[int]]:
+    """These prompts, or else the shipped set, without any that is also evaluated."""
+    openings = {_opening(prompt) for prompt in evaluated}
+    apart = [prompt for prompt in prompts or calibration_set() if _opening(prompt) not in openings]
+    if not apart:
+        raise InputError("Every calibration prompt is also evaluated. Keep the two sets apart.")
+    sequences = [renderer.encode(prompt) for prompt in apart]
+    for prompt, sequence in zip(_labelled(apart), sequences, strict=True):
+        if limit_tokens and len(sequence) > limit_tokens:
+            raise InputError(f"Calibration {prompt.label} is over {limit_tokens:,} tokens long.")
+    return sequences
+
+
+def _opening(prompt: Prompt) -> str:
+    return next((text_of(m) for m in prompt.messages if m["role"] == "user"), "")
+
+
+def _labelled(prompts: list[Prompt]) -> list[Prompt]:
+    return [
+        prompt.model_copy(update={"label": prompt.label or f"prompt {number}"})
+        for number, prompt in enumerate(prompts, start=1)
+    ]
+
+
+def _cases_of(prompt: Prompt, renderer: Renderer) -> list[Case]:
+    try:
+        if prompt.messages[-1]["role"] == "assistant":
+            cases = list(_turns(prompt, renderer))
+        else:
+            cases = [Case(prompt, renderer.encode(prompt), renderer.tool_format(prompt))]
+        if not cases or not all(case.token_ids for case in cases):
+            raise InputError("it has nothing to reply to")
+    except InputError as problem:
+        raise InputError(f"Cannot use {prompt.label}: {problem}") from None
+    return cases
+
+
+def _turns(transcript: Prompt, renderer: Renderer) -> Iterator[Case]:
+    messages = transcript.messages
+    for index, (before, message) in enumerate(itertools.pairwise(messages), start=1):
+        if message["role"] != "assistant" or before["role"] == "system":
+            continue
+        whole = renderer.encode(transcript, index + 1)
+        start = common_prefix_length(renderer.encode(transcript, index), whole)
+        fields: dict[str, Any] = {"messages": messages[:index]}
+        fields["label"] = f"{transcript.label}, message {index + 1}"
+        if calls := calls_of(message):
+            fields |= {"task": "tool_call", "expected": {"name": calls[0]["name"]}}
+        elif index + 1 < len(messages):
+            fields |= {"task": None, "expected": None}
+        turn = transcript.model_copy(update=fields)
+        yield Case(turn, whole[:start], renderer.tool_format(transcript), whole[start:] or None)
+
+
+def _needle_cases(
+    spec: QualitySpec, renderer: Renderer, limit_tokens: int | None
+) -> Iterator[Case]:
+    for grid in spec.needles:
+        for asked, depth in itertools.product(grid.lengths, grid.depths):
+            length = limit_tokens if asked == "max" else asked
+            if length is None:
+                raise InputError("The model's limit is unknown, so give needle lengths as numbers.")
+            if limit_tokens and length > limit_tokens:
+                raise InputError(f"Needle length {length:,} is over the limit of {limit_tokens:,}.")
+            prompt = needle_prompt(
+                length - spec.max_tokens - 1,
+                depth,
+                grid.count,
+                grid.language,
+                lambda draft: len(renderer.encode(draft)),
+            )
+            yield Case(prompt, renderer.encode(prompt), None, None, length, depth)

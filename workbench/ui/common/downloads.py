@@ -1,0 +1,35 @@
+"""Download buttons. A file is made only when its button is pressed."""
+
+import streamlit as st
+
+from workbench.quality.analysis.margins import Margins
+
+_ICON = ":material/download:"
+
+
+def hide_raw_csv() -> None:
+    """Streamlit's own CSV button would pass users' text to a spreadsheet as formulas."""
+    button = '[data-testid="stElementToolbarButton"]:has([aria-label="Download as CSV"])'
+    st.html(f"<style>{button} {{ display: none; }}</style>")
+
+
+def report_buttons(experiment_id: str, margins: Margins | None = None) -> None:
+    def made(form: str) -> bytes:
+        from workbench.api.reports import report
+
+        found = report(experiment_id, margins=margins)
+        return (found.html() if form == "html" else found.markdown()).encode()
+
+    def exported() -> bytes:
+        from workbench.api.files import export_bytes
+
+        return export_bytes(experiment_id)
+
+    offers = [
+        ("Report", lambda: made("html"), "html", "One HTML file, which opens offline."),
+        ("Markdown", lambda: made("md"), "md", "The verdicts and settings, for a pull request."),
+        ("Export", exported, "kvwb", "The whole experiment, to import on another machine."),
+    ]
+    for label, make, suffix, purpose in offers:
+        name = f"{experiment_id}.{suffix}"
+        st.download_button(label, make, name, help=purpose, icon=_ICON, on_click="ignore")

@@ -1,0 +1,95 @@
+"""The model, GPU and release pickers that several pages share."""
+
+import streamlit as st
+
+from workbench import catalog
+from workbench.api import memory
+from workbench.catalog import Gpu, Model
+from workbench.core import releases
+from workbench.core.errors import InputError
+from workbench.core.releases import Version
+from workbench.memory.setup import Setup
+from workbench.ui.common import access, state
+from workbench.ui.common.text import errors_shown
+
+DEFAULT_MODEL = "meta-llama/Llama-3.1-8B-Instruct"
+DEFAULT_GPU = "H100 SXM"
+
+
+def pick_setup(default_model: str = DEFAULT_MODEL) -> Setup | None:
+    """The three pickers with the flags chosen so far, or None after an error has been shown."""
+    model, gpu, version = pick_model(default_model), pick_gpu(), pick_version()
+    if model is None or gpu is None or version is None:
+        return None
+    weights_gib = state.number("weights_gib", 0.01, 100_000)
+    flags = state.flags().given()
+    return memory.make_setup(model, gpu, vllm_version=version, weights_gib=weights_gib, **flags)
+
+
+def pick_model(default: str = DEFAULT_MODEL) -> Model | None:
+    chosen = state.get("model", default)
+    chosen = catalog.catalogue_name(chosen) or chosen
+    st.selectbox(
+        "Model",
+        _with(catalog.model_names(), chosen),
+        accept_new_options=True,
+        help="Choose one, or type a Hugging Face id, a folder or the path of a config.json.",
+        **state.bound("model", chosen, clears=("weights_gib", "variants")),
+    )
+    with errors_shown():
+        # A visitor from another machine may not read this one's files.
+        return catalog.load_model(chosen, local_files=not access.read_only())
+    return None
+
+
+def pick_gpu() -> Gpu | None:
+    detected = {gpu.name: gpu for gpu in catalog.detect_gpus()}
+    chosen = state.get("gpu") or next(iter(detected), DEFAULT_GPU)
+    try:
+        known: Gpu | None = detected.get(chosen) or catalog.find_gpu(chosen)
+    except InputError:
+        known = None
+    chosen = known.name if known else chosen
+    st.selectbox(
+        "GPU",
+        _with(list(dict.fromkeys([*detected, *catalog.gpu_names()])), chosen),
+        accept_new_options=True,
+        help="Choose one, or type any name for a custom card.",
+        **state.bound("gpu", chosen, clears=("gpu_memory_gib",)),
+    )
+    state.put(gpu=chosen)
+    if chosen in detected:
+        st.caption("Detected on this machine.")
+    memory_gib = state.number("gpu_memory_gib", 0.1, 100_000)
+    if known is None or memory_gib is not None:
+        st.number_input(
+            "GPU memory (GiB)",
+            0.1,
+            100_000.0,
+            value=None,
+            help="The total that CUDA reports, about 0.45 GiB below nvidia-smi's.",
+            **state.bound("gpu_memory_gib", memory_gib),
+        )
+    if known is None and memory_gib is None:
+        st.info("This card is not in the catalogue. Enter its memory.")
+        return None
+    return catalog.find_gpu(known or chosen, memory_gib)
+
+
+def pick_version() -> Version | None:
+    chosen = state.get("vllm_version") or str(releases.default_version())
+    minors = range(releases.NEWEST.minor, releases.OLDEST.minor - 1, -1)
+    st.selectbox(
+        "vLLM release",
+        _with([str(Version(0, minor)) for minor in minors], chosen),
+        accept_new_options=True,
+        help="Defaults and overhead differ between releases. You can type any version.",
+        **state.bound("vllm_version", chosen),
+    )
+    with errors_shown():
+        return releases.parse_version(chosen)
+    return None
+
+
+def _with(options: list[str], chosen: str) -> list[str]:
+    return options if chosen in options else [chosen, *options]

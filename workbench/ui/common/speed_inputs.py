@@ -1,0 +1,115 @@
+"""The sidebar that the Speed and Cost pages share, and the stored results behind both."""
+
+from typing import Any, TypeVar
+
+import streamlit as st
+
+from workbench.api import measurements, recommendation
+from workbench.api.speed import with_rates
+from workbench.core.flags import VllmFlags
+from workbench.core.paths import home
+from workbench.core.variants import SET_BY_VARIANTS
+from workbench.memory.setup import Setup
+from workbench.performance.analysis.latency import Point
+from workbench.performance.predict.speed import (
+    DEFAULT_ACCEPTANCE_RATE,
+    MAX_CONCURRENCY,
+    MAX_TOKENS,
+    Workload,
+)
+from workbench.ui.common import pickers, state
+
+Number = TypeVar("Number", int, float)
+
+# Opening the store takes as long as drawing a chart, so a run of changes shares one read.
+_FRESH_FOR_S = 10
+_MTP = '{{"method": "mtp", "num_speculative_tokens": {}}}'
+
+
+def number(
+    label: str, key: str, default: Number, least: Number, most: Number, **options: Any
+) -> Number:
+    """A number input whose value stands in the URL."""
+    chosen = state.number(key, least, most)
+    value = default if chosen is None else type(default)(chosen)
+    st.number_input(label, least, most, **options, **state.bound(key, value))
+    return value
+
+
+def pick_question() -> tuple[Setup, Workload] | None:
+    """None after an error has been shown."""
+    setup = pickers.pick_setup()
+    input_len = number("Prompt (tokens)", "input_len", 4096, 1, MAX_TOKENS)
+    output_len = number("Output (tokens)", "output_len", 256, 1, MAX_TOKENS)
+    help_text = "Requests in flight at once."
+    concurrency = number("Concurrency", "concurrency", 16, 1, MAX_CONCURRENCY, help=help_text)
+    if setup is None:
+        return None
+    with st.expander("More", expanded=setup.gpu.bandwidth_gb_s is None):
+        _server_options(setup.flags)
+        asked, acceptance_rate = _speculation(setup)
+        asked = with_rates(asked, *_rates(setup))
+    flags = {k: v for k, v in setup.flags.given().items() if k not in SET_BY_VARIANTS}
+    if flags:
+        st.code(" ".join(VllmFlags(**flags).to_args(setup.version)), language=None, wrap_lines=True)
+        st.button("Clear these flags", on_click=state.put, kwargs=dict.fromkeys(flags))
+    return asked, Workload(input_len, output_len, concurrency, acceptance_rate)
+
+
+def _server_options(flags: VllmFlags) -> None:
+    number("GPUs (tensor parallel)", "tensor_parallel_size", 1, 1, 1024)
+    st.checkbox(
+        "Eager mode",
+        help="`--enforce-eager`: no compilation and no CUDA graphs.",
+        **state.bound("enforce_eager", bool(flags.enforce_eager), lambda on: on or None),
+    )
+
+
+def _speculation(setup: Setup) -> tuple[Setup, float]:
+    """The what-if has a key of its own, since Memory and Run take `speculative_config` as real."""
+    if not setup.flags.speculation:
+        why = "A what-if: draft tokens that each step checks."
+        drafts = number("Speculative tokens", "what_if_draft_tokens", 0, 0, 16, help=why)
+        if not drafts:
+            return setup, DEFAULT_ACCEPTANCE_RATE
+        setup = setup.with_flags(speculative_config=_MTP.format(drafts))
+    return setup, number(
+        "Acceptance rate", "acceptance_rate", DEFAULT_ACCEPTANCE_RATE, 0.0, 1.0, step=0.05
+    )
+
+
+def _rates(setup: Setup) -> list[float | None]:
+    """Asked only where the catalogue lacks them, and kept for that card alone."""
+    labels = {"bandwidth_gb_s": "Memory bandwidth (GB/s)", "bf16_tflops": "Dense BF16 (TFLOPS)"}
+    if state.get("rates_of") not in (None, setup.gpu.name):
+        state.put(rates_of=None, **dict.fromkeys(labels))
+    rates: list[float | None] = []
+    for key, label in labels.items():
+        rate = None
+        if getattr(setup.gpu, key) is None:
+            rate = state.number(key, 0.01, 1e6)
+            st.number_input(label, 0.01, 1e6, None, placeholder="unknown", **state.bound(key, rate))
+        rates.append(rate)
+    state.put(rates_of=setup.gpu.name if any(rates) else None)
+    return rates
+
+
+def stored_points(fresh: bool = False) -> list[Point]:
+    if fresh:
+        _points.clear()
+    return _points(str(home()))
+
+
+def stored_results() -> tuple[list[Point], list[dict[str, Any]]]:
+    return stored_points(), _verdicts(str(home()))
+
+
+@st.cache_resource(ttl=_FRESH_FOR_S, show_spinner=False)
+def _points(folder: str) -> list[Point]:
+    return measurements.stored_points()
+
+
+# Apart from the points, because this scans every token and only the recommendation needs it.
+@st.cache_resource(ttl=_FRESH_FOR_S, show_spinner=False)
+def _verdicts(folder: str) -> list[dict[str, Any]]:
+    return recommendation.stored_verdicts()

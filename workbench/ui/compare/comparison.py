@@ -1,0 +1,94 @@
+"""A comparison on a page: its verdicts and its token view."""
+
+import math
+from typing import Any
+
+import streamlit as st
+
+from workbench import store
+from workbench.api.experiment import Experiment
+from workbench.api.quality import experiment
+from workbench.api.results import list_experiments, title
+from workbench.core.paths import home
+from workbench.core.rows import records
+from workbench.quality.analysis.margins import Margins
+from workbench.quality.analysis.results import Assessment
+from workbench.ui.common import choices, state
+from workbench.ui.common.text import plain
+from workbench.views.quality import quality_tables, token_view
+
+_COMPONENT_SCRIPT = (
+    token_view.SCRIPT
+    + "\nexport default ({ parentElement, data }) => showTokens(parentElement, data);"
+)
+
+
+def pick_experiment() -> Experiment | None:
+    """The one in the URL, or else the newest."""
+    listed = records(list_experiments(include_demo=True))
+    titles = {
+        row["experiment_id"]: f"{title(row)}, {row['created_at']:%Y-%m-%d %H:%M:%S} UTC"
+        for row in listed
+        if row["kind"] != "speed"
+    }
+    if not titles:
+        return None
+    chosen = state.get("experiment")
+    if chosen not in titles:
+        if chosen and all(row["experiment_id"] != chosen for row in listed):
+            st.info(plain(f"There is no comparison {chosen[:40]}, so this is the newest."))
+        chosen = next(iter(titles))
+    binding = state.bound("experiment", chosen, clears=("run", "prompt"))
+    st.selectbox("Experiment", titles, format_func=titles.__getitem__, **binding)
+    state.put(experiment=chosen)
+    return open_experiment(chosen)
+
+
+def open_experiment(experiment_id: str) -> Experiment | None:
+    """None while it has no finished run."""
+    finished = tuple(store.read("runs", ["run_id"], experiment_id=experiment_id)["run_id"])
+    return _opened(str(home()), experiment_id, finished) if finished else None
+
+
+@st.cache_resource(max_entries=4, show_spinner="Opening the experiment")
+def _opened(store_folder: str, experiment_id: str, finished_runs: tuple[str, ...]) -> Experiment:
+    return experiment(experiment_id)
+
+
+def show_headline(result: Experiment, assessments: list[Assessment]) -> None:
+    st.subheader(plain(quality_tables.headline(assessments)), anchor=False)
+    st.caption("  \n".join(map(plain, [result.scope(assessments[-1].run), *result.warnings])))
+
+
+def show_tokens(result: Experiment, assessments: list[Assessment], margins: Margins) -> None:
+    by_position = {str(each.run["position"]): each for each in assessments[1:] or assessments}
+    variant_column, prompt_column, worst_column = st.columns([2, 6, 2], vertical_alignment="bottom")
+    with variant_column:
+        labels = {position: each.label for position, each in by_position.items()}
+        chosen = by_position[choices.select("Variant", "run", labels)]
+    ranked = result.prompts_by_divergence(chosen.run)
+    with prompt_column:
+        titles = {str(row["prompt_index"]): _prompt_title(row) for row in ranked.to_dict("records")}
+        prompt_index = int(choices.select("Prompt, most divergent first", "prompt", titles))
+    worst = ranked.nlargest(1, "max_kl_nats")["prompt_index"].iloc[0]
+    worst_column.button("Worst of all tokens", on_click=state.put, kwargs={"prompt": worst})
+    show_reason(chosen)
+    draw_tokens(token_view.build(result, [chosen.run], prompt_index, margins.near_tie_nats))
+
+
+def show_reason(assessment: Assessment) -> None:
+    verdict = quality_tables.VERDICT_WORDS[assessment.verdict.name]
+    st.markdown(f"**{plain(assessment.label)} is {verdict}.** {plain(assessment.verdict.reason)}")
+
+
+def draw_tokens(view: token_view.TokenView) -> None:
+    component = st.components.v2.component("token_view", js=_COMPONENT_SCRIPT, css=token_view.STYLE)
+    component(data=view.data)
+
+
+def _prompt_title(row: dict[Any, Any]) -> str:
+    text = " ".join(row["text"].split())
+    figures = f"total KL {row['total_kl_nats']:.2g}, worst {row['max_kl_nats']:.2g}"
+    if math.isinf(row["total_kl_nats"]):
+        figures = "logprobs missing"
+    return f"{row['prompt_index'] + 1}. {text[:60]}{'…' * (len(text) > 60)} ({figures})"

@@ -1,0 +1,89 @@
+"""The Compare page's views other than the tokens."""
+
+from typing import Any
+
+import streamlit as st
+
+from workbench.quality.analysis.accumulation import ACCUMULATOR_BITS
+from workbench.quality.analysis.margins import Margins
+from workbench.quality.analysis.results import Assessment, Results
+from workbench.ui.common.text import plain
+from workbench.ui.compare.comparison import show_reason
+from workbench.views.quality import quality_charts, quality_tables
+
+_TERMS = {
+    "Variant": "Weights/cache. The control is the baseline against itself: the noise floor.",
+    "Mean KL (nats)": "How far the next-token distribution moves, on average. 0 is identical.",
+    "Mean KL, at least (nats)": "vLLM returns the top logprobs only, which give a lower bound.",
+    "p99 KL (nats)": "One token in a hundred moves further than this.",
+    "Clear flips": "The top token changed, although the baseline clearly preferred it.",
+    "Near-tie flips": "The top token changed where the baseline's top two were nearly level.",
+    "Perplexity ratio": "Of the baseline's text, under the variant over under the baseline.",
+    "Origin": "Measured comes from vLLM, and emulated from the torch engine.",
+}
+
+
+def show_statistics(result: Results, assessments: list[Assessment], margins: Margins) -> None:
+    terms = {name: st.column_config.TextColumn(help=text) for name, text in _TERMS.items()}
+    st.dataframe(quality_tables.verdict_table(assessments), hide_index=True, column_config=terms)
+    for assessment in assessments[1:]:
+        show_reason(assessment)
+    _chart_grid(quality_charts.statistics_charts(result, assessments, margins))
+    st.caption(f"Intervals are {margins.confidence:.0%}, paired, seeded and clustered by prompt.")
+
+
+def show_tasks(result: Results, assessments: list[Assessment]) -> None:
+    tasks = quality_tables.task_table(assessments)
+    if tasks.empty:
+        st.info(
+            "No prompt here has a checked answer. On Run, choose the arithmetic, code, tools or "
+            "needles set, or upload a file with an `expected` column."
+        )
+    else:
+        st.dataframe(tasks, hide_index=True)
+        st.caption("A task is uninformative when the baseline itself gets under half of it right.")
+    _chart_grid(quality_charts.needle_charts(result))
+    changed = quality_tables.changed_answers(result)
+    if not changed.empty:
+        st.markdown("**Answers that changed, and outputs that collapsed**")
+        st.dataframe(changed, hide_index=True)
+
+
+def show_why(result: Results, assessments: list[Assessment], margins: Margins) -> None:
+    if lines := quality_tables.diagnosis_lines(result, assessments):
+        st.markdown(f"**{plain(lines[-1])}**")
+        commands = quality_tables.recipe_commands(result, assessments)
+        st.code("\n".join(commands), language="bash", wrap_lines=True)
+        st.markdown("\n".join(f"- {plain(line)}" for line in lines[:-1]))
+        _chart_grid(quality_charts.diagnosis_charts(result, margins))
+    else:
+        st.info(
+            "To see which layers and heads the error comes from, and to get a recipe, choose a "
+            "prompt set or a file on Run and press **Find the cause**."
+        )
+    st.markdown("**Why the kernel matters at long context**")
+    st.caption(
+        "A model of the kernel, not a measurement. It adds up attention's products in a "
+        f"{ACCUMULATOR_BITS}-bit accumulator, which loses more of each as the sum grows. Moving "
+        "the sum to float32 every 128 tokens keeps the error flat. vLLM's blog of 2026-04-22 "
+        "reports such a fault on Hopper: a 128k needle test fell from 91% to 13%, and the fix "
+        "brought it back to 89%."
+    )
+    st.plotly_chart(quality_charts.accumulation_chart())
+
+
+def show_engine(result: Results) -> None:
+    st.dataframe(quality_tables.engine_table(result), hide_index=True)
+    for run in result.run_rows:
+        if run["command"]:
+            with st.expander(plain(f"Command and log of {run['variant']}")):
+                st.code(run["command"], language="bash", wrap_lines=True)
+                st.code(run["log"] or "", language=None, height=300)
+
+
+def _chart_grid(charts: dict[str, Any]) -> None:
+    for index, (title, chart) in enumerate(charts.items()):
+        if index % 2 == 0:
+            columns = st.columns(2)
+        columns[index % 2].markdown(f"**{plain(title)}**")
+        columns[index % 2].plotly_chart(chart, key=title)

@@ -1,0 +1,185 @@
+"""The Cost page's views."""
+
+from dataclasses import replace
+from typing import Any
+
+import streamlit as st
+
+from workbench.api import cost as api
+from workbench.api.measurements import timed_at
+from workbench.decision import cost
+from workbench.decision.api_caching import CachePrices, caching_bill
+from workbench.decision.prefix import PrefixCheck
+from workbench.memory.setup import Setup
+from workbench.performance.predict.comparison import compare_pairs
+from workbench.performance.predict.speed import MAX_TOKENS, Workload
+from workbench.quality.prompts.prompt_file import read_prompt_file
+from workbench.ui.common import speed_inputs, state
+from workbench.ui.common.access import read_only
+from workbench.ui.common.blocks import bullets, lead, show_advice, table
+from workbench.ui.common.speed_inputs import number
+from workbench.ui.common.text import plain
+from workbench.views.decision import cost_charts as charts
+
+_EXAMPLE_GPU_PER_HOUR = 2.5
+_MOST_BREAKS_SHOWN = 5
+# The label, and what an empty field means.
+_PRICE_FIELDS = {
+    "input_per_million": ("Input ($ per million)", None),
+    "cached_per_million": ("Cached input ($ per million)", None),
+    "write_per_million": ("Writing to the cache ($ per million)", "as input"),
+    "storage_per_million_hour": ("Storage ($ per million an hour)", None),
+    "minimum_tokens": ("Shortest cached prefix (tokens)", "none known"),
+    "expiry_minutes": ("Expiry after the last use (minutes)", "held until deleted"),
+}
+
+
+def show_serving(setup: Setup, load: Workload) -> None:
+    answer = st.container()
+    with st.container(horizontal=True):
+        why = "The default is only an example. Enter what you pay for one GPU."
+        price = number(
+            "GPU price ($ an hour)",
+            "gpu_per_hour",
+            _EXAMPLE_GPU_PER_HOUR,
+            0.0,
+            1e4,
+            step=0.1,
+            help=why,
+        )
+        why = "The share of paid hours in which the server carries this load."
+        busy = number("Busy (%)", "busy_percent", 100, 1, 100, help=why)
+        why = "Users are counted while each still gets this many. 0 counts all that fit."
+        pace = number("Tokens/s for each user", "min_tokens_per_s", 20, 0, 10_000, help=why)
+    comparison = compare_pairs(setup, load)
+    measured = timed_at(comparison, speed_inputs.stored_points())
+    costs = cost.serving_costs(comparison, cost.Pricing(price, busy / 100), pace, measured)
+    with answer:
+        lead(cost.cost_sentence(costs))
+    st.plotly_chart(charts.serving_figure(costs), key="cost-chart")
+    table([_cost_row(each) for each in costs])
+    bullets(dict.fromkeys(caveat for each in costs for caveat in each.caveats))
+    st.caption(
+        f"At {load.input_len:,} tokens in, {load.output_len:,} out and concurrency "
+        f"{load.concurrency:,}. Both costs are the whole bill, divided by different tokens."
+    )
+    show_advice(comparison)
+
+
+def _cost_row(each: cost.ServingCost) -> dict[str, str]:
+    def shown(value: float | None, digits: int) -> str:
+        return "does not fit" if value is None else f"{value:,.{digits}f}"
+
+    return {
+        "Weights/cache": each.variant,
+        "Output tokens/s": shown(each.output_tokens_per_s, 0),
+        "Origin": each.origin,
+        "Million output tokens (\\$)": shown(each.per_million_output, 3),
+        "Million tokens in and out (\\$)": shown(each.per_million_total, 3),
+        "Users per server (predicted)": f"{each.users_per_server:,}",
+    }
+
+
+def show_reloading(setup: Setup, load: Workload) -> None:
+    answer = st.container()
+    with st.container(horizontal=True):
+        why = "For each GPU. The default is an assumption: PCIe 4.0 x16."
+        cpu = number(
+            "From CPU memory (GB/s)", "cpu_gb_s", cost.CPU_MEMORY_GB_S, 0.01, 1e4, help=why
+        )
+        why = "For the whole server. The default is an assumption: one NVMe drive."
+        ssd = number("From SSD (GB/s)", "ssd_gb_s", cost.SSD_GB_S, 0.01, 1e4, help=why)
+    comparison = compare_pairs(setup, load)
+    reloads = {
+        name: cost.reload_cost(roofline, load.input_len, cpu, ssd)
+        for name, roofline in comparison.rooflines.items()
+    }
+    with answer:
+        lead(reloads[comparison.baseline].describe(comparison.baseline))
+    st.plotly_chart(charts.reload_figure(reloads), key="cost-chart")
+    st.caption(
+        f"One prompt of {load.input_len:,} tokens on an idle server. Loading is counted at the "
+        "full rate of the link, so it is a best case."
+    )
+
+
+def show_api_caching() -> None:
+    presets = api.price_presets()
+    with st.sidebar:
+        chosen = state.get("preset")
+        name = chosen if chosen in presets.presets else next(iter(presets.presets))
+        binding = state.bound("preset", name, clears=tuple(_PRICE_FIELDS))
+        st.selectbox("Prices", list(presets.presets), **binding)
+        prefix_tokens = number("Shared prefix (tokens)", "prefix_tokens", 8000, 0, MAX_TOKENS)
+        fresh_tokens = number("New in each request (tokens)", "fresh_tokens", 500, 0, MAX_TOKENS)
+        rate = number("Requests an hour", "requests_per_hour", 60.0, 0.0, 1e9, step=1.0)
+        with st.expander("Edit the prices"):
+            prices = _edited(presets.presets[name])
+    bill = caching_bill(prices, prefix_tokens, fresh_tokens, rate)
+    lead(bill.sentence)
+    st.plotly_chart(charts.caching_figure(prices, prefix_tokens, fresh_tokens), key="cost-chart")
+    st.caption(
+        plain(
+            f"At this rate {bill.hit_rate:.0%} of requests hit, if they arrive at random. Preset "
+            f"recorded on {presets.recorded}. Source: {presets.source}"
+        )
+    )
+
+
+def _edited(preset: CachePrices) -> CachePrices:
+    values: dict[str, Any] = {}
+    for key, (label, empty) in _PRICE_FIELDS.items():
+        # An emptied field needs a word of its own, or the preset's value would come back.
+        emptied = empty is not None and state.get(key) == "none"
+        chosen = None if emptied else state.number(key, 0, 1e9)
+        value = getattr(preset, key) if chosen is None and not emptied else chosen
+        binding = state.bound(
+            key,
+            None if value is None else float(value),
+            lambda typed, empty=empty: "none" if typed is None and empty else typed,  # type: ignore[misc]
+        )
+        st.number_input(label, 0.0, 1e9, None, format="%g", placeholder=empty, **binding)
+        values[key] = value
+    return replace(preset, **values)
+
+
+def show_prefix_check(setup: Setup, load: Workload) -> None:
+    answer = st.container()
+    upload = st.file_uploader("Your prompts, in the order that they are sent")
+    own_tokenizer = st.checkbox(
+        "Count with the model's own tokenizer and chat template",
+        disabled=read_only(),
+        help="Downloads them from Hugging Face if need be. Otherwise tokens are estimated.",
+    )
+    if upload is None:
+        with answer:
+            lead("Upload prompts to see how much of them would hit the prefix cache.")
+            st.caption(
+                "A hit needs an identical start. A time stamp or a name up front defeats it."
+            )
+        return
+    comparison = compare_pairs(setup, load)
+    block_size = comparison.rooflines[comparison.baseline].plan.layout.block_size
+    model = setup.model.name if own_tokenizer and not read_only() else None
+    check, notes = _check(upload.getvalue(), upload.name, model, block_size)
+    with answer:
+        lead(check.sentence)
+    for note in notes:
+        st.warning(plain(note))
+    st.plotly_chart(charts.prefix_figure(check), key="cost-chart")
+    st.caption(plain(f"Counted by {check.counted_by}. Nothing is taken to be evicted."))
+    for each in check.breaks[:_MOST_BREAKS_SHOWN]:
+        st.markdown(
+            f"**Prompt {each.prompt_index + 1}** leaves prompt {each.other_index + 1} here, ahead "
+            f"of at least {each.stranded_chars:,} shared characters:"
+        )
+        lines = [f"{each.before}⟦{text}⟧" for text in (each.text, each.other_text)]
+        st.code("\n".join(line.replace("\n", "↵") for line in lines), None, wrap_lines=True)
+
+
+@st.cache_data(max_entries=4, show_spinner="Counting tokens")
+def _check(
+    data: bytes, name: str, model: str | None, block_size: int
+) -> tuple[PrefixCheck, list[str]]:
+    file = read_prompt_file(data, name)
+    return api.check_prefixes(file.prompts, model, block_size), list(file.notes)

@@ -1,0 +1,129 @@
+"""The Run page's settings: model, engine and variants."""
+
+from typing import Any
+
+import streamlit as st
+
+from workbench import catalog
+from workbench.api.launch import default_engine, model_source, possible_pairs, too_large_to_emulate
+from workbench.core.errors import InputError
+from workbench.core.flags import VllmFlags
+from workbench.core.variants import FOUR_PAIRS, SET_BY_VARIANTS, parse_variant
+from workbench.engines.spec import API_KEY_VARIABLE, DEFAULT_MODEL
+from workbench.engines.vllm.arguments import ALLOWED, check_allowed, split_arguments
+from workbench.engines.vllm.launcher import INSTALL_COMMAND, launch_command
+from workbench.ui.common import state
+from workbench.ui.common.access import read_only
+from workbench.ui.common.text import plain
+
+_ENGINES = {
+    "torch": "torch: emulates FP8 on any machine",
+    "vllm": "vLLM: starts a server for each variant",
+    "attach": "vLLM servers that are already running",
+}
+_OFFERED_VARIANTS = (
+    *FOUR_PAIRS,
+    "bf16/fp8,scales=dataset",
+    "bf16/fp8,scales=dataset,granularity=head",
+    "bf16/fp8,query=fp8",
+    "bf16/fp8,skip=0+1",
+    "bf16/fp8_e5m2",
+    "bf16/int8",
+)
+
+
+def engine_form() -> dict[str, Any]:
+    """Draws the settings, and returns keywords for `api.launch.engine_fields`."""
+    model = _model()
+    engine = _engine()
+    variants = _variants(possible_pairs(model_source(model), engine))
+    options: dict[str, Any] = {"model": model, "variants": variants, "engine": "torch"}
+    if engine == "attach":
+        options |= {"engine": "vllm", "urls": _urls(variants)}
+    elif engine == "vllm":
+        options |= {"engine": "vllm", **_vllm_settings()}
+    return options
+
+
+def show_machine_note() -> None:
+    if catalog.detect_gpus() and not launch_command():
+        st.info(
+            "This machine has a GPU but no vLLM, so runs are emulated in torch. For vLLM's real "
+            "kernels and timings, start the app like this:"
+        )
+        st.code(INSTALL_COMMAND, language="bash")
+
+
+def show_size_note(model: str) -> None:
+    """A model carried from Memory is often far too large to emulate on a laptop."""
+    if too_large_to_emulate(model):
+        st.warning(plain(f"{model} is too large for the torch engine on this machine."))
+        small = DEFAULT_MODEL.partition("/")[2]
+        st.button(f"Use {small}", on_click=state.put, kwargs={"model": DEFAULT_MODEL})
+
+
+def _model() -> str:
+    typed: str = state.get("model", DEFAULT_MODEL)
+    chosen = catalog.catalogue_name(typed) or typed
+    st.selectbox(
+        "Model",
+        list(dict.fromkeys([chosen, DEFAULT_MODEL, *catalog.model_names()])),
+        accept_new_options=True,
+        help="Choose one, or type a Hugging Face id or a folder.",
+        **state.bound("model", chosen, clears=("variants", "weights_gib")),
+    )
+    if read_only() and not catalog.catalogue_name(chosen):
+        raise InputError("A read-only app shows only the models of its catalogue.")
+    return chosen
+
+
+def _engine() -> str:
+    chosen: str = state.get("engine") if state.get("engine") in _ENGINES else default_engine()
+    st.radio("Engine", _ENGINES, format_func=_ENGINES.get, **state.bound("engine", chosen))
+    return chosen
+
+
+def _variants(pairs: list[str]) -> list[str]:
+    chosen = state.get("variants", "").split() or pairs[:2]
+    st.multiselect(
+        "Variants (weights/cache)",
+        list(dict.fromkeys([*chosen, *_OFFERED_VARIANTS])),
+        accept_new_options=True,
+        help="The first is the baseline. Type one of your own, such as `bf16/fp8,scales=0.5`.",
+        **state.bound("variants", chosen, lambda names: ["".join(name.split()) for name in names]),
+    )
+    if len(pairs) == len(FOUR_PAIRS):
+        st.button("All four pairs", on_click=state.put, kwargs={"variants": pairs})
+    return [parse_variant(name).name for name in chosen]
+
+
+def _urls(variants: list[str]) -> list[str]:
+    # Never taken from the page's own URL: a link could then send the key to anyone's server.
+    urls = [
+        st.text_input(f"URL of the `{name}` server", key=f"url-{position}").strip()
+        for position, name in enumerate(variants)
+    ]
+    st.caption(
+        f"Their settings are kept as you declare them. The key is read from {API_KEY_VARIABLE}."
+    )
+    return urls
+
+
+def _vllm_settings() -> dict[str, Any]:
+    planned = {k: v for k, v in state.flags().given().items() if k not in SET_BY_VARIANTS}
+    if planned and not st.checkbox("Use the flags planned on Memory", value=True):
+        planned = {}
+    if planned:
+        st.code(" ".join(VllmFlags(**planned).to_args()), language=None, wrap_lines=True)
+    text = st.text_input(
+        "Extra vLLM arguments",
+        placeholder="--tensor-parallel-size 2",
+        help=f"Allowed here: {', '.join(f'`{name}`' for name in ALLOWED)}.",
+    )
+    extra_args = split_arguments(text)
+    check_allowed(extra_args, VllmFlags(**planned))
+    launch_anyway = st.checkbox(
+        "Launch anyway",
+        help="Start vLLM even when the planner or the launch checks say that it cannot.",
+    )
+    return planned | {"extra_args": extra_args, "launch_anyway": launch_anyway}

@@ -1,0 +1,1 @@
+"""Cost charts and reports."""

@@ -1,0 +1,175 @@
+"""Figures of a memory plan. Every size is in GiB on one GPU, and every figure is predicted."""
+
+from collections.abc import Mapping
+
+import plotly.graph_objects as go
+
+from workbench.memory.layers import cache_layers
+from workbench.memory.plan import Plan
+from workbench.memory.what_if import Allocation
+from workbench.views.memory.plan_text import PART_LABELS
+from workbench.views.theme import NEUTRAL, ORIGIN_DASH, figure, literal, variant_colour
+
+# Tol's muted colours, apart from those of the variants.
+_PART_COLOURS = {
+    "weights": "#7A6FC4",
+    "activation_peak": "#CC6677",
+    "cuda_graphs": "#DDCC77",
+    "non_torch": "#999933",
+    "attention_cache": "#44AA99",
+    "recurrent_state": "#88CCEE",
+    "free": "rgba(138, 143, 152, 0.25)",
+}
+# Dark text reads on the other parts, in either theme.
+_LABEL_COLOURS = {"weights": "#fff", "free": NEUTRAL}
+_KINDS = {
+    "full": ("Full attention", "#44AA99"),
+    "latent": ("Latent attention", "#7A6FC4"),
+    "sliding": ("Sliding window", "#DDCC77"),
+    "chunked": ("Chunked attention", "#CC6677"),
+    "state": ("Recurrent state", "#88CCEE"),
+}
+_CAUSES = {
+    "no_memory": "no room for a cache",
+    "over_the_card": "larger than the card",
+    "context": "context too long",
+    "state_blocks": "lower --max-num-seqs",
+    "loading_peak": "loading peak",
+}
+_LEGEND = {"orientation": "h", "yanchor": "bottom", "y": 1.02, "x": 0, "traceorder": "normal"}
+_CURVE_POINTS = 48
+
+
+def breakdown(plans: Mapping[str, Plan]) -> go.Figure:
+    parts = [plan.breakdown_gib for plan in plans.values()]
+    labels = [f"<b>{name}</b><br>{_outcome(plan)}" for name, plan in plans.items()]
+    bars = [
+        {
+            "type": "bar",
+            "orientation": "h",
+            "name": label,
+            "y": labels,
+            "x": [each[part] for each in parts],
+            "marker": {"color": _PART_COLOURS[part]},
+            "texttemplate": "%{x:.1f}",
+            "textposition": "inside",
+            "textfont": {"color": _LABEL_COLOURS.get(part, "#111")},
+            "textangle": 0,
+            "insidetextanchor": "middle",
+            "hovertemplate": "%{x:.2f} GiB",
+        }
+        for part, label in PART_LABELS.items()
+        if any(each[part] for each in parts)
+    ]
+    total = next(iter(plans.values())).setup.gpu.memory_gib
+    return figure(
+        bars,
+        f"Memory on each GPU (GiB, predicted); the line is the card's {total:.1f} GiB",
+        "Weights/cache",
+        barmode="stack",
+        yaxis={"autorange": "reversed", "type": "category"},
+        legend=_LEGEND,
+        uniformtext={"mode": "hide", "minsize": 11},
+        shapes=[
+            {
+                "type": "line",
+                "x0": total,
+                "x1": total,
+                "y0": 0,
+                "y1": 1,
+                "yref": "paper",
+                "line": {"color": NEUTRAL},
+            }
+        ],
+    )
+
+
+def _outcome(plan: Plan) -> str:
+    if plan.verdict == "fails":
+        return f"fails: {_CAUSES.get(plan.problems[0].code, 'settings refused')}"
+    return f"{plan.verdict}, {plan.max_concurrency:,.2f} requests"
+
+
+def cache_by_context(plans: Mapping[str, Plan], users: int) -> go.Figure:
+    """The cache that this many users need by KV dtype, and the card's limit by weights dtype."""
+    first = next(iter(plans.values()))
+    longest = max(plan.longest_context() // users for plan in plans.values())
+    reach = min(first.setup.model.max_model_len, 2 * max(first.max_model_len, longest))
+    lengths = [max(1, reach * step // _CURVE_POINTS) for step in range(_CURVE_POINTS + 1)]
+    lines = []
+    for name, plan in plans.items():
+        weights, kv = name.split("/")
+        if weights == "bf16":
+            needed = [users * plan.request_gib_at(tokens) for tokens in lengths]
+            lines.append(_line(f"Needed with {kv} cache", name, lengths, needed, "%{y:.2f} GiB"))
+        if kv == "bf16":
+            pool = [plan.kv_pool_gib] * 2
+            limit = _line(f"Limit with {weights} weights", name, [0, reach], pool, "%{y:.2f} GiB")
+            lines.append(limit | {"line": {"color": NEUTRAL, "width": 1 + 2 * (weights != "bf16")}})
+    return figure(lines, "Context (tokens)", "Cache on each GPU (GiB, predicted)", height=420)
+
+
+def users_by_context(plans: Mapping[str, Plan]) -> go.Figure:
+    lines = []
+    for name, plan in plans.items():
+        limit = plan.setup.model.max_model_len
+        shortest = min(512, limit)
+        steps = range(_CURVE_POINTS + 1)
+        lengths = [round(shortest * (limit / shortest) ** (step / _CURVE_POINTS)) for step in steps]
+        users = [plan.concurrency_at(tokens) for tokens in lengths]
+        lines.append(_line(name, name, lengths, users, "%{y:,.1f} users"))
+    log = {"type": "log", "dtick": "D2", "tickformat": "~s"}
+    return figure(
+        lines,
+        "Context of each user (tokens, log scale)",
+        "Concurrent users (predicted, log scale)",
+        height=420,
+        xaxis=log,
+        yaxis=log | {"tickformat": ",~g"},
+        hovermode="x unified",
+    )
+
+
+def _line(label: str, variant: str, x: list[int], y: list[float], hover: str) -> dict[str, object]:
+    style = {"color": variant_colour(variant), "dash": ORIGIN_DASH["predicted"]}
+    line = {"type": "scatter", "mode": "lines", "name": label, "x": x, "y": y, "line": style}
+    return line | {"hovertemplate": hover + " at %{x:,} tokens"}
+
+
+def cache_by_layer(plan: Plan) -> go.Figure:
+    caches = cache_layers(plan.setup)
+    bars = [
+        {
+            "type": "bar",
+            "name": label,
+            "x": [cache.index for cache in members],
+            "y": [cache.bytes_at(plan.max_model_len) / 2**20 for cache in members],
+            "customdata": [cache.kv_dtype + ", draft" * cache.draft for cache in members],
+            "marker": {"color": colour},
+            "hovertemplate": "Layer %{x}: %{y:,.2f} MiB (%{customdata})",
+        }
+        for kind, (label, colour) in _KINDS.items()
+        if (members := [cache for cache in caches if cache.kind == kind])
+    ]
+    y_title = "Cache of one request (MiB, predicted)"
+    return figure(bars, "Layer", y_title, barmode="stack", showlegend=True, legend=_LEGEND)
+
+
+def attention_kinds(plans: Mapping[str, Plan]) -> go.Figure:
+    texts = [f"{p.request_gib:,.2f} GiB, {p.max_concurrency:,.1f} users" for p in plans.values()]
+    sizes = [plan.request_gib for plan in plans.values()]
+    return _bars(list(plans), sizes, texts, "Cache of one request (GiB, predicted)", "Attention")
+
+
+def allocations(schemes: Mapping[str, Allocation]) -> go.Figure:
+    texts = [f"{a.requests:,.1f} requests, {a.used_share:.0%} used" for a in schemes.values()]
+    counts = [allocation.requests for allocation in schemes.values()]
+    return _bars(list(schemes), counts, texts, "Concurrent requests (predicted)", "Allocation")
+
+
+def _bars(
+    names: list[str], x: list[float], texts: list[str], x_title: str, y_title: str
+) -> go.Figure:
+    bar = {"type": "bar", "orientation": "h", "x": x, "y": list(map(literal, names)), "text": texts}
+    style = {"marker": {"color": _PART_COLOURS["attention_cache"]}, "hoverinfo": "y+text"}
+    return figure([bar | style], x_title, y_title, height=280, yaxis={"autorange": "reversed"})

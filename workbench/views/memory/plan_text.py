@@ -1,0 +1,82 @@
+"""A plan as plain text."""
+
+import textwrap
+from typing import Any
+
+from workbench.memory.plan import Plan
+
+PART_LABELS = {
+    "weights": "Weights",
+    "activation_peak": "Activation peak",
+    "cuda_graphs": "CUDA graphs",
+    "non_torch": "CUDA and libraries",
+    "attention_cache": "Attention cache",
+    "recurrent_state": "Recurrent state",
+    "free": "Left free",
+}
+_WIDTH = 100
+
+
+def precision_words(plan: Plan) -> str:
+    """Weights dtype and KV dtype, which readers confuse unless both are shown."""
+    flags, stored = plan.setup.flags, plan.setup.model.checkpoint_quantization
+    weights = stored or flags.quantization or plan.settings.dtype
+    return f"{weights} weights, {plan.settings.kv_dtype} cache"
+
+
+def plan_lines(plan: Plan) -> list[str]:
+    setup = plan.setup
+    estimated = ", estimated" * setup.gpu.memory_estimated
+    lines = [
+        *textwrap.wrap(plan.headline, _WIDTH),
+        "",
+        f"Predicted for vLLM {setup.version}: {precision_words(plan)}, {plan.settings.backend}.",
+        f"On each GPU ({setup.gpu.memory_gib:.2f} GiB{estimated}):",
+        *(
+            f"  {PART_LABELS[part]:20}{gib:8.2f} GiB"
+            for part, gib in plan.breakdown_gib.items()
+            if gib or part != "recurrent_state"
+        ),
+        f"The cache holds {plan.kv_tokens:,} tokens, at {plan.kv_bytes_per_token:,} bytes a token. "
+        f"The longest context that fits is {plan.longest_context():,}.",
+    ]
+    shown = plan.warnings[plan.verdict == "fails" :]
+    for title, items in (("Warnings", shown), ("Changes that fit", plan.suggestions)):
+        if items:
+            lines += ["", f"{title}:"]
+        for item in items:
+            lines += textwrap.wrap(
+                item.text,
+                _WIDTH,
+                initial_indent="  - ",
+                subsequent_indent="    ",
+                break_on_hyphens=False,
+            )
+    if plan.verdict == "fails" and not plan.suggestions:
+        lines += [
+            "",
+            "No change of three flags or fewer fits. Try a larger GPU or a smaller model.",
+        ]
+    return [*lines, "", plan.command]
+
+
+def startup_lines(result: dict[str, Any]) -> list[str]:
+    """An imported log, from the dictionary that `import_log` returns."""
+    names = ("model", "vllm_version", "gpu", "resolved_kv_cache_dtype")
+    model, version, gpu, kv_dtype = (result[name] or "unknown" for name in names)
+    lines = [f"Start-up log of {model}: vLLM {version}, GPU {gpu}, KV dtype {kv_dtype}."]
+    if result["failure"]:
+        lines += ["", f"It failed. {result['failure']}", result["remedy"]]
+    if result["comparison"]:
+        lines += ["", f"{'':26}{'predicted':>12}{'logged':>12}"]
+        for row in result["comparison"]:
+            digits = 0 if "tokens" in row["component"] else 2
+            figures = f"{row['predicted']:12,.{digits}f}{row['actual']:12,.{digits}f}"
+            lines.append(f"{row['component']:26}{figures}")
+    else:
+        logged = ("weights_gib", "kv_pool_gib", "kv_tokens", "max_concurrency")
+        lines += [f"  {name}: {result[name]:,}" for name in logged if result[name] is not None]
+    if result["suggestions"]:
+        changes = [f"  - {text}" for text in result["suggestions"]]
+        lines += ["", "Changes that the planner says will fit:", *changes, "", result["command"]]
+    return [*lines, *result["notes"]]

@@ -1,0 +1,197 @@
+"""Speed charts. Each takes what there is of predicted, stored and published figures."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import plotly.graph_objects as go
+
+from workbench.performance.analysis import speed_findings
+from workbench.performance.analysis.latency import Point
+from workbench.performance.analysis.speed_findings import context_tokens, merge_repeats, same_load
+from workbench.performance.predict.comparison import SpeedComparison
+from workbench.performance.predict.speed import MAX_CONCURRENCY
+from workbench.views import theme
+from workbench.views.performance.overlay import Series, break_even_marks, overlay
+
+# The name in a prediction or a published point: the stored column, and the axis title.
+LOAD_FIGURES = {
+    "output_tokens_per_s": ("output_tokens_per_s", "Throughput (output tokens/s)"),
+    "ttft_ms": ("ttft_p50_ms", "Time to first token (ms)"),
+    "tpot_ms": ("tpot_p50_ms", "Time per output token (ms)"),
+}
+_CONTEXT = "Context of one request (tokens)"
+_GAP = "Gap between tokens (ms)"
+_CONCURRENCY = "Concurrency (requests)"
+_CURVE_POINTS = 12
+
+Rows = Sequence[dict[str, Any]]
+
+
+def context_figure(comparison: SpeedComparison, points: list[Point], lines: Rows) -> go.Figure:
+    """`lines` are published fits of latency against context."""
+    break_even = comparison.break_even(comparison.cache_only[0])
+    contexts = _contexts(comparison, points, 2 * (break_even.tokens or 0))
+    series = [
+        Series(name, "predicted", contexts, [1000 * each.step(1, x).seconds for x in contexts])
+        for name, each in comparison.rooflines.items()
+    ]
+    series += _decode_series(points, lines, contexts)
+    axis = {"range": [0, contexts[-1] * 1.01]}
+    return overlay(
+        series, _CONTEXT, _GAP, shapes=break_even_marks(break_even, "predicted"), xaxis=axis
+    )
+
+
+def bandwidth_figure(comparison: SpeedComparison, points: list[Point], lines: Rows) -> go.Figure:
+    """The bytes of a step are always computed; only its time is measured or published."""
+    contexts, stages = _contexts(comparison, points), comparison.setup.flags.pipeline_parallel_size
+    timed = [
+        Series(name, "predicted", contexts, [1000 * each.step(1, x).seconds for x in contexts])
+        for name, each in comparison.rooflines.items()
+    ] + _decode_series(points, lines, contexts)
+    series = []
+    for each in timed:
+        if roofline := comparison.rooflines.get(each.variant):
+            moved_mb = (roofline.step(1, x).moved_bytes / 1e6 / (stages or 1) for x in each.x)
+            rates = [mb / ms for mb, ms in zip(moved_mb, each.y, strict=True)]
+            series.append(Series(each.variant, each.origin, each.x, rates, fitted=each.fitted))
+    peak = comparison.setup.gpu.bandwidth_gb_s or 0
+    roof = {"type": "line", "xref": "paper", "x0": 0, "x1": 1, "y0": peak, "y1": peak}
+    roof |= {"line": {"color": theme.NEUTRAL}, "label": {"text": f"Peak: {peak:,.0f} GB/s"}}
+    axis = {"range": [0, 1.1 * max(peak, *(rate for each in series for rate in each.y))]}
+    return overlay(series, _CONTEXT, "Achieved bandwidth (GB/s)", shapes=[roof], yaxis=axis)
+
+
+def load_figure(
+    comparison: SpeedComparison, figure: str, points: list[Point], published: Rows
+) -> go.Figure:
+    """One of `LOAD_FIGURES` against concurrency. Stored points of other lengths are left out."""
+    load, (column, title) = comparison.load, LOAD_FIGURES[figure]
+    lengths = {"input_tokens": load.input_len, "output_tokens": load.output_len}
+    rows = [row for row in _load_rows(points) if same_load(row, row | lengths)]
+    marked = {load.concurrency, *(row["concurrency"] for row in (*rows, *published))}
+    levels = sorted({2**power for power in range(max(8, (2 * max(marked)).bit_length()))} | marked)
+    speeds = {level: comparison.at(level) for level in levels if level <= MAX_CONCURRENCY}
+    series = [
+        Series(name, "predicted", [*speeds], [getattr(at[name], figure) for at in speeds.values()])
+        for name in comparison.rooflines
+        if comparison.speeds[name].fits or not any(s.fits for s in comparison.speeds.values())
+    ]
+    series += _series(rows, lambda row: row["concurrency"], column)
+    given = ({"origin": "published", column: row.get(figure)} | row for row in published)
+    series += _series(given, lambda row: row["concurrency"], column)
+    # Both span decades, and a linear axis would hide what happens at low concurrency.
+    y_axis = (
+        {"rangemode": "tozero"}
+        if figure == "tpot_ms"
+        else {"type": "log", "dtick": "D2", "tickformat": ",d", "minorloglabels": "complete"}
+    )
+    return overlay(series, _CONCURRENCY, title, xaxis=_log_axis(levels), yaxis=y_axis)
+
+
+def measured_figures(points: list[Point]) -> list[go.Figure]:
+    """The charts that stored points allow, without any prediction."""
+    figures = []
+    if lines := speed_findings.fit_lines(points):
+        origin = points[0]["origin"]
+        fits = [
+            Series(name, origin, line.span_tokens, [*map(line.at, line.span_tokens)], fitted=True)
+            for name, line in lines.items()
+        ]
+        first = next(iter(speed_findings.break_evens(points).values()), None)
+        series = _decode_series(points, (), ())
+        figure = overlay(series + fits, _CONTEXT, _GAP, shapes=break_even_marks(first, origin))
+        figures.append(figure.update_traces(mode="markers", selector={"mode": "lines+markers"}))
+        rows = merge_repeats(speed_findings.single_requests(points))
+        prefill = _series(rows, lambda row: row["input_tokens"], "ttft_p50_ms")
+        figures.append(overlay(prefill, "Prompt (tokens)", LOAD_FIGURES["ttft_ms"][1]))
+    rows = [row for row in _load_rows(points) if row["sweep"] != "context"]
+    if busiest := max(rows, key=lambda row: row["concurrency"], default=None):
+        rows = [r for r in rows if same_load(r, busiest | {"concurrency": r["concurrency"]})]
+        axis = _log_axis(sorted({row["concurrency"] for row in rows}))
+        for column, title in LOAD_FIGURES.values():
+            series = _series(rows, lambda row: row["concurrency"], column)
+            figures.append(
+                overlay(series, _CONCURRENCY, title, xaxis=axis, yaxis_rangemode="tozero")
+            )
+    return figures or _bars(merge_repeats(points))
+
+
+def _bars(rows: list[Point]) -> list[go.Figure]:
+    """For loads that lie on no sweep, such as one request rate."""
+    figures = []
+    for column, title in (LOAD_FIGURES["ttft_ms"], LOAD_FIGURES["tpot_ms"]):
+        traces = [
+            {
+                "type": "bar",
+                "name": theme.literal(f"{variant} {own[0]['origin']}"),
+                "x": [
+                    speed_findings.load_words(row)
+                    + " (prefix hit)" * (row["sweep"] == "prefix_hit")
+                    for row in own
+                ],
+                "y": [row[column] for row in own],
+                "marker": {"color": theme.variant_colour(variant)},
+            }
+            for variant in speed_findings.variants_of(rows)
+            for own in [[row for row in rows if row["variant"] == variant]]
+        ]
+        figures += [theme.figure(traces, "", title, showlegend=True, bargap=0.5)] if traces else []
+    return figures
+
+
+def _contexts(comparison: SpeedComparison, points: list[Point], reach: float = 0) -> list[float]:
+    stored = map(context_tokens, speed_findings.single_requests(points))
+    wanted = max(32_768, 2 * comparison.load.total_len, reach)
+    last = max(min(wanted, comparison.limit_tokens), 0, *stored)
+    return [max(1, last * step / _CURVE_POINTS) for step in range(_CURVE_POINTS + 1)]
+
+
+def _decode_series(points: list[Point], lines: Rows, contexts: Sequence[float]) -> list[Series]:
+    rows = [
+        row | {"gap": row[column], "gap_range": row[f"{column}_range"]}
+        for row in merge_repeats(speed_findings.single_requests(points))
+        for column in ["itl_p50_ms" if row["itl_p50_ms"] else "tpot_p50_ms"]
+    ]
+    published = [
+        Series(
+            line["variant"],
+            "published",
+            contexts,
+            [line["intercept_ms"] + line["slope_ms_per_token"] * x for x in contexts],
+            fitted=True,
+        )
+        for line in lines
+    ]
+    return _series(rows, context_tokens, "gap") + published
+
+
+def _load_rows(points: list[Point]) -> list[Point]:
+    """Loads that kept a set number of requests in flight."""
+    return merge_repeats(
+        point
+        for point in points
+        if point["concurrency"]
+        and not (point["request_rate_per_s"] or point["sweep"].startswith("prefix"))
+    )
+
+
+def _series(rows: Iterable[Point], x_of: Callable[[Point], float], column: str) -> list[Series]:
+    groups = defaultdict(list)
+    for row in sorted(rows, key=x_of):
+        if row.get(column):
+            groups[row["variant"], row["origin"]].append(row)
+    return [
+        Series(
+            *key,
+            [*map(x_of, own)],
+            [r[column] for r in own],
+            [r.get(f"{column}_range") for r in own],
+        )
+        for key, own in groups.items()
+    ]
+
+
+def _log_axis(levels: list[int]) -> dict[str, Any]:
+    return {"type": "log", "tickvals": levels, "tickformat": ",d"}

@@ -1,0 +1,203 @@
+"""A comparison's verdicts as sentences and tables."""
+
+import math
+import shlex
+from typing import Any
+
+import pandas as pd
+
+from workbench.core.flags import VllmFlags, for_variant
+from workbench.core.variants import parse_variant
+from workbench.quality.analysis.intervals import Interval
+from workbench.quality.analysis.recipe import findings
+from workbench.quality.analysis.results import Assessment, Results
+
+VERDICT_WORDS = {
+    "within_margin": "within margin",
+    "degraded": "degraded",
+    "inconclusive": "inconclusive",
+}
+
+
+def listed(names: list[str]) -> str:
+    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+
+
+def headline(assessments: list[Assessment]) -> str:
+    baseline, others = assessments[0].name, assessments[1:]
+    if not others:
+        return f"Only the baseline, {baseline}, has run, so nothing is compared yet."
+    clauses = []
+    for verdict, words in VERDICT_WORDS.items():
+        if names := [each.label for each in others if each.verdict.name == verdict]:
+            clauses.append(f"{listed(names)} {'is' if len(names) == 1 else 'are'} {words}")
+    return f"Against {baseline}, {'; '.join(clauses)}."
+
+
+def summary_rows(results: Results, assessments: list[Assessment]) -> list[dict[str, Any]]:
+    """Plain numbers for programs. The baseline's row holds its control."""
+    return [
+        {
+            "name": each.run["variant"],
+            "label": each.label,
+            "control": each.is_control,
+            "origin": each.run["origin"],
+            "engine_version": each.run["engine_version"],
+            "served_model": each.run["served_model"],
+            "verdict": each.verdict.name,
+            "mean_kl": each.figures.kl_nats.value,
+            "mean_kl_range": each.figures.kl_nats[1:],
+            "kl_method": each.run["kl_method"],
+            "p99_kl": each.figures.kl_p99_nats,
+            "top1_agreement": each.figures.agreement.value,
+            "clear_flip_share": each.figures.clear_flips.value,
+            "near_tie_flip_share": each.figures.near_tie_flips,
+            "perplexity_ratio": each.figures.perplexity_ratio.value,
+            "prompts": each.figures.prompts,
+            "tokens": each.figures.tokens,
+            "broken_tokens": each.figures.broken_tokens,
+            "more_prompts": each.verdict.more_prompts,
+            "reason": each.verdict.reason,
+            "scope": results.scope(each.run),
+        }
+        for each in assessments
+    ]
+
+
+def verdict_table(assessments: list[Assessment]) -> pd.DataFrame:
+    """For people. Intervals are in brackets."""
+    exact = all(each.run["kl_method"] == "exact" for each in assessments)
+    kl_title = "Mean KL (nats)" if exact else "Mean KL, at least (nats)"
+    return pd.DataFrame(
+        {
+            "Variant": each.label,
+            "Verdict": VERDICT_WORDS[each.verdict.name],
+            kl_title: _with_bounds(each.figures.kl_nats, ".2g"),
+            "p99 KL (nats)": _with_bounds(Interval(each.figures.kl_p99_nats), ".2g"),
+            "Same top token": f"{each.figures.agreement.value:.1%}",
+            "Clear flips": _with_bounds(each.figures.clear_flips, ".1%"),
+            "Near-tie flips": f"{each.figures.near_tie_flips:.1%}",
+            "Perplexity ratio": _with_bounds(each.figures.perplexity_ratio, ".3f"),
+            "Origin": each.run["origin"],
+        }
+        for each in assessments
+    )
+
+
+def task_table(assessments: list[Assessment]) -> pd.DataFrame:
+    return pd.DataFrame(
+        {
+            "Variant": each.label,
+            "Task": task.task,
+            "Prompts": task.prompts,
+            "Baseline right": task.baseline_right,
+            "Variant right": task.right,
+            "Right to wrong": task.right_to_wrong,
+            "Wrong to right": task.wrong_to_right,
+            "Drop": _with_bounds(task.drop, ".0%"),
+            "Result": task.status.replace("_", " "),
+        }
+        for each in assessments[1:] or assessments
+        for task in each.figures.tasks
+    )
+
+
+def changed_answers(results: Results) -> pd.DataFrame:
+    """Each output that changed between right and wrong, or that collapsed."""
+    baseline = results.outputs_of(results.run_rows[0])[["prompt_index", "correct"]]
+    rows = (
+        results.outputs.merge(baseline, on="prompt_index", suffixes=("", "_before"))
+        .merge(results.runs[["run_id", "variant"]], on="run_id")
+        .merge(results.prompts[["prompt_index", "text"]], on="prompt_index", suffixes=("", "_in"))
+    )
+    before, after = (rows[name].astype("boolean") for name in ("correct_before", "correct"))
+    change = "collapse: " + rows["collapse"].astype("string")
+    change[(before & ~after).fillna(False)] = "right to wrong"
+    change[(after & ~before).fillna(False)] = "wrong to right"
+    columns = {"variant": "Variant", "text_in": "Prompt", "change": "Change", "text": "Output"}
+    return rows.assign(change=change).dropna(subset="change")[[*columns]].rename(columns=columns)
+
+
+def engine_table(results: Results) -> pd.DataFrame:
+    """What each run asked for and what it got, a column for each."""
+    labels = {
+        "weights_dtype": "Weights",
+        "kv_dtype": "KV dtype asked for",
+        "resolved_kv_dtype": "KV dtype resolved",
+        "scale_source": "Scales",
+        "backend": "Backend",
+        "engine_version": "Version",
+        "served_model": "Model served",
+        "kv_pool_tokens": "Cache pool (tokens)",
+        "max_model_len_tokens": "Longest sequence (tokens)",
+        "scored_by": "Scored by",
+        "settings_verified": "Settings verified",
+    }
+    table = pd.DataFrame({"Setting": labels.values()})
+    for run in results.run_rows:
+        shown = {key: "unknown" if run[key] is None else str(run[key]) for key in labels}
+        if not parse_variant(run["variant"]).kv_quantized:
+            shown["scale_source"] = "not used"
+        if results.info["engine"] != "vllm":
+            shown["served_model"] = "no server"
+        table[f"{run['position'] + 1}. {run['variant']}"] = list(shown.values())
+    return table
+
+
+def diagnosis_lines(results: Results, assessments: list[Assessment]) -> list[str]:
+    """The findings, and last the recommendation. Empty for a plain comparison."""
+    trials, ranges = results.cache_trials, results.cache_ranges
+    if trials is None or ranges is None:
+        return []
+    recipe = trials.loc[trials["chosen"], "variant"].iloc[0]
+    tried = next((each for each in assessments if each.run["variant"] == recipe), None)
+    if tried is None:
+        advice = f"The recipe is {recipe}, but its confirmation did not finish."
+        return [*findings(trials, ranges), advice]
+    best = best_held_out(assessments[1:])
+    name = best.run["variant"]
+    lead = {
+        "within_margin": f"Use {name}.",
+        "degraded": f"Keep a 16-bit cache: even the best setting, {name}, is degraded.",
+        "inconclusive": f"The best setting so far is {name}, but it is not confirmed.",
+    }[best.verdict.name]
+    if best is not tried and best.figures.kl_nats.value <= tried.figures.kl_nats.value:
+        lead += (
+            f" The recipe that the trials chose, {recipe}, did no better on other prompts: mean KL "
+            f"{tried.figures.kl_nats.value:.2g} against {best.figures.kl_nats.value:.2g}."
+        )
+    held_out = f"On {best.figures.prompts} prompts that did not choose it"
+    return [*findings(trials, ranges), f"{lead} {held_out}: {best.verdict.reason}"]
+
+
+def best_held_out(candidates: list[Assessment]) -> Assessment:
+    """The plainest one that passes. If none does, the nearest to passing."""
+    passing = [each for each in candidates if each.verdict.name == "within_margin"]
+    if passing:
+        return passing[0]
+    return min(candidates, key=lambda a: (a.verdict.name == "degraded", a.figures.kl_nats.value))
+
+
+def recipe_commands(results: Results, assessments: list[Assessment]) -> list[str]:
+    """How to serve a diagnosis's best setting, or its baseline when that one is degraded."""
+    if results.cache_trials is None:
+        return []
+    name = results.cache_trials.loc[results.cache_trials["chosen"], "variant"].iloc[0]
+    if any(each.run["variant"] == name for each in assessments):
+        best = best_held_out(assessments[1:])
+        name = (assessments[0] if best.verdict.name == "degraded" else best).run["variant"]
+    variant = parse_variant(name)
+    model, commands = results.info["model"], []
+    if variant.scales == "dataset":
+        calibrate = ["kv-workbench", "calibrate", model, "calibrated"]
+        commands.append([*calibrate, "--granularity", variant.granularity])
+        model = "./calibrated"
+    commands.append(["vllm", "serve", model, *for_variant(VllmFlags(), variant).to_args()])
+    return [shlex.join(command) for command in commands]
+
+
+def _with_bounds(interval: Interval, style: str) -> str:
+    if math.isnan(interval.value):
+        return "unknown"
+    value, low, high = (format(number, style) for number in interval)
+    return f"{value} ({low} to {high})" if interval.bounded else value
