@@ -5,7 +5,10 @@ import socket
 import subprocess
 import sys
 import time
+import types
+import typing
 from contextlib import contextmanager, suppress
+from datetime import datetime
 from pathlib import Path
 
 import psutil
@@ -91,3 +94,27 @@ def group_members(group_id):
             ):
                 members.append(process)
     return members
+
+
+def assert_row_fits_table(row_type, table):
+    """A TypedDict has the table's columns, each with the kind of value that the column holds."""
+    import pyarrow as pa
+
+    from workbench.store import schema
+
+    kinds = {
+        str: pa.types.is_string,
+        bool: pa.types.is_boolean,
+        int: pa.types.is_integer,
+        float: pa.types.is_floating,
+        datetime: pa.types.is_timestamp,
+        list: pa.types.is_list,
+    }
+    layout, hints = schema.layouts()[table], typing.get_type_hints(row_type)
+    assert set(hints) == set(layout.names)
+    for name, hint in hints.items():
+        united = typing.get_origin(hint) in (typing.Union, types.UnionType)
+        options = set(typing.get_args(hint)) if united else {hint}
+        [kind] = (typing.get_origin(each) or each for each in options - {types.NoneType})
+        assert kinds[str if kind is typing.Literal else kind](layout.field(name).type), name
+        assert layout.field(name).nullable or types.NoneType not in options, name

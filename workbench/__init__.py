@@ -3,7 +3,10 @@
 import importlib
 from typing import Any
 
+from workbench import _moved
 from workbench.core.errors import InputError, WorkbenchError
+
+_moved.install()
 
 # Loaded on first use, so that a command imports only what it needs.
 _API = {

@@ -4,14 +4,14 @@ from dataclasses import replace
 
 from workbench import catalog
 from workbench.core.releases import parse_version
-from workbench.engines.base import Load
+from workbench.engines.base import Needs
 from workbench.engines.spec import EngineSpec
 from workbench.engines.vllm.host import Host
 from workbench.engines.vllm.launches import Launcher
 from workbench.engines.vllm.toolchain import Toolchain
 
-QUALITY = Load(300, concurrency=8, top_k=20)
-TIMING = Load(4300, concurrency=64)
+QUALITY = Needs(300, concurrency=8, top_k=20)
+TIMING = Needs(4300, concurrency=64)
 WITH_NVCC = Toolchain(
     python="/env/bin/python",
     has_vllm=True,

@@ -13,7 +13,7 @@ from workbench.core.flags import VllmFlags
 from workbench.core.progress import Progress
 from workbench.core.releases import NEWEST
 from workbench.engines import download
-from workbench.engines.base import Load
+from workbench.engines.base import Needs
 from workbench.engines.spec import EngineSpec
 from workbench.engines.vllm import engine, server
 from workbench.engines.vllm.objections import objections
@@ -112,7 +112,7 @@ def test_a_model_that_does_not_fit_is_refused_with_what_does():
     assert "--tensor-parallel-size 2" in words and words.endswith("fp8/bf16, fp8/fp8.")
     assert refusal(launcher(host("L40S"), model="Qwen/Qwen3-32B", extra_args=["-tp", "2"])) == ""
     assert "Other programs hold 8.0 GiB" in refusal(launcher(host("RTX 4090", others_gib=8)))
-    assert "Requests of up to" in refusal(launcher(host("L4")), Load(40_000, 8, top_k=20))
+    assert "Requests of up to" in refusal(launcher(host("L4")), Needs(40_000, 8, top_k=20))
 
 
 def test_what_the_planner_cannot_follow_is_left_to_vllm():
@@ -133,7 +133,7 @@ def test_a_text_comparison_leaves_the_vision_tower_out():
 def test_older_releases_are_left_room_for_prompt_logprobs(known):
     made = launcher(host("L4"), release="0.29")
     made = made if known else replace(made, model=None)
-    flags = launches_of(made, Load(12_000, 8, top_k=20))[0].all_flags
+    flags = launches_of(made, Needs(12_000, 8, top_k=20))[0].all_flags
     logits_gib = (flags.max_num_batched_tokens or 2048) * 151_936 * 10 / 2**30
     spare_gib = (1 - (flags.gpu_memory_utilization or 0.92)) * made.host.gpu.memory_gib
     assert spare_gib > logits_gib + 0.5

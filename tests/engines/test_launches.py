@@ -11,7 +11,7 @@ from workbench.core.errors import InputError
 from workbench.core.flags import VllmFlags
 from workbench.core.releases import parse_version
 from workbench.core.variants import FOUR_PAIRS
-from workbench.engines.base import Load
+from workbench.engines.base import Needs
 from workbench.engines.spec import EngineSpec
 from workbench.engines.vllm.arguments import ALLOWED, check_allowed, check_not_reserved
 from workbench.engines.vllm.host import Host
@@ -19,7 +19,7 @@ from workbench.engines.vllm.launches import Launcher
 from workbench.memory.plan import make_plan
 from workbench.memory.setup import Setup
 
-QUALITY = Load(300, concurrency=8, top_k=20)
+QUALITY = Needs(300, concurrency=8, top_k=20)
 
 
 def launches(variants, model="Qwen/Qwen3-8B", gpu="H100", release="0.35", load=QUALITY, **fields):
@@ -44,7 +44,7 @@ def test_spellings_follow_the_release():
 def test_one_backend_is_pinned_where_the_cache_would_change_it():
     assert all("--attention-backend FLASHINFER" in line for line in lines(FOUR_PAIRS, gpu="L40S"))
     assert not any("--attention-backend" in line for line in lines(FOUR_PAIRS, gpu="H100"))
-    timing = lines(FOUR_PAIRS, gpu="L40S", load=Load(300))
+    timing = lines(FOUR_PAIRS, gpu="L40S", load=Needs(300))
     assert not any("--attention-backend" in line or "memory" in line for line in timing)
 
 
@@ -58,9 +58,9 @@ def test_a_backend_is_pinned_only_if_every_variant_can_use_it():
 @pytest.mark.parametrize(
     ("model", "gpu", "variant", "load"),
     [
-        ("Qwen/Qwen3.6-27B-FP8", "H100", "fp8/bf16", Load(256, 64)),
-        ("Qwen/Qwen3-8B", "H100", "bf16/bf16", Load(40_000, 8, top_k=20)),
-        ("meta-llama/Llama-3.1-8B-Instruct", "RTX 4090", "bf16/bf16", Load(44_000, 8, top_k=20)),
+        ("Qwen/Qwen3.6-27B-FP8", "H100", "fp8/bf16", Needs(256, 64)),
+        ("Qwen/Qwen3-8B", "H100", "bf16/bf16", Needs(40_000, 8, top_k=20)),
+        ("meta-llama/Llama-3.1-8B-Instruct", "RTX 4090", "bf16/bf16", Needs(44_000, 8, top_k=20)),
     ],
 )
 def test_the_planner_expects_each_launch_to_start(model, gpu, variant, load):
@@ -86,7 +86,7 @@ def test_servers_are_sized_to_stay_warm_together_where_they_can():
 
 def test_a_warm_server_serves_a_like_prompt_but_not_a_much_longer_one():
     warm, alike, longer = (
-        launches(["bf16/fp8"], load=Load(n, 8, top_k=20))[0] for n in (90, 900, 9000)
+        launches(["bf16/fp8"], load=Needs(n, 8, top_k=20))[0] for n in (90, 900, 9000)
     )
     assert warm.covers(alike) and longer.covers(warm)
     assert not warm.covers(longer)
@@ -168,7 +168,7 @@ def test_the_official_parser_accepts_every_command_line(official_vllm, monkeypat
     made = [
         launch
         for gpu in ("H100", "RTX 3090", "B200", "RTX 5090")
-        for load in (QUALITY, Load(9000, 8, top_k=50), Load(256, 64))
+        for load in (QUALITY, Needs(9000, 8, top_k=50), Needs(256, 64))
         for launch in launches(
             variants, "google/gemma-2-9b", gpu, load=load, trust_remote_code=True
         )

@@ -21,7 +21,7 @@ from workbench import jobs
 from workbench.api.quality import quality_spec
 from workbench.core.progress import Progress
 from workbench.core.variants import parse_variant
-from workbench.engines.base import Load
+from workbench.engines.base import Needs
 from workbench.engines.torch.engine import TorchEngine
 from workbench.engines.vllm.client import Client
 from workbench.jobs.queue import environment_tag, worker_file
@@ -64,7 +64,7 @@ def assert_agrees_with_torch(url, variant, mean_nats, worst_nats):
     renderer = Renderer(engine.prepare([variant], Progress())[0], True, None)
     prompts = [renderer.encode(prompt) for prompt in PROMPTS]
     texts = [Client(url).generate(prompt, 24, 20) for prompt in prompts]
-    session = engine.open(variant, Load(256, top_k=20), Progress())
+    session = engine.open(variant, Needs(256, top_k=20), Progress())
     ours = session.replay(prompts, texts, lambda done: None)
     gaps = np.abs(
         np.concatenate([a.logprobs - b.logprobs for a, b in zip(ours, texts, strict=True)])

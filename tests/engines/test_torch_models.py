@@ -10,7 +10,7 @@ import transformers
 from workbench.core.errors import InputError
 from workbench.core.progress import Progress
 from workbench.core.variants import parse_variant
-from workbench.engines.base import Load
+from workbench.engines.base import Needs
 from workbench.engines.torch import network, support
 from workbench.engines.torch.engine import TorchEngine
 
@@ -39,7 +39,7 @@ FAMILIES = {
     "gpt2": None,
 }
 PROMPTS = [[5, 6, 7, *range(20, 40)], [5, 6, 7, 9], [5, 6, 8, 9, 10, 11, 12]]
-LOAD = Load(64, output_tokens=8, top_k=5)
+LOAD = Needs(64, output_tokens=8, top_k=5)
 
 
 def tiny_model(folder, family):
@@ -115,7 +115,7 @@ def test_skipping_sliding_layers_and_every_layer(tmp_path):
 def test_kl_is_over_the_whole_vocabulary(tmp_path):
     tiny_model(tmp_path, "llama")
     engine = TorchEngine(str(tmp_path))
-    everything = Load(64, output_tokens=8, top_k=97)
+    everything = Needs(64, output_tokens=8, top_k=97)
     (p,) = engine.open(parse_variant("bf16/bf16"), everything, Progress()).generate(
         PROMPTS[:1], 8, ignore
     )

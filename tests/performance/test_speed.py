@@ -9,8 +9,8 @@ from workbench import catalog
 from workbench.api.speed import speed, speed_setup
 from workbench.cli import main
 from workbench.core.errors import InputError
+from workbench.core.load import Load
 from workbench.performance.predict.comparison import compare_pairs
-from workbench.performance.predict.speed import Workload
 from workbench.performance.published import published_comparisons
 
 LLAMA = "Llama-3.1-8B-Instruct"
@@ -25,7 +25,7 @@ def comparison_of(published):
     setup = speed_setup(
         published.model, published.gpu, vllm_version=published.vllm_version, **published.flags
     )
-    load = Workload(published.input_len or 1000, published.output_len or 128)
+    load = Load(published.input_len or 1000, published.output_len or 128)
     return compare_pairs(setup, load, skip_windows=True)
 
 
@@ -157,7 +157,7 @@ def test_unknown_rates_are_asked_for_or_named():
     st.sampled_from([{}, {"tensor_parallel_size": 2}, {"pipeline_parallel_size": 2}]),
 )
 def test_every_prediction_is_finite_and_under_the_peak(model, gpu, inputs, outputs, clients, flags):
-    comparison = compare_pairs(speed_setup(model, gpu, **flags), Workload(inputs, outputs, clients))
+    comparison = compare_pairs(speed_setup(model, gpu, **flags), Load(inputs, outputs, clients))
     for each in comparison.speeds.values():
         figures = (each.itl_ms, each.ttft_ms, each.tpot_ms, each.output_tokens_per_s)
         assert all(0 < figure < math.inf for figure in figures)

@@ -13,7 +13,7 @@ from workbench.core.progress import Cancelled, Progress
 from workbench.core.prompt import Prompt
 from workbench.core.scores import Scores
 from workbench.core.variants import parse_variant
-from workbench.engines.base import Load
+from workbench.engines.base import Needs
 from workbench.engines.torch.engine import TorchEngine
 from workbench.quality.measure.runner import run_quality
 from workbench.quality.prompts.prompt_sets import prompt_set
@@ -37,7 +37,7 @@ def replay(engine):
     prompts = [renderer.encode(prompt) for prompt in WRITING[:6]]
 
     def session(name):
-        return engine.open(parse_variant(name), Load(128, 6, 32, 20), Progress())
+        return engine.open(parse_variant(name), Needs(128, 6, 32, 20), Progress())
 
     def replay(name, rows=slice(None)):
         return session(name).replay(prompts[rows], replay.texts[rows], ignore)
@@ -105,7 +105,7 @@ def test_truncation_and_not_rounding_to_nearest_matches_vllms_cpu_kernel(engine)
         return np.concatenate([row["logprobs"][name] for row in rows])
 
     def emulated(name):
-        session = engine.open(parse_variant(name), Load(192, len(rows), 48, 2), Progress())
+        session = engine.open(parse_variant(name), Needs(192, len(rows), 48, 2), Progress())
         return np.concatenate([each.logprobs for each in session.replay(prompts, texts, ignore)])
 
     baseline = emulated("bf16/bf16")

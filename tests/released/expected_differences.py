@@ -10,6 +10,11 @@ WORDS = r"verdict|summary|warnings|suggest.*|reasons|candidates\.\d\.ruled_out"
 
 EXPECTED = [
     (
+        r"^(speed|recommend|cost) \| (openai/gpt-oss|nvidia/.*NVFP4)",
+        r"(.*\.)?variant|sentence|reasons|unmeasured|warnings|answers|candidates\.\d\.ruled_out",
+        "A quantized checkpoint's variants are named for its weights, and not bf16.",
+    ),
+    (
         r"gemma-3-27b-it \| .* \| 0\.35\.0",
         ANY,
         "From 0.35, FlashInfer or FlashAttention takes Gemma 3's image tokens, and not Triton.",

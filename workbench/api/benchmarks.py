@@ -7,9 +7,10 @@ from datetime import UTC, datetime
 from typing import Any
 
 from workbench import catalog, store
+from workbench.core.dtypes import short_dtype
 from workbench.core.errors import InputError
 from workbench.core.flags import ONLINE_FP8
-from workbench.core.variants import parse_variant, short_dtype
+from workbench.core.variants import parse_variant
 from workbench.performance.analysis.speed_findings import load_words
 from workbench.performance.benchmark_file import BenchmarkResult, read_benchmark
 

@@ -14,13 +14,13 @@ from workbench.api.memory import ModelReference
 from workbench.api.speed import speed_setup
 from workbench.catalog import Gpu
 from workbench.core.errors import InputError
+from workbench.core.load import Load
 from workbench.core.paths import DATA_DIR
 from workbench.core.prompt import Prompt
 from workbench.decision import prefix
 from workbench.decision.api_caching import CachePrices, CachingBill, caching_bill
 from workbench.decision.cost import Pricing, serving_costs
 from workbench.performance.predict.comparison import compare_pairs
-from workbench.performance.predict.speed import Workload
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ def cost(
     **options: Any,
 ) -> pd.DataFrame:
     """Cost per million tokens and users per server, for each weights × cache pair."""
-    load = Workload(input_len, output_len, concurrency)
+    load = Load(input_len, output_len, concurrency)
     comparison = compare_pairs(speed_setup(model, gpu, **options), load)
     measured = timed_at(comparison, stored_points())
     costs = serving_costs(comparison, Pricing(gpu_per_hour, busy_share), min_tokens_per_s, measured)

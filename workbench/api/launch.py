@@ -32,7 +32,7 @@ def possible_pairs(model: str, engine: str) -> list[str]:
     with contextlib.suppress(WorkbenchError):
         checkpoint = catalog.load_model(model).checkpoint_quantization
     has_bf16 = all(gpu.has_bf16 for gpu in catalog.detect_gpus())
-    return precision_pairs("bf16" if has_bf16 else "fp16", checkpoint)
+    return [pair.name for pair in precision_pairs("bf16" if has_bf16 else "fp16", checkpoint)]
 
 
 def model_source(model: str | Path) -> str:

@@ -9,6 +9,7 @@ from workbench.api.measurements import release_of, stored_points, timed_at
 from workbench.api.memory import ModelReference
 from workbench.api.speed import speed_setup
 from workbench.catalog import Gpu, Model
+from workbench.core.load import DEFAULT_ACCEPTANCE_RATE, Load
 from workbench.core.model_id import model_that_ran
 from workbench.core.rows import records
 from workbench.core.variants import Variant, parse_variant
@@ -16,7 +17,6 @@ from workbench.decision.recommendation import Quality, Recommendation, choose
 from workbench.memory.setup import Setup
 from workbench.performance.analysis.latency import Point
 from workbench.performance.predict.comparison import SpeedComparison, compare_pairs
-from workbench.performance.predict.speed import DEFAULT_ACCEPTANCE_RATE, Workload
 
 _VERDICTS = """
 SELECT e.model, e.variants[1] AS baseline, r.variant, r.verdict, r.origin, experiment_id,
@@ -43,13 +43,13 @@ def recommend(
     **options: Any,
 ) -> Recommendation:
     """Which weights × cache pair to serve. `priority` is `ttft`, `tpot` or `throughput`."""
-    load = Workload(input_len, output_len, concurrency, acceptance_rate)
+    load = Load(input_len, output_len, concurrency, acceptance_rate)
     return recommend_for(speed_setup(model, gpu, **options), load, priority)
 
 
 def recommend_for(
     setup: Setup,
-    load: Workload,
+    load: Load,
     priority: str,
     stored: tuple[list[Point], list[dict[str, Any]]] | None = None,
 ) -> Recommendation:
@@ -96,8 +96,8 @@ def _quality(comparison: SpeedComparison, verdicts: list[dict[str, Any]]) -> dic
 
 
 def _plain_scales(name: str, model: Model) -> Variant:
-    """Without scales in the checkpoint, `scales=none` is what vLLM does anyway."""
-    variant = parse_variant(name)
+    """As this checkpoint runs it. Without scales of its own, `scales=none` changes nothing."""
+    variant = parse_variant(name).on_checkpoint(model.checkpoint_quantization)
     unscaled = variant.scales == 1 and not model.checkpoint_kv_fp8
     return replace(variant, scales=None) if unscaled else variant
 

@@ -12,12 +12,12 @@ from workbench.api.recommendation import recommend_for, stored_verdicts
 from workbench.api.speed import speed_setup
 from workbench.catalog import Model
 from workbench.core.errors import InputError, WorkbenchError
+from workbench.core.load import Load
 from workbench.core.rows import records
 from workbench.core.text import parse_json
 from workbench.core.variants import parse_variant
 from workbench.engines.spec import EngineSpec
 from workbench.memory.logs.serve_command import read_command
-from workbench.performance.predict.speed import Workload
 from workbench.performance.published import same_speed
 from workbench.views.decision.report import Advice
 
@@ -49,7 +49,7 @@ def card_advice(
         setup = speed_setup(_model(info["model"]), card, vllm_version=release, **flags)
         others = [row for row in stored_verdicts() if row["experiment_id"] != experiment_id]
         stored = stored_points(), [*verdicts, *others]
-        chosen = recommend_for(setup, Workload(**load), "throughput", stored)
+        chosen = recommend_for(setup, Load(**load), "throughput", stored)
     except WorkbenchError as problem:
         return Advice(f"Fit and speed on {card.name} are not weighed. {problem}")
     gpus = setup.flags.gpu_count

@@ -7,9 +7,10 @@ from typing import Any
 from workbench.api.memory import ModelReference, make_setup
 from workbench.catalog import Gpu
 from workbench.core.errors import InputError
+from workbench.core.load import DEFAULT_ACCEPTANCE_RATE, Load
 from workbench.memory.setup import Setup
 from workbench.performance.predict.comparison import SpeedComparison, compare_caches
-from workbench.performance.predict.speed import DEFAULT_ACCEPTANCE_RATE, Speed, Workload
+from workbench.performance.predict.speed import Speed
 from workbench.performance.predict.speed_advice import unvalidated
 
 
@@ -89,11 +90,11 @@ def speed(
     **options: Any,
 ) -> SpeedPrediction:
     """Latency and throughput from a roofline model. The options are those of `speed_setup`."""
-    load = Workload(input_len, output_len, concurrency, acceptance_rate)
+    load = Load(input_len, output_len, concurrency, acceptance_rate)
     return predict(speed_setup(model, gpu, **options), load)
 
 
-def predict(setup: Setup, load: Workload) -> SpeedPrediction:
+def predict(setup: Setup, load: Load) -> SpeedPrediction:
     variant, comparison = compare_caches(setup, load)
     return SpeedPrediction(
         **vars(comparison.speeds[variant]), variant=variant, comparison=comparison

@@ -5,8 +5,6 @@ from collections.abc import Iterable, Sequence
 
 from workbench.core.outside_text import printable
 
-__all__ = ["print_table", "printable"]
-
 
 def print_table(columns: Sequence[str], rows: Iterable[Iterable[object]]) -> None:
     """Aligned columns, with nothing cut short."""

@@ -3,7 +3,7 @@
 import argparse
 
 from workbench.cli._common import Commands, add_command, print_json
-from workbench.cli._terminal import printable
+from workbench.core.outside_text import printable
 
 EXPERIMENT_HELP = "an experiment's id, latest or demo"
 

@@ -4,7 +4,7 @@ import argparse
 
 from workbench.cli._common import Commands, add_command, print_json
 from workbench.cli._setup import add_setup_arguments, setup_from
-from workbench.cli._terminal import printable
+from workbench.core.outside_text import printable
 
 
 def register(commands: Commands) -> None:

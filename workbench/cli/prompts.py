@@ -5,7 +5,7 @@ import json
 import sys
 
 from workbench.cli._common import Commands, add_command, print_json
-from workbench.cli._terminal import printable
+from workbench.core.outside_text import printable
 
 
 def register(commands: Commands) -> None:

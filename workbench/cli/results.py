@@ -4,8 +4,9 @@ import argparse
 import sys
 
 from workbench.cli._common import Commands, add_command, print_json
-from workbench.cli._terminal import print_table, printable
+from workbench.cli._terminal import print_table
 from workbench.core.errors import InputError
+from workbench.core.outside_text import printable
 
 
 def register(commands: Commands) -> None:

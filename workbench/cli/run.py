@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from workbench.cli._common import Commands, add_command, print_json
 from workbench.cli._engine import add_engine_arguments, engine_options
-from workbench.cli._terminal import printable
+from workbench.core.outside_text import printable
 from workbench.quality.analysis.margin_choices import MARGINS
 
 if TYPE_CHECKING:

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 from workbench.cli._common import Commands, add_command, print_json
 from workbench.cli._engine import add_engine_arguments, engine_options
 from workbench.cli._setup import add_setup_arguments, setup_from
-from workbench.cli._terminal import printable
+from workbench.core.outside_text import printable
 
 if TYPE_CHECKING:
+    from workbench.core.load import Load
     from workbench.memory.setup import Setup
-    from workbench.performance.predict.speed import Workload
 
 _LISTS = {
     "concurrencies": "the concurrency sweep; with no value, none (default: 8 32 64)",
@@ -70,11 +70,11 @@ def _add_prediction_arguments(parser: argparse.ArgumentParser) -> None:
     add_setup_arguments(parser)
 
 
-def _question(args: argparse.Namespace) -> "tuple[Setup, Workload]":
+def _question(args: argparse.Namespace) -> "tuple[Setup, Load]":
     from workbench.api.speed import with_rates
-    from workbench.performance.predict.speed import Workload
+    from workbench.core.load import Load
 
-    load = Workload(**_given(args, "input_len", "output_len", "concurrency", "acceptance_rate"))
+    load = Load(**_given(args, "input_len", "output_len", "concurrency", "acceptance_rate"))
     return with_rates(setup_from(args), args.bandwidth_gb_s, args.bf16_tflops), load
 
 

@@ -9,9 +9,10 @@ from typing import Any
 
 from workbench.core import flag_values as read
 from workbench.core import releases
+from workbench.core.dtypes import PLAIN_DTYPES
 from workbench.core.errors import InputError
 from workbench.core.releases import Version
-from workbench.core.variants import PLAIN_DTYPES, Variant, parse_variant
+from workbench.core.variants import Variant, parse_variant
 
 ONLINE_FP8 = ("fp8", "fp8_per_tensor", "fp8_per_block", "fp8_per_channel")
 _DTYPE = read.choice(
@@ -162,17 +163,15 @@ def for_variant(
     """
     variant = parse_variant(variant) if isinstance(variant, str) else variant
     release = releases.version_or_default(version)
-    if variant.kv_quantized:
-        kv_dtype = {"int8": "int8_per_token_head"}.get(variant.kv, variant.kv)
-    elif variant.kv != variant.model_dtype:
-        kv_dtype = PLAIN_DTYPES[variant.kv]
+    if variant.kv != variant.model_dtype:
+        kv_dtype = variant.kv_dtype.name
     else:
         # Only an explicit dtype overrides a checkpoint's FP8 cache, but older backends reject it.
         explicit = release >= releases.TRITON_TAKES_BFLOAT16 and variant.kv != "fp32"
-        kv_dtype = PLAIN_DTYPES[variant.kv] if explicit else "auto"
+        kv_dtype = variant.kv_dtype.name if explicit else "auto"
     quantization = None
     if variant.weights == "fp8" and not checkpoint_quantization:
-        recipe = "fp8_per_tensor" if release >= releases.NEWEST else "fp8"
+        recipe = "fp8_per_tensor" if release >= releases.FP8_ALIAS_DEPRECATED else "fp8"
         quantization = flags.quantization if flags.online_fp8 else recipe
     return dataclasses.replace(
         flags,

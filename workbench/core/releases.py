@@ -19,6 +19,7 @@ class Version(NamedTuple):
 
 
 OLDEST = Version(0, 11)
+# The default release, and the last that is known. It moves, so it is never a behaviour's boundary.
 NEWEST = Version(0, 35)
 
 # Read from the source of the releases. docs/memory.md says which were read.
@@ -60,6 +61,10 @@ EXTENSIBLE_CACHE = Version(0, 34)
 BLOCKS_OF_64 = Version(0, 34)
 SMALL_BATCH_ON_GB10 = Version(0, 34)
 FLASHINFER_IMAGES = Version(0, 35)
+FP8_ALIAS_DEPRECATED = Version(0, 35)
+E5M2_WITH_ONLINE_FP8 = Version(0, 35)
+FLASH_ATTENTION_4_READS_FP8 = Version(0, 35)
+PACKED_LATENT_ON_SM120 = Version(0, 35)
 
 _VERSION = re.compile(r"(?:vllm[-= ]*)?v?(\d{1,3})\.(\d{1,3})(?:\.(\d{1,3}))?(?:[-+.a-z][\w.+-]*)?")
 

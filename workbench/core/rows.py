@@ -1,11 +1,69 @@
-"""A frame as plain rows."""
+"""Rows of the store's tables as types, and a frame as plain rows.
 
-from typing import Any
+A test holds each type to its table. They are dictionaries, which is what the API returns.
+"""
 
-import pandas as pd
+from datetime import datetime
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, TypeVar, cast
+
+from workbench.core.origin import Origin
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Row = TypeVar("Row")
+VerdictName = Literal["within_margin", "degraded", "inconclusive"]
 
 
-def records(frame: pd.DataFrame) -> list[dict[str, Any]]:
+class ExperimentRow(TypedDict):
+    experiment_id: str
+    created_at: datetime
+    kind: str
+    name: str | None
+    model: str
+    engine: str | None
+    origin: Origin
+    device: str | None
+    workload: str | None
+    variants: list[str]
+    spec_json: str | None
+    workbench_version: str | None
+
+
+class RunRow(TypedDict, total=False):
+    """One that was read has every column. One that is saved may leave out the unknown ones."""
+
+    run_id: str
+    experiment_id: str
+    position: int
+    created_at: datetime
+    variant: str
+    origin: Origin
+    weights_dtype: str | None
+    kv_dtype: str | None
+    resolved_kv_dtype: str | None
+    settings_verified: bool | None
+    scale_source: str | None
+    backend: str | None
+    engine_version: str | None
+    served_model: str | None
+    max_model_len_tokens: int | None
+    kv_pool_tokens: int | None
+    prefix_caching: bool | None
+    speculation: str | None
+    enforce_eager: bool | None
+    kl_method: str | None
+    scored_by: str | None
+    mean_kl_nats: float | None
+    top1_agreement: float | None
+    verdict: VerdictName | None
+    verdict_reason: str | None
+    warnings: list[str]
+    command: str | None
+    log: str | None
+
+
+def records(frame: "pd.DataFrame") -> list[dict[str, Any]]:
     """Rows of plain values, with None for what is unknown."""
     rows = frame.astype(object).where(frame.notna(), None).to_dict("records")
     return [
@@ -15,3 +73,8 @@ def records(frame: pd.DataFrame) -> list[dict[str, Any]]:
         }
         for row in rows
     ]
+
+
+def rows_of(kind: type[Row], frame: "pd.DataFrame") -> list[Row]:
+    """`records` of a frame that has the columns of `kind`."""
+    return cast(list[Row], records(frame))

@@ -1,13 +1,13 @@
 """A variant is one precision setting, written `WEIGHTS/KV` with options after commas."""
 
 import math
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+from workbench.core.dtypes import KV_DTYPES, PLAIN_DTYPES, KvDtype, find_dtype, short_dtype
 from workbench.core.errors import InputError
 
-DEFAULT_VARIANTS = ("bf16/bf16", "bf16/fp8")
-FOUR_PAIRS = ("bf16/bf16", "bf16/fp8", "fp8/bf16", "fp8/fp8")
 # vLLM's flags that a variant decides.
 SET_BY_VARIANTS = (
     "dtype",
@@ -17,13 +17,9 @@ SET_BY_VARIANTS = (
     "calculate_kv_scales",
 )
 
-PLAIN_DTYPES = {"bf16": "bfloat16", "fp16": "float16", "fp32": "float32"}
-WEIGHTS_DTYPES = (*PLAIN_DTYPES, "fp8")
-KV_DTYPES = (*PLAIN_DTYPES, "fp8", "fp8_e5m2", "int8")
-_ALIASES = {long: short for short, long in PLAIN_DTYPES.items()} | {
-    "fp8_e4m3": "fp8",
-    "int8_per_token_head": "int8",
-}
+# These name a checkpoint's own weights, which no flag converts to. `auto` is whichever it has.
+CHECKPOINT_WEIGHTS = ("auto", "int8", "int4", "mxfp4", "nvfp4")
+WEIGHTS_DTYPES = (*PLAIN_DTYPES, "fp8", *CHECKPOINT_WEIGHTS)
 _CHOICES = {
     "granularity": ("tensor", "head"),
     "query": ("fp8",),
@@ -43,13 +39,54 @@ class Variant:
     skip: frozenset[int | str] = frozenset()
     query: str | None = None
     only: str | None = None
+    # As it was typed. Without one, it is written from the other fields.
     name: str = field(default="", compare=False)
     # How a value enters an FP8 cache. vLLM's CPU kernel truncates toward zero.
     rounding: str = "nearest"
 
+    # What it computes in where neither half says, as in fp8/fp8: its baseline's 16 bits.
+    plain: str = field(default="bf16", compare=False)
+
+    def __post_init__(self) -> None:
+        if not self.name:
+            object.__setattr__(self, "name", self._written())
+
+    def __str__(self) -> str:
+        return self.name
+
+    def changed(self, **changes: Any) -> "Variant":
+        """With other fields, and the name that goes with them."""
+        return replace(self, name="", **changes)
+
+    def on_checkpoint(self, checkpoint_quantization: str | None) -> "Variant":
+        """Named by the weights that vLLM serves: a checkpoint's own, if they are quantized."""
+        kept = checkpoint_quantization not in (None, "fp8") and self.weights in PLAIN_DTYPES
+        if self.weights != "auto" and not kept:
+            return self
+        weights = checkpoint_quantization or self.model_dtype
+        return self.changed(weights=weights, plain=self.model_dtype)
+
+    def _written(self) -> str:
+        options = {
+            "scales": f"{self.scales:g}" if isinstance(self.scales, float) else self.scales,
+            "granularity": self.granularity != "tensor" and self.granularity,
+            "query": self.query,
+            "only": self.only,
+            "rounding": self.rounding != "nearest" and self.rounding,
+            "skip": "+".join(self.skip_words),
+        }
+        given = (f"{key}={value}" for key, value in options.items() if value)
+        return ",".join([f"{self.weights}/{self.kv}", *given])
+
+    @property
+    def kv_dtype(self) -> KvDtype:
+        row = find_dtype(self.kv)
+        assert row, "parse_variant takes only known dtypes"
+        return row
+
     @property
     def kv_quantized(self) -> bool:
-        return self.kv not in PLAIN_DTYPES
+        return not self.kv_dtype.plain
 
     @property
     def calibrated(self) -> bool:
@@ -60,7 +97,7 @@ class Variant:
         """The dtype of activations and of whatever stays unquantized."""
         if self.weights in PLAIN_DTYPES:
             return self.weights
-        return self.kv if self.kv in PLAIN_DTYPES else "bf16"
+        return self.kv if self.kv in PLAIN_DTYPES else self.plain
 
     @property
     def skip_words(self) -> list[str]:
@@ -72,7 +109,7 @@ class Variant:
         """Where the scales come from, unless a checkpoint brings its own."""
         if not self.kv_quantized:
             return None
-        if self.kv == "int8":
+        if self.kv_dtype.scale_bytes:
             return "dynamic, per token and head"
         if self.calibrated:
             source = "random tokens" if self.scales == "random" else "calibration set"
@@ -87,16 +124,19 @@ class Variant:
             raise InputError(f"Variant {self.name}: the model has no sliding-window layers.")
 
 
-def precision_pairs(plain: str, checkpoint_quantization: str | None) -> list[str]:
+def precision_pairs(
+    plain: str = "bf16", checkpoint_quantization: str | None = None
+) -> list[Variant]:
     """The weights × cache pairs, baseline first: four, or two for a quantized checkpoint."""
-    weights = {None: [plain, "fp8"], "fp8": ["fp8"]}.get(checkpoint_quantization, [plain])
-    return [f"{each}/{kv}" for each in weights for kv in (plain, "fp8")]
+    weights = [checkpoint_quantization] if checkpoint_quantization else [plain, "fp8"]
+    return [Variant(each, kv, plain=plain) for each in weights for kv in (plain, "fp8")]
 
 
-def short_dtype(name: str) -> str:
-    """A dtype as variants spell it, from vLLM's or torch's spelling."""
-    name = name.removeprefix("torch.")
-    return _ALIASES.get(name, name)
+def parse_variants(names: Iterable[str]) -> list[Variant]:
+    """The variants of one experiment, which share their baseline's 16-bit dtype."""
+    variants = [*map(parse_variant, names)]
+    plain = "fp16" if variants and variants[0].model_dtype == "fp16" else "bf16"
+    return [replace(variant, plain=plain) for variant in variants]
 
 
 def parse_variant(text: str) -> Variant:
@@ -112,7 +152,9 @@ def parse_variant(text: str) -> Variant:
             raise InputError("an option is given twice")
         variant = Variant(
             _one_of(short_dtype(weights), WEIGHTS_DTYPES, "the weights dtype"),
-            _one_of(short_dtype(kv), KV_DTYPES, "the KV dtype"),
+            _one_of(
+                short_dtype(kv), tuple(row.short for row in KV_DTYPES.values()), "the KV dtype"
+            ),
             name=name,
             **settings,
         )
@@ -124,12 +166,12 @@ def parse_variant(text: str) -> Variant:
 
 def _check_options(variant: Variant, has_options: bool) -> None:
     if has_options and not variant.kv_quantized:
-        raise InputError(f"options apply to an 8-bit cache, and this one is {variant.kv}")
+        raise InputError(f"options apply to a quantized cache, and this one is {variant.kv}")
     if variant.granularity == "head" and not variant.calibrated:
         raise InputError("granularity=head needs scales=dataset or scales=random")
-    if variant.kv == "int8" and variant.scales is not None:
+    if variant.kv_dtype.scale_bytes and variant.scales is not None:
         raise InputError(
-            "an int8 cache scales each token and head by itself, so it takes no scales"
+            f"an {variant.kv} cache scales each token and head by itself, so it takes no scales"
         )
     if variant.query and variant.kv != "fp8":
         raise InputError("query=fp8 needs an fp8 cache")
@@ -174,3 +216,7 @@ def _one_of(value: str, choices: tuple[str, ...], what: str) -> str:
     if value not in choices:
         raise InputError(f"{what} must be one of {', '.join(choices)}, not {value!r}")
     return value
+
+
+FOUR_PAIRS = tuple(pair.name for pair in precision_pairs())
+DEFAULT_VARIANTS = FOUR_PAIRS[:2]

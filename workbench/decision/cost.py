@@ -5,11 +5,12 @@ import math
 from dataclasses import dataclass, replace
 
 from workbench.core.errors import InputError
+from workbench.core.load import Load
 from workbench.core.origin import Origin
 from workbench.memory.layers import cache_layers
 from workbench.performance.predict.comparison import SpeedComparison, Timed
 from workbench.performance.predict.roofline import Roofline
-from workbench.performance.predict.speed import Workload, predict_speed, prefill_seconds
+from workbench.performance.predict.speed import predict_speed, prefill_seconds
 
 # Assumed, for a user to replace: PCIe 4.0 x16 for each GPU, and one NVMe drive for the server.
 CPU_MEMORY_GB_S = 25.0
@@ -82,7 +83,7 @@ def cost_sentence(costs: list[ServingCost]) -> str:
     return f"A million output tokens cost {listed} ({origins})."
 
 
-def users_per_server(roofline: Roofline, load: Workload, min_tokens_per_s: float = 0) -> int:
+def users_per_server(roofline: Roofline, load: Load, min_tokens_per_s: float = 0) -> int:
     """The most requests at once that the cache holds, and that each decode at least this fast."""
     plan = roofline.plan
     slots = plan.settings.max_num_seqs * plan.settings.pp

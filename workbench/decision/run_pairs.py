@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from workbench.core.dtypes import PLAIN_DTYPES
 from workbench.core.scores import Scores, common_prefix_length
-from workbench.core.variants import PLAIN_DTYPES
 from workbench.performance.analysis.latency import Point
 from workbench.performance.analysis.speed_findings import load_words, merge_repeats, same_load
 from workbench.quality.analysis.divergence import kl_lower_bound

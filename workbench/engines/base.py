@@ -15,7 +15,7 @@ Tick = Callable[[float], None]
 
 
 @dataclass(frozen=True)
-class Load:
+class Needs:
     """What an engine must have room for."""
 
     max_len_tokens: int
@@ -75,5 +75,7 @@ class Engine(Protocol):
     def prepare(self, variants: list[Variant], progress: Progress) -> tuple[Tokenizer, int | None]:
         """Refuse what cannot run. Return the tokenizer, and the longest sequence if known."""
 
-    def open(self, variant: Variant, load: Load, progress: Progress, position: int = 0) -> Session:
+    def open(
+        self, variant: Variant, needs: Needs, progress: Progress, position: int = 0
+    ) -> Session:
         """Make the variant at this position of the experiment ready. Earlier sessions may end."""

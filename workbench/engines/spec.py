@@ -7,7 +7,7 @@ from pydantic import AfterValidator, Field, model_validator
 
 from workbench.core.checked import Checked
 from workbench.core.flags import VllmFlags
-from workbench.core.variants import DEFAULT_VARIANTS, Variant, parse_variant
+from workbench.core.variants import DEFAULT_VARIANTS, Variant, parse_variant, parse_variants
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 API_KEY_VARIABLE = "VLLM_API_KEY"
@@ -63,4 +63,4 @@ class EngineSpec(Checked):
 
     @property
     def parsed_variants(self) -> list[Variant]:
-        return [parse_variant(name) for name in self.variants]
+        return parse_variants(self.variants)

@@ -4,12 +4,11 @@ import dataclasses
 import json
 import os
 import re
-import threading
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from workbench.core.errors import WorkbenchError
+from workbench.core.files import write_whole
 from workbench.core.outside_text import without_secrets
 from workbench.core.paths import home
 
@@ -19,23 +18,6 @@ _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 
 def jobs_dir() -> Path:
     return home() / "jobs"
-
-
-def write_whole(path: Path, content: str | bytes, durable: bool = False) -> None:
-    """A reader sees the old content or the new, never a part. `durable` outlasts a power cut."""
-    partial = path.with_name(f".{path.name}.{os.getpid()}.{threading.get_ident()}")
-    try:
-        if durable:
-            path.parent.mkdir(parents=True, exist_ok=True)
-        with partial.open("wb") as file:
-            file.write(content.encode() if isinstance(content, str) else content)
-            if durable:
-                file.flush()
-                os.fsync(file.fileno())
-        partial.replace(path)
-    except OSError as problem:
-        partial.unlink(missing_ok=True)
-        raise WorkbenchError(f"Cannot write in {path.parent}: {problem.strerror}.") from None
 
 
 @dataclass

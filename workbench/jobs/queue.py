@@ -19,9 +19,10 @@ import psutil
 from filelock import FileLock
 
 from workbench.core.errors import InputError, WorkbenchError
+from workbench.core.files import write_whole
 from workbench.core.paths import home
 from workbench.engines.vllm.arguments import check_no_secrets
-from workbench.jobs.job import Job, jobs_dir, read_jobs, write_whole
+from workbench.jobs.job import Job, jobs_dir, read_jobs
 
 if TYPE_CHECKING:
     from workbench.engines.spec import EngineSpec

@@ -15,11 +15,12 @@ from filelock import FileLock, Timeout
 
 from workbench.core.environment import idle_s
 from workbench.core.errors import InputError, WorkbenchError
+from workbench.core.files import write_whole
 from workbench.core.outside_text import without_secrets
 from workbench.engines.pool import EnginePool
 from workbench.engines.vllm.process import GuardedProcess
 from workbench.jobs import queue
-from workbench.jobs.job import Job, jobs_dir, read_jobs, write_whole
+from workbench.jobs.job import Job, jobs_dir, read_jobs
 from workbench.jobs.kinds import run_experiment, spec_from
 from workbench.jobs.reporting import JobProgress
 from workbench.quality.measure.kept import Kept

@@ -97,7 +97,9 @@ class _Needs:
         if self.sinks and self.major not in (9, 10):
             return False
         e4m3 = self.kv_dtype.startswith("fp8") and self.kv_dtype != "fp8_e5m2"
-        reads_fp8 = self.major == 9 or (self.major == 10 and self.version >= releases.NEWEST)
+        reads_fp8 = self.major == 9 or (
+            self.major == 10 and self.version >= releases.FLASH_ATTENTION_4_READS_FP8
+        )
         return self.kv_dtype in PLAIN_KV_DTYPES or (e4m3 and reads_fp8)
 
     def _flash_attention_masks(self) -> bool:

@@ -85,7 +85,7 @@ def _dtypes(
     if asked == "float32" or (asked in DTYPE_BYTES and asked != dtype):
         yield "kv_mismatch", f"vLLM refuses a {asked} cache under a {dtype} model. Use auto."
     fp8_weights = model.checkpoint_quantization == "fp8" or (
-        flags.online_fp8 and version < releases.NEWEST
+        flags.online_fp8 and version < releases.E5M2_WITH_ONLINE_FP8
     )
     if kv_dtype == "fp8_e5m2" and fp8_weights:
         yield "e5m2", "vLLM refuses an fp8_e5m2 cache with FP8 weights. Use fp8."
@@ -127,6 +127,8 @@ def _backend(
             "it fails with “type fp8e4nv not supported”. Keep a 16-bit cache, or where the card "
             "and model allow it, use FlashInfer on a recent release.",
         )
-    flash_reads_fp8 = hopper or (generation(gpu) == 10 and version >= releases.NEWEST)
+    flash_reads_fp8 = hopper or (
+        generation(gpu) == 10 and version >= releases.FLASH_ATTENTION_4_READS_FP8
+    )
     if backend == "FLASH_ATTN" and (kv_dtype == "fp8_e5m2" or not flash_reads_fp8):
         yield "fp8_backend", f"FlashAttention cannot read a {kv_dtype} cache here. Use FLASHINFER."

@@ -96,7 +96,9 @@ def resolve_kv_dtype(model: Model, gpu: Gpu | None, flags: VllmFlags, version: V
         asked = "fp8"
     if model.architecture.latent.index_topk:
         major = generation(gpu) if gpu else 9
-        always = version < releases.BACKEND_FLAG or (major == 12 and version >= releases.NEWEST)
+        always = version < releases.BACKEND_FLAG or (
+            major == 12 and version >= releases.PACKED_LATENT_ON_SM120
+        )
         if (asked == "fp8" and major != 10) or (asked == "auto" and always):
             return "fp8_ds_mla"
     return resolve_dtype(model, gpu, flags) if asked == "auto" else asked

@@ -7,12 +7,12 @@ import streamlit as st
 
 from workbench.api import cost as api
 from workbench.api.measurements import timed_at
+from workbench.core.load import MAX_TOKENS, Load
 from workbench.decision import cost
 from workbench.decision.api_caching import CachePrices, caching_bill
 from workbench.decision.prefix import PrefixCheck
 from workbench.memory.setup import Setup
 from workbench.performance.predict.comparison import compare_pairs
-from workbench.performance.predict.speed import MAX_TOKENS, Workload
 from workbench.quality.prompts.prompt_file import read_prompt_file
 from workbench.ui.common import speed_inputs, state
 from workbench.ui.common.access import read_only
@@ -34,7 +34,7 @@ _PRICE_FIELDS = {
 }
 
 
-def show_serving(setup: Setup, load: Workload) -> None:
+def show_serving(setup: Setup, load: Load) -> None:
     answer = st.container()
     with st.container(horizontal=True):
         why = "The default is only an example. Enter what you pay for one GPU."
@@ -80,7 +80,7 @@ def _cost_row(each: cost.ServingCost) -> dict[str, str]:
     }
 
 
-def show_reloading(setup: Setup, load: Workload) -> None:
+def show_reloading(setup: Setup, load: Load) -> None:
     answer = st.container()
     with st.container(horizontal=True):
         why = "For each GPU. The default is an assumption: PCIe 4.0 x16."
@@ -143,7 +143,7 @@ def _edited(preset: CachePrices) -> CachePrices:
     return replace(preset, **values)
 
 
-def show_prefix_check(setup: Setup, load: Workload) -> None:
+def show_prefix_check(setup: Setup, load: Load) -> None:
     answer = st.container()
     upload = st.file_uploader("Your prompts, in the order that they are sent")
     own_tokenizer = st.checkbox(

@@ -14,7 +14,7 @@ from workbench.core.origin import Origin
 from workbench.core.progress import Progress
 from workbench.core.variants import Variant
 from workbench.engines import hub
-from workbench.engines.base import Load, Resolved
+from workbench.engines.base import Needs, Resolved
 from workbench.engines.tokenizer import Tokenizer
 from workbench.engines.torch.allocator import map_large_blocks
 from workbench.engines.torch.attention import Cache, Rounding
@@ -72,10 +72,10 @@ class TorchEngine:
         return self._tokenizer, self.blueprint.max_len_tokens
 
     def open(
-        self, variant: Variant, load: Load, progress: Progress, position: int = 0
+        self, variant: Variant, needs: Needs, progress: Progress, position: int = 0
     ) -> TorchSession:
         network = self._loaded(variant.model_dtype, progress)
-        rounding = self.rounding(variant, load, progress)
+        rounding = self.rounding(variant, needs, progress)
         arithmetic = str(network.dtype).removeprefix("torch.")
         resolved = Resolved(
             settings_verified=True,
@@ -89,10 +89,10 @@ class TorchEngine:
             speculation="off",
             warnings=(self._fallback,) if self._fallback else (),
         )
-        return TorchSession(network, rounding, variant.weights == "fp8", resolved, load)
+        return TorchSession(network, rounding, variant.weights == "fp8", resolved, needs)
 
-    def rounding(self, variant: Variant, load: Load, progress: Progress) -> CacheRounding:
-        scales = self._calibrated(variant, load, progress) if variant.calibrated else {}
+    def rounding(self, variant: Variant, needs: Needs, progress: Progress) -> CacheRounding:
+        scales = self._calibrated(variant, needs, progress) if variant.calibrated else {}
         if self._from_checkpoint(variant):
             scales = checkpoint_scales(self._folder, self.blueprint.layer_count)
         return CacheRounding(variant, self.blueprint.skipped_layers(variant), scales)
@@ -128,8 +128,8 @@ class TorchEngine:
     def _from_checkpoint(self, variant: Variant) -> bool:
         return variant.scales is None and variant.kv == "fp8" and self.blueprint.has_kv_scales
 
-    def _calibrated(self, variant: Variant, load: Load, progress: Progress) -> Scales:
-        sequences = load.calibration if variant.scales == "dataset" else [self._random_tokens()]
+    def _calibrated(self, variant: Variant, needs: Needs, progress: Progress) -> Scales:
+        sequences = needs.calibration if variant.scales == "dataset" else [self._random_tokens()]
         # A diagnosis asks for the same ranges once for every layer.
         key = (variant.weights, variant.model_dtype, sequences)
         if self._watched is None or self._watched[0] != key:

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from workbench.core.errors import InputError
 from workbench.core.scores import Scores, common_prefix_length
-from workbench.engines.base import Load, Resolved, Tick
+from workbench.engines.base import Needs, Resolved, Tick
 from workbench.engines.torch.attention import Cache, Rounding, Span
 from workbench.engines.torch.network import Head, Network
 from workbench.engines.torch.support import free_bytes
@@ -51,14 +51,14 @@ class TorchSession:
         rounding: Rounding,
         fp8_weights: bool,
         resolved: Resolved,
-        load: Load,
+        needs: Needs,
     ) -> None:
         self.network = network
         self.rounding = rounding
         self.fp8_weights = fp8_weights
         self.resolved = resolved
-        self.load = load
-        self.top_k = min(load.top_k or 2, network.head.vocabulary_size)
+        self.needs = needs
+        self.top_k = min(needs.top_k or 2, network.head.vocabulary_size)
         self._replayed: _Replayed | None = None
 
     def batch_size(self, length_tokens: int) -> int:
@@ -79,7 +79,7 @@ class TorchSession:
         pairs = list(zip(prompts, texts, strict=True))
         sequences = [prompt + text.token_ids[:-1] for prompt, text in pairs]
         # With room for `generate` to go on from here.
-        longest = max(*map(len, sequences), max(map(len, prompts)) + self.load.output_tokens)
+        longest = max(*map(len, sequences), max(map(len, prompts)) + self.needs.output_tokens)
         cache = Cache(len(prompts), longest, self.rounding)
         states = self.network.prefill(cache, sequences, [len(p) - 1 for p in prompts], tick)
         scores = [self._score(hidden, text) for hidden, text in zip(states, texts, strict=True)]

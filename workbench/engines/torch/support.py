@@ -10,8 +10,9 @@ from transformers import AutoConfig, AutoModelForCausalLM
 
 from workbench import catalog
 from workbench.core import remedies
+from workbench.core.dtypes import PLAIN_DTYPES
 from workbench.core.errors import InputError
-from workbench.core.variants import PLAIN_DTYPES, Variant
+from workbench.core.variants import CHECKPOINT_WEIGHTS, Variant
 from workbench.engines.hub import load_errors
 
 ARITHMETIC_VARIABLE = "KV_WORKBENCH_ARITHMETIC"
@@ -114,6 +115,12 @@ class Blueprint:
 
     def check_variant(self, variant: Variant) -> None:
         variant.check_skip(self.layer_count, has_windows=bool(self.sliding_layers))
+        if variant.kv_quantized and not variant.kv_dtype.rounding:
+            raise InputError(
+                f"Variant {variant.name}: the torch engine has no {variant.kv} cache. {_USE_VLLM}"
+            )
+        if variant.on_checkpoint(None).weights in CHECKPOINT_WEIGHTS:
+            raise InputError(f"Variant {variant.name}: {self.name} has 16-bit weights.")
         if variant.weights == "fp8" and self.has_experts:
             raise InputError(
                 f"Variant {variant.name}: the torch engine cannot round experts. {_USE_VLLM}"

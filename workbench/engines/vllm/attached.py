@@ -5,13 +5,14 @@ from functools import cached_property
 from typing import Any
 
 from workbench import catalog
+from workbench.core.dtypes import short_dtype
 from workbench.core.errors import InputError, WorkbenchError
 from workbench.core.model_id import ModelId, model_that_ran
 from workbench.core.origin import Origin
 from workbench.core.outside_text import quoted
 from workbench.core.progress import Progress
-from workbench.core.variants import Variant, short_dtype
-from workbench.engines.base import Load, Resolved
+from workbench.core.variants import Variant
+from workbench.engines.base import Needs, Resolved
 from workbench.engines.spec import EngineSpec
 from workbench.engines.tokenizer import Messages, Run, Tokenizer
 from workbench.engines.vllm.client import Client
@@ -133,13 +134,13 @@ class AttachedEngine:
         return first, min(limits, default=None)
 
     def open(
-        self, variant: Variant, load: Load, progress: Progress, position: int = 0
+        self, variant: Variant, needs: Needs, progress: Progress, position: int = 0
     ) -> VllmSession:
         client = self.clients[position]
         metrics = client.cache_config()
         scored_by, warnings = scoring_of(self.model)
-        if load.top_k and not self._checked:
-            self._check_endpoints(load.top_k, replays=scored_by == "replay")
+        if needs.top_k and not self._checked:
+            self._check_endpoints(needs.top_k, replays=scored_by == "replay")
         if not ModelId.parse(client.served_model).same_checkpoint(ModelId.parse(self.spec.model)):
             warnings += (
                 f"{client.url} serves {client.served_model}, and you asked for {self.spec.model}. "
@@ -165,7 +166,7 @@ class AttachedEngine:
             prefix_caching=prefix_caching_of(metrics),
             warnings=warnings,
         )
-        return VllmSession(client, resolved, load)
+        return VllmSession(client, resolved, needs)
 
     def _check_endpoints(self, top_k: int, replays: bool) -> None:
         """Ask every server once for all that the work needs, so that none fails hours into it."""

@@ -4,13 +4,14 @@ import contextlib
 from dataclasses import replace
 
 from workbench import catalog
+from workbench.core.dtypes import short_dtype
 from workbench.core.errors import InputError, WorkbenchError
 from workbench.core.flags import ONLINE_FP8
 from workbench.core.origin import Origin
 from workbench.core.progress import Progress
-from workbench.core.variants import Variant, short_dtype
+from workbench.core.variants import Variant
 from workbench.engines import doctor, download
-from workbench.engines.base import Load, Resolved
+from workbench.engines.base import Needs, Resolved
 from workbench.engines.spec import EngineSpec
 from workbench.engines.tokenizer import Tokenizer
 from workbench.engines.vllm.arguments import check_not_reserved
@@ -60,10 +61,10 @@ class VllmEngine:
         return hub.LocalTokenizer(spec.model, folder, spec.trust_remote_code), limit_tokens
 
     def open(
-        self, variant: Variant, load: Load, progress: Progress, position: int = 0
+        self, variant: Variant, needs: Needs, progress: Progress, position: int = 0
     ) -> VllmSession:
-        self._check_launches(load)
-        launch = self.launcher.launch(variant, load)
+        self._check_launches(needs)
+        launch = self.launcher.launch(variant, needs)
         if not self.warm.has(launch):
             # vLLM would download too, but under the time limit for starting.
             progress.phase("download", self.spec.model)
@@ -77,7 +78,7 @@ class VllmEngine:
             variant,
             f"{resolved.weights_dtype} weights and a {resolved.resolved_kv_dtype} cache",
         )
-        return VllmSession(server.client, resolved, load, server)
+        return VllmSession(server.client, resolved, needs, server)
 
     def _check_machine(self) -> None:
         checks = [*doctor.machine_checks(self.host), *doctor.download_checks(self.spec.model)]
@@ -87,9 +88,9 @@ class VllmEngine:
         telling = ("driver", "mig")
         self._notes = tuple(str(c) for c in checks if c.ok is False and c.name in telling)
 
-    def _check_launches(self, load: Load) -> None:
+    def _check_launches(self, needs: Needs) -> None:
         """Of every variant, so that nothing is downloaded for an experiment that cannot end."""
-        if not self.spec.launch_anyway and (lines := objections(self.launcher, load)):
+        if not self.spec.launch_anyway and (lines := objections(self.launcher, needs)):
             raise InputError("\n".join([*lines, doctor.OVERRIDE]))
 
     def _refuse_twin(self, outcome: object, variant: Variant, words: str) -> None:

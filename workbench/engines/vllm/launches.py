@@ -9,7 +9,7 @@ from workbench.catalog import Model, find_gpu
 from workbench.core.flags import VllmFlags
 from workbench.core.releases import Version
 from workbench.core.variants import Variant
-from workbench.engines.base import Load
+from workbench.engines.base import Needs
 from workbench.engines.spec import EngineSpec
 from workbench.engines.vllm import room
 from workbench.engines.vllm.arguments import option_names
@@ -52,15 +52,15 @@ class Launcher:
         """Raises InputError, with the way forward, for a variant that this vLLM cannot run."""
         return precision_flags(self._request, variant, self.release, self.model)
 
-    def launch(self, variant: Variant, load: Load) -> Launch:
+    def launch(self, variant: Variant, needs: Needs) -> Launch:
         """The launch most likely to start. `objections` says whether it will."""
         step_tokens = _STEP_TOKENS
-        if load.top_k is not None and not self._all_have_room(load):
+        if needs.top_k is not None and not self._all_have_room(needs):
             # For all variants alike, since the step's size changes the arithmetic a little.
             step_tokens = _TIGHT_STEP_TOKENS
-        launch = self._sized(variant, load, step_tokens, self._rounded_len_tokens(load))
+        launch = self._sized(variant, needs, step_tokens, self._rounded_len_tokens(needs))
         if (plan := self.plan(launch)) and not plan.surely_fits:
-            return self._sized(variant, load, step_tokens, load.max_len_tokens)
+            return self._sized(variant, needs, step_tokens, needs.max_len_tokens)
         return launch
 
     def plan(self, launch: Launch) -> Plan | None:
@@ -70,8 +70,8 @@ class Launcher:
 
     def longest_tokens(self, concurrency: int) -> int | None:
         """The longest request that every variant of a timing run can be trusted to hold."""
-        load = Load(self.model.max_model_len if self.model else 1, concurrency)
-        plans = [self.plan(self.launch(variant, load)) for variant in self.spec.parsed_variants]
+        needs = Needs(self.model.max_model_len if self.model else 1, concurrency)
+        plans = [self.plan(self.launch(variant, needs)) for variant in self.spec.parsed_variants]
         lengths = [
             plan.longest_context(cautious=True) or min(plan.longest_context(), _SHORTEST_LEN_TOKENS)
             for plan in plans
@@ -107,29 +107,31 @@ class Launcher:
             return None
         return Setup(self.model, self.host.gpu, flags, self.release, others_gib=self._others_gib)
 
-    def _all_have_room(self, load: Load) -> bool:
-        length_tokens = self._rounded_len_tokens(load)
+    def _all_have_room(self, needs: Needs) -> bool:
+        length_tokens = self._rounded_len_tokens(needs)
         for variant in self.spec.parsed_variants:
-            launch = self._sized(variant, load, _STEP_TOKENS, length_tokens)
+            launch = self._sized(variant, needs, _STEP_TOKENS, length_tokens)
             planned = self.plan(launch) and not _memory_is_chosen(launch.flags)
             if planned and not launch.sizing.kv_cache_memory_bytes:
                 return False
         return True
 
-    def _sized(self, variant: Variant, load: Load, step_tokens: int, length_tokens: int) -> Launch:
-        flags = self._flags(variant, load, step_tokens)
+    def _sized(
+        self, variant: Variant, needs: Needs, step_tokens: int, length_tokens: int
+    ) -> Launch:
+        flags = self._flags(variant, needs, step_tokens)
         if self.backends:
-            variants = self.spec.parsed_variants if load.top_k is not None else []
-            compared = [self._flags(each, load, step_tokens) for each in variants]
+            variants = self.spec.parsed_variants if needs.top_k is not None else []
+            compared = [self._flags(each, needs, step_tokens) for each in variants]
             flags = replace(flags, attention_backend=self.backends.pin(flags, compared))
         sizing = VllmFlags(max_model_len=length_tokens)
         # Each sequence of a recurrent model needs a block, and vLLM's default often has too few.
-        if load.top_k is not None or (self.model and self.model.has_recurrent_layers):
-            sizing = replace(sizing, max_num_seqs=max(_FEWEST_SEQUENCES, load.concurrency))
-        sizing, share = self._with_memory(flags, sizing, wants_logprobs=load.top_k is not None)
+        if needs.top_k is not None or (self.model and self.model.has_recurrent_layers):
+            sizing = replace(sizing, max_num_seqs=max(_FEWEST_SEQUENCES, needs.concurrency))
+        sizing, share = self._with_memory(flags, sizing, wants_logprobs=needs.top_k is not None)
         extra_args = ["--trust-remote-code"] * self.spec.trust_remote_code
-        if (load.top_k or 0) > _DEFAULT_MAX_LOGPROBS:
-            extra_args += ["--max-logprobs", str(load.top_k)]
+        if (needs.top_k or 0) > _DEFAULT_MAX_LOGPROBS:
+            extra_args += ["--max-logprobs", str(needs.top_k)]
         return Launch(
             self.program,
             self.release,
@@ -141,9 +143,9 @@ class Launcher:
             flashinfer_sampler=self.host.flashinfer_obstacle is None,
         )
 
-    def _flags(self, variant: Variant, load: Load, step_tokens: int) -> VllmFlags:
+    def _flags(self, variant: Variant, needs: Needs, step_tokens: int) -> VllmFlags:
         flags = self.precision_flags(variant)
-        if load.top_k is None:
+        if needs.top_k is None:
             return flags
         towers = self.model is not None and bool(self.model.architecture.towers)
         # A vision tower that stays may need a larger step, to hold one image's tokens.
@@ -156,8 +158,8 @@ class Launcher:
         )
         return replace(defaults, **flags.given())
 
-    def _rounded_len_tokens(self, load: Load) -> int:
-        needed = load.max_len_tokens
+    def _rounded_len_tokens(self, needs: Needs) -> int:
+        needed = needs.max_len_tokens
         if self.model is None:
             return needed
         rounded = max(_SHORTEST_LEN_TOKENS, 2 ** math.ceil(math.log2(needed)))

@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 from workbench.core.errors import InputError
-from workbench.core.variants import SET_BY_VARIANTS, Variant, parse_variant, precision_pairs
-from workbench.engines.base import Load
+from workbench.core.variants import SET_BY_VARIANTS, Variant, precision_pairs
+from workbench.engines.base import Needs
 from workbench.engines.vllm.launches import Launcher
 from workbench.memory.plan import Plan
 
@@ -12,22 +12,22 @@ _MOST_OFFERS = 3
 _SHORT_OF_MEMORY = ("no_memory", "context", "state_blocks", "utilization", "over_the_card")
 
 
-def objections(launcher: Launcher, load: Load) -> list[str]:
+def objections(launcher: Launcher, needs: Needs) -> list[str]:
     """One line for each variant that cannot start, then the offers. Empty if all can."""
     variants = dict.fromkeys(launcher.spec.parsed_variants)
-    causes = {variant: cause for variant in variants if (cause := _cause(launcher, variant, load))}
+    causes = {variant: cause for variant in variants if (cause := _cause(launcher, variant, needs))}
     if not causes:
         return []
     lines = [f"Variant {variant.name} cannot start: {cause}" for variant, cause in causes.items()]
-    if plan := launcher.plan(launcher.launch(next(iter(causes)), load)):
+    if plan := launcher.plan(launcher.launch(next(iter(causes)), needs)):
         lines += _memory_offers(plan)
-    if starting := _pairs_that_start(launcher, load):
+    if starting := _pairs_that_start(launcher, needs):
         lines.append(f"These variants can start here: {', '.join(starting)}.")
     return lines
 
 
-def _cause(launcher: Launcher, variant: Variant, load: Load) -> str | None:
-    launch = launcher.launch(variant, load)
+def _cause(launcher: Launcher, variant: Variant, needs: Needs) -> str | None:
+    launch = launcher.launch(variant, needs)
     plan = launcher.plan(launch)
     causes = [plan.problems[0].text] if plan and plan.verdict == "fails" else []
     if launcher.backends and (obstacle := launcher.backends.obstacle(launch.all_flags)):
@@ -51,16 +51,16 @@ def _memory_offers(plan: Plan) -> list[str]:
     return offers + flags[:_MOST_OFFERS]
 
 
-def _pairs_that_start(launcher: Launcher, load: Load) -> list[str]:
+def _pairs_that_start(launcher: Launcher, needs: Needs) -> list[str]:
     gpu, model = launcher.host.gpu, launcher.model
     if gpu is None or model is None:
         return []
     starting = []
-    for name in precision_pairs("bf16" if gpu.has_bf16 else "fp16", model.checkpoint_quantization):
-        alone = replace(launcher, spec=launcher.spec.model_copy(update={"variants": [name]}))
+    for pair in precision_pairs("bf16" if gpu.has_bf16 else "fp16", model.checkpoint_quantization):
+        alone = replace(launcher, spec=launcher.spec.model_copy(update={"variants": [pair.name]}))
         try:
-            if not _cause(alone, parse_variant(name), load):
-                starting.append(name)
+            if not _cause(alone, pair, needs):
+                starting.append(pair.name)
         except InputError:
             continue
     return starting

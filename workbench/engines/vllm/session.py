@@ -7,7 +7,7 @@ from functools import partial
 from workbench.catalog import Model
 from workbench.core.errors import WorkbenchError
 from workbench.core.scores import Scores
-from workbench.engines.base import Load, Resolved, Tick
+from workbench.engines.base import Needs, Resolved, Tick
 from workbench.engines.vllm.client import Client
 from workbench.engines.vllm.server import Server
 
@@ -17,26 +17,26 @@ _TOKENS_IN_FLIGHT = 2**16
 
 class VllmSession:
     def __init__(
-        self, client: Client, resolved: Resolved, load: Load, server: Server | None = None
+        self, client: Client, resolved: Resolved, needs: Needs, server: Server | None = None
     ) -> None:
         self.client = client
         self.resolved = resolved
-        self.load = load
+        self.needs = needs
         # None for a server that was already running.
         self.server = server
 
     def batch_size(self, length_tokens: int) -> int:
-        return max(1, min(self.load.concurrency, _TOKENS_IN_FLIGHT // length_tokens))
+        return max(1, min(self.needs.concurrency, _TOKENS_IN_FLIGHT // length_tokens))
 
     def generate(self, prompts: list[list[int]], max_tokens: int, tick: Tick) -> list[Scores]:
-        top_k = self.load.top_k or 2
+        top_k = self.needs.top_k or 2
         return self._all(
             [partial(self.client.generate, p, max_tokens, top_k) for p in prompts], tick
         )
 
     def replay(self, prompts: list[list[int]], texts: list[Scores], tick: Tick) -> list[Scores]:
         requests: list[Callable[[], Scores]] = [
-            partial(self.client.replay, prompt, text.token_ids, self.load.top_k or 2)
+            partial(self.client.replay, prompt, text.token_ids, self.needs.top_k or 2)
             for prompt, text in zip(prompts, texts, strict=True)
         ]
         return self._all(requests, tick)

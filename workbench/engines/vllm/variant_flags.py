@@ -9,7 +9,7 @@ from workbench.core import releases
 from workbench.core.errors import InputError
 from workbench.core.flags import VllmFlags, add_flag_arguments, for_variant, option
 from workbench.core.releases import Version
-from workbench.core.variants import Variant
+from workbench.core.variants import CHECKPOINT_WEIGHTS, Variant
 from workbench.engines.spec import EngineSpec
 
 
@@ -18,7 +18,14 @@ def precision_flags(
 ) -> VllmFlags:
     """Raises InputError, with the way forward, for a variant that this vLLM cannot run."""
     checkpoint = model.checkpoint_quantization if model else None
+    if model:
+        variant = replace(variant.on_checkpoint(checkpoint), name=variant.name)
     flags = for_variant(spec.flags, variant, release, checkpoint)
+    if model and variant.weights in CHECKPOINT_WEIGHTS and variant.weights != checkpoint:
+        raise InputError(
+            f"Variant {variant.name}: the weights of {spec.model} are {checkpoint or '16-bit'}. "
+            f"vLLM cannot convert them to {variant.weights}. Name a checkpoint in that format."
+        )
     obstacle = _weights_obstacle(spec.model, variant, checkpoint)
     if obstacle := obstacle or _cache_obstacle(spec.model, variant, release, model):
         raise InputError(f"Variant {variant.name}: {obstacle}")

@@ -9,7 +9,7 @@ from workbench.core.errors import InputError, WorkbenchError
 from workbench.core.model_id import model_that_ran
 from workbench.core.progress import Cancelled, Progress
 from workbench.engines import records
-from workbench.engines.base import Engine, Load
+from workbench.engines.base import Engine, Needs
 from workbench.engines.pool import EnginePool
 from workbench.engines.vllm.engine import VllmEngine
 from workbench.engines.vllm.session import VllmSession, scoring_of
@@ -93,7 +93,7 @@ def _turns(spec: SpeedSpec) -> list[tuple[int, range]]:
     return [(start, range(spec.repeats)) for start in range(spec.starts)]
 
 
-def _room_for(loads: list[SpeedLoad], limit_tokens: int | None) -> Load:
+def _room_for(loads: list[SpeedLoad], limit_tokens: int | None) -> Needs:
     longest = max(load.input_tokens + load.output_tokens for load in loads)
     if limit_tokens and longest > limit_tokens:
         raise InputError(
@@ -101,7 +101,7 @@ def _room_for(loads: list[SpeedLoad], limit_tokens: int | None) -> Load:
             f"{limit_tokens:,}. Choose shorter lengths."
         )
     max_len_tokens = min(longest + SLACK_TOKENS, limit_tokens or 2**31)
-    return Load(max_len_tokens, max(load.concurrency for load in loads))
+    return Needs(max_len_tokens, max(load.concurrency for load in loads))
 
 
 class _Meter:

@@ -4,17 +4,17 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from workbench.core.flags import for_variant
+from workbench.core.dtypes import PLAIN_DTYPES
+from workbench.core.load import Load
 from workbench.core.origin import Origin
-from workbench.core.variants import PLAIN_DTYPES, parse_variant, precision_pairs, short_dtype
+from workbench.memory.pairs import pairs_of, setup_for, variant_of
 from workbench.memory.plan import make_plan
-from workbench.memory.settings import DTYPE_BYTES, resolve
+from workbench.memory.settings import DTYPE_BYTES
 from workbench.memory.setup import Setup
-from workbench.memory.weights import weight_bytes
 from workbench.performance.break_even import BreakEven, Tradeoff
 from workbench.performance.predict import speed_advice
 from workbench.performance.predict.roofline import Roofline, build_roofline
-from workbench.performance.predict.speed import Speed, Workload, predict_break_even, predict_speed
+from workbench.performance.predict.speed import Speed, predict_break_even, predict_speed
 
 OVERRULED = "the checkpoint forces an FP8 cache"
 
@@ -32,7 +32,7 @@ class Timed:
 
 @dataclass(frozen=True)
 class SpeedComparison:
-    load: Workload
+    load: Load
     rooflines: dict[str, Roofline]  # by variant; the first is the baseline
 
     @property
@@ -124,44 +124,27 @@ class SpeedComparison:
         return list(dict.fromkeys(parts))
 
 
-def compare_pairs(setup: Setup, load: Workload, skip_windows: bool = False) -> SpeedComparison:
+def compare_pairs(setup: Setup, load: Load, skip_windows: bool = False) -> SpeedComparison:
     """The weights × cache pairs that this checkpoint allows: four, or two if it is quantized.
 
     `skip_windows` adds an FP8 cache that leaves sliding-window layers alone, where there are any.
     """
-    flags, model = setup.flags, setup.model
-    plain = short_dtype(flags.dtype or "auto")
-    plain = plain if plain in PLAIN_DTYPES else "bf16" if setup.gpu.has_bf16 else "fp16"
-    fixed = model.checkpoint_quantization or (None if flags.online_fp8 else flags.quantization)
-    names = precision_pairs(plain, fixed)
-    if skip_windows and {"sliding", "full"} <= {layer.kind for layer in model.layers}:
-        names.insert(2, f"{names[1]},skip=sliding_window")
-    setups = {}
-    for name in names:
-        own = for_variant(flags, parse_variant(name), setup.version, fixed)
-        quantization = flags.quantization if fixed else own.quantization
-        own = replace(own, dtype=PLAIN_DTYPES[plain], quantization=quantization)
-        setups[name] = _with_weights_of(setup, replace(setup, flags=own))
-    return _compare(setups, load)
+    pairs = pairs_of(setup, skip_windows)
+    return _compare({pair.name: setup_for(setup, pair) for pair in pairs}, load)
 
 
-def compare_caches(setup: Setup, load: Workload) -> tuple[str, SpeedComparison]:
+def compare_caches(setup: Setup, load: Load) -> tuple[str, SpeedComparison]:
     """The set-up exactly as given, by name, beside the same with the other kind of cache."""
-    settings = resolve(setup)
-    plain = short_dtype(settings.dtype)
-    fp8_weights = setup.flags.online_fp8 or setup.model.checkpoint_quantization == "fp8"
-    weights = "fp8" if fp8_weights else plain
-    if settings.kv_dtype in DTYPE_BYTES:
-        name = f"{weights}/{short_dtype(settings.kv_dtype)}"
+    own = variant_of(setup)
+    if not own.kv_quantized:
         fp8 = setup.with_flags(kv_cache_dtype="fp8")
-        return name, _compare({name: setup, f"{weights}/fp8": fp8}, load)
-    skipped = "+".join(setup.flags.kv_cache_dtype_skip_layers or ())
-    name = f"{weights}/{settings.kv_dtype}" + (f",skip={skipped}" if skipped else "")
-    twin = setup.with_flags(kv_cache_dtype=settings.dtype, kv_cache_dtype_skip_layers=None)
-    return name, _compare({f"{weights}/{plain}": twin, name: setup}, load)
+        return own.name, _compare({own.name: setup, variant_of(fp8).name: fp8}, load)
+    plain = own.changed(kv=own.plain, skip=frozenset())
+    twin = setup.with_flags(kv_cache_dtype=plain.kv_dtype.name, kv_cache_dtype_skip_layers=None)
+    return own.name, _compare({plain.name: twin, own.name: setup}, load)
 
 
-def _compare(setups: dict[str, Setup], load: Workload) -> SpeedComparison:
+def _compare(setups: dict[str, Setup], load: Load) -> SpeedComparison:
     """The length and batch limits that the user left open are fitted to the load."""
     rooflines = {}
     for name, setup in setups.items():
@@ -176,11 +159,3 @@ def _compare(setups: dict[str, Setup], load: Workload) -> SpeedComparison:
             plan = make_plan(setup.with_flags(max_num_seqs=plan.blocks_low))
         rooflines[name] = build_roofline(plan)
     return SpeedComparison(load, rooflines)
-
-
-def _with_weights_of(given: Setup, variant: Setup) -> Setup:
-    """Weights that the user measured for one dtype shrink or grow with the estimate for another."""
-    if given.weights_gib is None:
-        return variant
-    before, after = (weight_bytes(replace(s, weights_gib=None)).total for s in (given, variant))
-    return replace(variant, weights_gib=given.weights_gib * after / before)

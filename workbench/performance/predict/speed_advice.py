@@ -1,9 +1,10 @@
 """What to tell someone who expects FP8 to be faster, and where the prediction is untested."""
 
 from workbench.catalog import Model
+from workbench.core.load import Load
 from workbench.performance.break_even import CAPACITY_ADVICE, EAGER_ADVICE
 from workbench.performance.predict.roofline import WIDE_HEAD, WIDE_HEAD_PREFILL_SLOWDOWN, Roofline
-from workbench.performance.predict.speed import Speed, Workload
+from workbench.performance.predict.speed import Speed
 
 _TESTED_GPUS = ("H100 SXM", "B200 SXM", "L4")
 _TESTED_FROM = (0, 19)
@@ -21,7 +22,7 @@ def has_wide_heads(model: Model) -> bool:
     return any(layer.head_dim >= WIDE_HEAD and layer.kind != "latent" for layer in model.layers)
 
 
-def load_advice(roofline: Roofline, load: Workload, speed: Speed) -> list[str]:
+def load_advice(roofline: Roofline, load: Load, speed: Speed) -> list[str]:
     """About one variant under one load."""
     plan, advice = roofline.plan, []
     model = plan.setup.model

@@ -16,7 +16,7 @@ from workbench.quality.analysis.intervals import mean_interval
 from workbench.quality.analysis.recipe import best_scales, best_skip, choosing_count
 from workbench.quality.measure.kept import Kept
 from workbench.quality.measure.passes import UNITS_PER_CASE, Outcome, Passes
-from workbench.quality.measure.runner import Workload, compare, prepare
+from workbench.quality.measure.runner import Prepared, compare, prepare
 from workbench.quality.spec import QualitySpec
 
 _FEWEST_PROMPTS = 4
@@ -80,7 +80,7 @@ def run_diagnosis(
 class _Trials:
     spec: QualitySpec
     engine: TorchEngine
-    workload: Workload
+    workload: Prepared
     progress: Progress
     kept: Kept
     baseline: list[Outcome] = field(default_factory=list)
@@ -93,7 +93,7 @@ class _Trials:
         self.rows = self.kept.value("trials") or []
 
     def ranges(self, variant: Variant) -> pd.DataFrame:
-        counter = RangeCounter(self.engine.rounding(variant, self.workload.load, self.progress))
+        counter = RangeCounter(self.engine.rounding(variant, self.workload.needs, self.progress))
         pairs = zip(self.workload.cases, self.baseline, strict=True)
         sequences = [case.token_ids + outcome.reference.token_ids for case, outcome in pairs]
         self.engine.watch(variant, sequences, counter, self.progress)
@@ -134,7 +134,7 @@ class _Trials:
         return pd.DataFrame(self.rows).astype({"layer": "Int32"})
 
     def _passes(self, variant: Variant, label: str) -> Passes:
-        session = self.engine.open(variant, self.workload.load, self.progress)
+        session = self.engine.open(variant, self.workload.needs, self.progress)
         return Passes(session, label, self.workload.cases, self.spec.max_tokens, self.progress)
 
 
@@ -149,7 +149,7 @@ def _two_variants(spec: QualitySpec) -> tuple[Variant, Variant]:
     return baseline, studied
 
 
-def _split(workload: Workload) -> tuple[Workload, Workload]:
+def _split(workload: Prepared) -> tuple[Prepared, Prepared]:
     clusters = sorted({case.cluster for case in workload.cases})
     if len(clusters) < _FEWEST_PROMPTS:
         raise InputError(

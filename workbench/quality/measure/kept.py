@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from workbench.core.files import write_whole
 from workbench.core.scores import Scores
 from workbench.engines.base import Resolved
-from workbench.jobs.job import write_whole
 from workbench.quality.measure.passes import Outcome
 from workbench.quality.prompts.cases import Case
 

@@ -11,7 +11,7 @@ from workbench import store
 from workbench.core.model_id import model_that_ran
 from workbench.core.progress import Progress
 from workbench.core.variants import Variant
-from workbench.engines.base import Engine, Load, Resolved
+from workbench.engines.base import Engine, Needs, Resolved
 from workbench.engines.records import experiment_row, run_row
 from workbench.quality.analysis.results import Results
 from workbench.quality.measure.kept import Kept
@@ -26,13 +26,13 @@ _CONCURRENCY = 8
 
 
 @dataclass(frozen=True)
-class Workload:
+class Prepared:
     cases: list[Case]
-    load: Load
+    needs: Needs
     renderer: Renderer
 
 
-def prepare(spec: QualitySpec, engine: Engine, progress: Progress) -> Workload:
+def prepare(spec: QualitySpec, engine: Engine, progress: Progress) -> Prepared:
     variants = spec.parsed_variants
     tokenizer, limit_tokens = engine.prepare(variants, progress)
     renderer = Renderer(tokenizer, spec.chat_template, spec.thinking)
@@ -40,14 +40,14 @@ def prepare(spec: QualitySpec, engine: Engine, progress: Progress) -> Workload:
     calibration = []
     if spec.kind == "diagnosis" or any(variant.scales == "dataset" for variant in variants):
         calibration = calibration_tokens(spec.calibration, spec.prompts, renderer, limit_tokens)
-    load = Load(
+    needs = Needs(
         max_len_tokens=max(case.length_tokens(spec.max_tokens) for case in cases),
         concurrency=_CONCURRENCY,
         output_tokens=spec.max_tokens,
         top_k=spec.top_k,
         calibration=calibration,
     )
-    return Workload(cases, load, renderer)
+    return Prepared(cases, needs, renderer)
 
 
 def run_quality(
@@ -66,7 +66,7 @@ def compare(
     experiment_id: str,
     spec: QualitySpec,
     engine: Engine,
-    workload: Workload,
+    workload: Prepared,
     progress: Progress,
     kept: Kept,
     findings: Mapping[str, pd.DataFrame] | None = None,
@@ -108,7 +108,7 @@ def _run(
     engine: Engine,
     variant: Variant,
     position: int,
-    workload: Workload,
+    workload: Prepared,
     baseline: list[Outcome],
     progress: Progress,
     kept: Kept,
@@ -119,13 +119,13 @@ def _run(
     if resolved and len(outcomes) == len(cases) and not needs_handles:
         progress.expect(-len(cases) * UNITS_PER_CASE)
     else:
-        session = engine.open(variant, workload.load, progress, position)
+        session = engine.open(variant, workload.needs, progress, position)
         if len(outcomes) < len(cases) or resolved is None:
             resolved = session.resolved
             kept.start(resolved)
             outcomes = kept.outcomes()
         progress.expect(-len(outcomes) * UNITS_PER_CASE)
-        passes = Passes(session, variant.name, cases, workload.load.output_tokens, progress)
+        passes = Passes(session, variant.name, cases, workload.needs.output_tokens, progress)
         if needs_handles:
             outcomes = passes.with_handles(outcomes)
         finished = set(outcomes)
@@ -157,7 +157,7 @@ def _summary(
     }
 
 
-def _workload_warnings(spec: QualitySpec, workload: Workload, outputs: pd.DataFrame) -> list[str]:
+def _workload_warnings(spec: QualitySpec, workload: Prepared, outputs: pd.DataFrame) -> list[str]:
     warnings = []
     if spec.chat_template and not workload.renderer.templated:
         warnings.append("The model has no chat template, so the prompts were sent as plain text.")

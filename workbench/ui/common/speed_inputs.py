@@ -7,16 +7,16 @@ import streamlit as st
 from workbench.api import measurements, recommendation
 from workbench.api.speed import with_rates
 from workbench.core.flags import VllmFlags
+from workbench.core.load import (
+    DEFAULT_ACCEPTANCE_RATE,
+    MAX_CONCURRENCY,
+    MAX_TOKENS,
+    Load,
+)
 from workbench.core.paths import home
 from workbench.core.variants import SET_BY_VARIANTS
 from workbench.memory.setup import Setup
 from workbench.performance.analysis.latency import Point
-from workbench.performance.predict.speed import (
-    DEFAULT_ACCEPTANCE_RATE,
-    MAX_CONCURRENCY,
-    MAX_TOKENS,
-    Workload,
-)
 from workbench.ui.common import pickers, state
 
 Number = TypeVar("Number", int, float)
@@ -36,7 +36,7 @@ def number(
     return value
 
 
-def pick_question() -> tuple[Setup, Workload] | None:
+def pick_question() -> tuple[Setup, Load] | None:
     """None after an error has been shown."""
     setup = pickers.pick_setup()
     input_len = number("Prompt (tokens)", "input_len", 4096, 1, MAX_TOKENS)
@@ -53,7 +53,7 @@ def pick_question() -> tuple[Setup, Workload] | None:
     if flags:
         st.code(" ".join(VllmFlags(**flags).to_args(setup.version)), language=None, wrap_lines=True)
         st.button("Clear these flags", on_click=state.put, kwargs=dict.fromkeys(flags))
-    return asked, Workload(input_len, output_len, concurrency, acceptance_rate)
+    return asked, Load(input_len, output_len, concurrency, acceptance_rate)
 
 
 def _server_options(flags: VllmFlags) -> None:

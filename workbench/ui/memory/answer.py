@@ -5,8 +5,7 @@ from collections.abc import Sequence
 
 import streamlit as st
 
-from workbench.core.variants import parse_variant, precision_pairs
-from workbench.memory.backends import PLAIN_KV_DTYPES
+from workbench.memory.pairs import baseline_of, variant_of
 from workbench.memory.plan import Plan
 from workbench.memory.suggest import Suggestion
 from workbench.ui.common import state
@@ -69,17 +68,8 @@ def command(plan: Plan) -> None:
 
 def _variants(plan: Plan) -> list[str]:
     """The baseline, then the planned precision, or an FP8 cache where that is the baseline."""
-    flags, kv_dtype = plan.setup.flags, plan.settings.kv_dtype
-    plain_dtype = "fp16" if plan.settings.dtype == "float16" else "bf16"
-    baseline = precision_pairs(plain_dtype, plan.setup.model.checkpoint_quantization)[0]
-    base = parse_variant(baseline).weights
-    weights = "fp8" if flags.online_fp8 else base
-    kv = {"fp8_e5m2": "fp8_e5m2", "int8_per_token_head": "int8"}.get(kv_dtype, "fp8")
-    if flags.kv_cache_dtype_skip_layers:
-        kv += ",skip=" + "+".join(flags.kv_cache_dtype_skip_layers)
-    if kv_dtype in PLAIN_KV_DTYPES and weights != base:
-        kv = plain_dtype
-    return [baseline, f"{weights}/{kv}"]
+    baseline, planned = baseline_of(plan.setup), variant_of(plan.setup)
+    return [baseline.name, (baseline.changed(kv="fp8") if planned == baseline else planned).name]
 
 
 def warnings(plan: Plan) -> None:

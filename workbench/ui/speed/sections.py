@@ -6,12 +6,12 @@ import streamlit as st
 
 from workbench.api import measurements
 from workbench.api.recommendation import recommend_for
+from workbench.core.load import Load
 from workbench.decision.recommendation import PRIORITIES, PRIORITY_WORDS
 from workbench.memory.setup import Setup
 from workbench.performance.analysis import speed_findings
 from workbench.performance.analysis.latency import Point
 from workbench.performance.predict.comparison import SpeedComparison, compare_pairs
-from workbench.performance.predict.speed import Workload
 from workbench.performance.published import Published, published_for
 from workbench.ui.common import choices, speed_inputs, state
 from workbench.ui.common.blocks import bullets, lead, show_advice, table
@@ -24,7 +24,7 @@ _FIGURE_NAMES = {
 }
 
 
-def show_context(setup: Setup, load: Workload) -> None:
+def show_context(setup: Setup, load: Load) -> None:
     comparison = compare_pairs(setup, load, skip_windows=True)
     points, published = _evidence(setup)
     baseline, (variant, *other_caches) = comparison.baseline, comparison.cache_only
@@ -52,7 +52,7 @@ def show_context(setup: Setup, load: Workload) -> None:
     show_advice(comparison)
 
 
-def show_concurrency(setup: Setup, load: Workload) -> None:
+def show_concurrency(setup: Setup, load: Load) -> None:
     comparison = compare_pairs(setup, load)
     points, published = _evidence(setup)
     speeds, baseline = comparison.speeds, comparison.baseline
@@ -79,7 +79,7 @@ def show_concurrency(setup: Setup, load: Workload) -> None:
     show_advice(comparison)
 
 
-def show_bandwidth(setup: Setup, load: Workload) -> None:
+def show_bandwidth(setup: Setup, load: Load) -> None:
     comparison = compare_pairs(setup, load)
     points, published = _evidence(setup)
     achieved = comparison.at(1)[comparison.baseline].achieved_bandwidth_gb_s
@@ -99,7 +99,7 @@ def show_bandwidth(setup: Setup, load: Workload) -> None:
     show_advice(comparison)
 
 
-def show_recommendation(setup: Setup, load: Workload) -> None:
+def show_recommendation(setup: Setup, load: Load) -> None:
     chosen = state.get("priority")
     priority = chosen if chosen in PRIORITIES else "throughput"
     found = recommend_for(setup, load, priority, speed_inputs.stored_results())

@@ -6,11 +6,11 @@ from typing import Any
 
 import plotly.graph_objects as go
 
+from workbench.core.load import MAX_CONCURRENCY
 from workbench.performance.analysis import speed_findings
 from workbench.performance.analysis.latency import Point
 from workbench.performance.analysis.speed_findings import context_tokens, merge_repeats, same_load
 from workbench.performance.predict.comparison import SpeedComparison
-from workbench.performance.predict.speed import MAX_CONCURRENCY
 from workbench.views import theme
 from workbench.views.performance.overlay import Series, break_even_marks, overlay
 

@@ -1,0 +1,24 @@
+"""Writing a file so that it is never seen half written."""
+
+import os
+import threading
+from pathlib import Path
+
+from workbench.core.errors import WorkbenchError
+
+
+def write_whole(path: Path, content: str | bytes, durable: bool = False) -> None:
+    """A reader sees the old content or the new, never a part. `durable` outlasts a power cut."""
+    partial = path.with_name(f".{path.name}.{os.getpid()}.{threading.get_ident()}")
+    try:
+        if durable:
+            path.parent.mkdir(parents=True, exist_ok=True)
+        with partial.open("wb") as file:
+            file.write(content.encode() if isinstance(content, str) else content)
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as problem:
+        partial.unlink(missing_ok=True)
+        raise WorkbenchError(f"Cannot write in {path.parent}: {problem.strerror}.") from None

@@ -1,0 +1,5 @@
+"""The sentences about plans, logs and launches."""
+
+from workbench.views.sentences.words import Sentence
+
+SENTENCES: dict[str, Sentence] = {}

@@ -1,0 +1,5 @@
+"""The sentences about verdicts and diagnoses."""
+
+from workbench.views.sentences.words import Sentence
+
+SENTENCES: dict[str, Sentence] = {}
