@@ -1,7 +1,7 @@
 import pytest
 
 from workbench import InputError
-from workbench.core.flags import VllmFlags, for_variant
+from workbench.core.flags import FLAGS, FlagOptions, VllmFlags, for_variant
 from workbench.core.releases import Version, parse_version
 
 
@@ -44,3 +44,7 @@ def test_an_old_release_takes_its_backend_from_the_environment():
 def test_a_misspelt_keyword_is_refused():
     with pytest.raises(InputError, match="max_len"):
         VllmFlags.from_keywords(max_len=5)
+
+
+def test_every_flag_is_a_typed_keyword():
+    assert list(FlagOptions.__annotations__) == list(FLAGS)

@@ -3,9 +3,9 @@
 import argparse
 import dataclasses
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypedDict, cast
 
 from workbench.core import flag_values as read
 from workbench.core import releases
@@ -89,6 +89,10 @@ class VllmFlags:
         """The flags that are set, by name."""
         return {name: value for name, value in vars(self).items() if value is not None}
 
+    def options(self) -> "FlagOptions":
+        """The same, to pass on to the API."""
+        return cast("FlagOptions", self.given())
+
     @property
     def gpu_count(self) -> int:
         return (self.tensor_parallel_size or 1) * (self.pipeline_parallel_size or 1)
@@ -135,6 +139,35 @@ class VllmFlags:
 
 
 FLAGS = {each.name: each.metadata for each in dataclasses.fields(VllmFlags)}
+
+
+class FlagOptions(TypedDict, total=False):
+    """The flags as keywords of the API. Text is read as a shell would read it, such as `32k`."""
+
+    gpu_memory_utilization: float | str | None
+    max_model_len: int | str | None
+    max_num_seqs: int | str | None
+    max_num_batched_tokens: int | str | None
+    tensor_parallel_size: int | str | None
+    pipeline_parallel_size: int | str | None
+    dtype: str | None
+    quantization: str | None
+    kv_cache_dtype: str | None
+    kv_cache_dtype_skip_layers: Sequence[int | str] | int | None
+    kv_cache_memory_bytes: int | str | None
+    block_size: int | str | None
+    enforce_eager: bool | None
+    enable_prefix_caching: bool | None
+    speculative_config: Mapping[str, object] | str | None
+    language_model_only: bool | None
+    mamba_cache_dtype: str | None
+    mamba_ssm_cache_dtype: str | None
+    attention_backend: str | None
+    calculate_kv_scales: bool | None
+    enable_extensible_kv_cache: bool | None
+    num_gpu_blocks_override: int | str | None
+    async_scheduling: bool | None
+    disable_hybrid_kv_cache_manager: bool | None
 
 
 def option(name: str) -> str:
