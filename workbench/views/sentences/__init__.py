@@ -4,12 +4,14 @@ A sentence is a format string over the note's values, or a function that takes t
 """
 
 from workbench.core.notes import Note
-from workbench.views.sentences import decision, memory, performance, quality
+from workbench.views.sentences import decision, memory, performance, quality, results, timings
 from workbench.views.sentences.words import Sentence, fill
 
-SENTENCES: dict[str, Sentence] = (
-    memory.SENTENCES | performance.SENTENCES | quality.SENTENCES | decision.SENTENCES
-)
+SENTENCES: dict[str, Sentence] = {
+    key: sentence
+    for module in (memory, performance, timings, quality, decision, results)
+    for key, sentence in module.SENTENCES.items()
+}
 
 
 def say(note: Note) -> str:

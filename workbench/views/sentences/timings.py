@@ -1,0 +1,5 @@
+"""The sentences about measured and imported speed."""
+
+from workbench.views.sentences.words import Sentence
+
+SENTENCES: dict[str, Sentence] = {}
