@@ -13,6 +13,7 @@ import pytest
 from tests.engines.toy_server import Toy, compare, serving
 from tests.made_up import ByteTokenizer
 from workbench.core.errors import WorkbenchError
+from workbench.core.load import Load
 from workbench.engines.vllm import transport
 from workbench.engines.vllm.attached import ServerTokenizer
 from workbench.engines.vllm.client import Client
@@ -68,7 +69,7 @@ def test_retry_after_is_honoured_and_tries_end(waits_s, as_date):
 
 def test_a_timing_run_counts_a_failure_and_does_not_retry():
     toy = Toy(fault=lambda path, body, handler: handler.reply(503, "busy"))
-    bodies = load_generator.request_bodies("m", SpeedLoad("context", 4, 2, 1, 3), seed=0)
+    bodies = load_generator.request_bodies("m", SpeedLoad("context", Load(4, 2, 1), 3), seed=0)
     with serving(toy) as [url]:
         point = load_generator.send(Client(url), bodies, 1, lambda: None)
     assert (point["failed_requests"], len(toy.requests)) == (3, 3)
@@ -96,7 +97,7 @@ def test_a_servers_error_carries_no_key_and_no_escape_code(monkeypatch):
         said = f"\x1b[2J{'x' * 265} {handler.headers['Authorization']} key=sk-very-secret"
         return handler.reply(500, said)
 
-    bodies = load_generator.request_bodies("m", SpeedLoad("context", 4, 2, 1, 1), seed=0)
+    bodies = load_generator.request_bodies("m", SpeedLoad("context", Load(4, 2, 1), 1), seed=0)
     with serving(Toy(fault=echo)) as [url]:
         with pytest.raises(WorkbenchError) as caught:
             Client(url).ask("/v1/models")

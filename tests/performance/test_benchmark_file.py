@@ -78,6 +78,13 @@ def test_importing_twice_stores_once_even_when_the_file_has_grown():
     assert len(store.read("speed_points")) == 2
 
 
+@pytest.mark.parametrize(
+    ("name", "released"), [("detailed", "a1b85f3a664a"), ("guidellm-0.3", "cc4c119a0c0a")]
+)
+def test_a_file_that_an_earlier_release_stored_is_still_known(name, released):
+    assert read_benchmark(recorded(name), name)[0].sha256.startswith(released)
+
+
 def test_two_files_are_compared():
     record = json.loads(recorded("detailed"))
     doubled = record | {"output_throughput": 2 * record["output_throughput"]}
@@ -95,6 +102,23 @@ def test_a_run_in_which_everything_failed_can_be_read_back():
     result = measurements(import_benchmark(json.dumps(record), "a.json").experiment_id)
     assert "4 failed requests" in repr(result)
     assert result.figures() == []
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        ({"completed": "many"}, "completed should be a valid integer, not 'many'."),
+        ({"completed": True}, "completed should be a number, not 'True'."),
+        ({"median_ttft_ms": -1}, "median_ttft_ms should be greater than or equal to 0, not '-1'."),
+        ({"ttfts": [1]}, "lists of single requests differ in length."),
+        ({"benchmarks": [{"config": {"strategy": 1}}]}, "config.strategy should be a JSON object"),
+        ({"benchmarks": [{}]}, "has no 'config.strategy'. Import the JSON that"),
+    ],
+)
+def test_a_refusal_names_the_field_and_the_value(change, words):
+    with pytest.raises(InputError) as refusal:
+        point_of(json.loads(recorded("detailed")) | change)
+    assert words in str(refusal.value)
 
 
 @given(

@@ -43,7 +43,7 @@ def test_the_interval_covers_the_true_break_even_at_its_stated_rate(starts, star
 def test_lines_that_do_not_cross_have_no_break_even():
     random = np.random.default_rng(0)
     found = break_even(noisy_line(BF16, random, 0.01), noisy_line((4.6, 4.37e-5), random, 0.01))
-    assert found.describe("fp8/bf16", "bf16/bf16") == (
+    assert found.note("fp8/bf16", "bf16/bf16").text == (
         "fp8/bf16 decodes faster than bf16/bf16 from 1,000 to 32,000 tokens of context "
         "(break-even: none in this range)."
     )
@@ -72,6 +72,7 @@ def test_the_output_length_that_repays_a_slower_prefill(ttft_ms, itl_ms, tokens)
 def point(variant, **figures):
     return {
         "variant": variant,
+        "variant_name": variant,
         "origin": "measured",
         "run_id": variant,
         "start_index": 0,
@@ -104,7 +105,7 @@ def point(variant, **figures):
     ],
 )
 def test_whether_capacity_limited_a_load(figures, words):
-    assert words in findings([point("bf16/bf16", **figures)])[-1]
+    assert words in findings([point("bf16/bf16", **figures)])[-1].text
 
 
 def test_a_measured_fp8_cache_is_explained():
@@ -112,15 +113,15 @@ def test_a_measured_fp8_cache_is_explained():
         "bf16/fp8", ttft_p50_ms=130, itl_p50_ms=9.5, kv_pool_tokens=2000, enforce_eager=True
     )
     points = [point("bf16/bf16"), fp8]
-    text = " ".join(findings(points))
+    text = " ".join(note.text for note in findings(points))
     assert "first token by +30.0% and the gap between tokens by -5.0%" in text
     assert "An output of 61 tokens or more repays" in text
     assert "buys capacity (2.0 times the tokens here). Speed follows only when" in text
-    assert "eager-mode" in cautions(points)[0]
+    assert "eager-mode" in cautions(points)[0].text
     assert cautions(points[:1]) == []
 
 
 def test_stray_prefix_hits_and_a_busy_client_are_flagged():
     stray, busy = cautions([point("bf16/bf16", prefix_hit_share=0.4, client_cpu_share=0.97)])
-    assert "40% of prompt tokens hit" in stray
-    assert "out of CPU" in busy
+    assert "40% of prompt tokens hit" in stray.text
+    assert "out of CPU" in busy.text

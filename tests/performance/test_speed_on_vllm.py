@@ -10,6 +10,7 @@ import pytest
 from tests.support import SMALL_MODEL, cpu_vllm_environment
 from workbench import store
 from workbench.api.measurements import measurements, speed_spec
+from workbench.core.load import Load
 from workbench.core.progress import Progress
 from workbench.engines.pool import EnginePool
 from workbench.performance.measure import vllm_bench
@@ -73,7 +74,7 @@ def test_a_launched_sweep_and_the_built_in_generator_agree_with_vllms_benchmark(
 
 
 def test_the_official_benchmark_takes_our_arguments(official_vllm):
-    load = SpeedLoad("concurrency", 128, 64, 8, 32)
+    load = SpeedLoad("concurrency", Load(128, 64, 8), 32)
     words = vllm_bench.bench_arguments(
         speed_spec(**LOAD), "http://127.0.0.1:1", "served", load, 3, Path("result.json")
     )

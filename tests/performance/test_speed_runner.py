@@ -12,8 +12,9 @@ import pytest
 
 from tests.support import ROOT, SMALL_MODEL, cpu_vllm_environment
 from workbench import store
-from workbench.api.measurements import measurements, speed_spec
+from workbench.api.measurements import measure_speed, measurements, speed_spec
 from workbench.core.errors import InputError, WorkbenchError
+from workbench.core.load import Load
 from workbench.core.progress import Cancelled, Progress
 from workbench.engines.pool import EnginePool
 from workbench.engines.vllm.client import Client
@@ -75,7 +76,7 @@ def serve():
 
 
 def send(server, concurrency=1, requests=1):
-    load = SpeedLoad("concurrency", 3, 4, concurrency, requests)
+    load = SpeedLoad("concurrency", Load(3, 4, concurrency), requests)
     bodies = load_generator.request_bodies("served", load, seed=0)
     return load_generator.send(Client(server.url), bodies, concurrency, lambda: None)
 
@@ -224,6 +225,18 @@ def test_a_failure_of_vllms_benchmark_names_its_cause(serve, monkeypatch):
 )
 def test_the_number_of_gpus(options, count):
     assert speed_spec(model=SMALL_MODEL, variants="bf16/bf16", **options).gpu_count == count
+
+
+def test_the_flags_of_bench_are_keywords(monkeypatch):
+    def queue(spec, progress_bar, keep_warm):
+        assert (spec.extra_args, spec.launch_anyway, keep_warm) == (["--seed", "1"], True, True)
+        assert (spec.contexts, spec.repeats, spec.flags.max_model_len) == ([], 2, 4096)
+        raise Cancelled
+
+    monkeypatch.setattr("workbench.api.launch.run_job", queue)
+    options = {"vllm_args": "--seed 1", "launch_anyway": True, "keep_warm": True}
+    with pytest.raises(Cancelled):
+        measure_speed(SMALL_MODEL, contexts=(), max_model_len=4096, **options)
 
 
 @pytest.mark.slow

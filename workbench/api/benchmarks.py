@@ -1,18 +1,23 @@
-"""Importing the results of `vllm bench serve` and guidellm."""
+"""Speed that was timed elsewhere: files of `vllm bench serve` and guidellm, and publications."""
 
 import hashlib
 from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Any
 
 from workbench import catalog, store
 from workbench.core.dtypes import short_dtype
 from workbench.core.errors import InputError
 from workbench.core.flags import ONLINE_FP8
-from workbench.core.variants import parse_variant
-from workbench.performance.analysis.speed_findings import load_words
+from workbench.core.rows import RunRow
+from workbench.core.variants import FOUR_PAIRS, parse_variant
+from workbench.performance.analysis.matching import gpu_label
+from workbench.performance.analysis.speed_findings import load_note
 from workbench.performance.benchmark_file import BenchmarkResult, read_benchmark
+from workbench.performance.points import SpeedPointRow
+from workbench.performance.published import Published as Published
+from workbench.performance.published import published_comparisons as published_comparisons
 
 MAX_GPUS = 1024
 _QUESTIONS = {
@@ -107,12 +112,9 @@ def import_benchmark(
     )
 
 
-def gpu_label(name: str) -> str:
-    """The catalogue's name for a card. Any other device keeps the name that it was given."""
-    try:
-        return catalog.find_gpu(name).name
-    except InputError:
-        return name.strip()
+def import_choices() -> dict[str, list[str]]:
+    """What to offer for each key of `unrecorded`."""
+    return {"model": catalog.model_names(), "gpu": catalog.gpu_names(), "variant": [*FOUR_PAIRS]}
 
 
 def _gpu_count(facts: dict[str, str]) -> int | None:
@@ -148,32 +150,43 @@ def _tables(
     name: str,
     members: list[tuple[BenchmarkResult, dict[str, str]]],
     gpu_count: int | None,
-) -> dict[str, list[dict[str, Any]]]:
-    shared = {"experiment_id": experiment_id, "created_at": datetime.now(UTC), "origin": "imported"}
-    runs: dict[tuple[Any, ...], dict[str, Any]] = {}
-    points = []
+) -> dict[str, Sequence[Mapping[str, object]]]:
+    shared: RunRow = {
+        "experiment_id": experiment_id,
+        "created_at": datetime.now(UTC),
+        "origin": "imported",
+    }
+    runs: dict[tuple[object, ...], RunRow] = {}
+    points: list[SpeedPointRow] = []
     for result, facts in members:
         variant = parse_variant(facts["variant"])
         eager = facts.get("enforce_eager")
-        settings = {
+        settings: RunRow = {
             "variant": variant.name,
             "weights_dtype": variant.weights,
             "kv_dtype": variant.kv,
             "settings_verified": False,
             "backend": facts.get("backend"),
             "engine_version": facts.get("vllm_version"),
-            "enforce_eager": eager and eager.lower() in ("true", "1", "yes"),
+            "enforce_eager": eager.lower() in ("true", "1", "yes") if eager else None,
         }
-        place = {"run_id": f"{experiment_id}-{len(runs)}", "position": len(runs)}
+        place: RunRow = {"run_id": f"{experiment_id}-{len(runs)}", "position": len(runs)}
         run = runs.setdefault(tuple(settings.values()), shared | settings | place)
         points.append(
-            result.point
-            | {"experiment_id": experiment_id, "run_id": run["run_id"], "sweep": "imported"}
-            | {"start_index": 0, "repeat_index": 0, "result_sha256": result.sha256}
-            | {"gpu_count": gpu_count}
+            {
+                **result.point,
+                "experiment_id": experiment_id,
+                "run_id": run["run_id"],
+                "sweep": "imported",
+                "start_index": 0,
+                "repeat_index": 0,
+                "result_sha256": result.sha256,
+                "gpu_count": gpu_count,
+            }
         )
-    loads = list(dict.fromkeys(load_words(point) for point in points if "input_tokens" in point))
-    experiment = shared | {
+    loads = dict.fromkeys(load_note(point).text for point in points if "input_tokens" in point)
+    experiment = {
+        **shared,
         "kind": "speed",
         "name": name,
         "model": members[0][1]["model"],

@@ -1,15 +1,16 @@
 """From the timings of single requests to the figures that `vllm bench serve` reports."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
+
+from workbench.performance.points import LoadFigures
 
 METRICS = ("ttft", "tpot", "itl")
 PERCENTILES = (50, 95, 99)
 
-# Columns of the `speed_points` table.
 Point = dict[str, Any]
 
 
@@ -24,10 +25,10 @@ class Timing:
     error: str | None = None
 
 
-def summarize(timings: Sequence[Timing], duration_s: float) -> Point:
+def summarize(timings: Sequence[Timing], duration_s: float) -> LoadFigures:
     """Failed requests are counted, and left out of every latency."""
     done = [timing for timing in timings if not timing.error]
-    point: Point = {
+    point: LoadFigures = {
         "completed_requests": len(done),
         "failed_requests": len(timings) - len(done),
         "first_error": next((timing.error[-500:] for timing in timings if timing.error), None),
@@ -43,11 +44,18 @@ def summarize(timings: Sequence[Timing], duration_s: float) -> Point:
     }
     for metric, values in seconds.items():
         if values:
-            point[f"{metric}_mean_ms"] = 1000 * float(np.mean(values))
-            for rank, value in zip(PERCENTILES, np.percentile(values, PERCENTILES), strict=True):
-                point[f"{metric}_p{rank}_ms"] = 1000 * float(value)
+            names = ("mean", *(f"p{rank}" for rank in PERCENTILES))
+            found_s = zip(
+                names, (np.mean(values), *np.percentile(values, PERCENTILES)), strict=True
+            )
+            point |= latency_figures(metric, {name: 1000 * float(s) for name, s in found_s})
     return point | {
         "input_tokens": sum(timing.input_tokens for timing in done) / len(done),
         "output_tokens": output_tokens / len(done),
         "output_tokens_per_s": output_tokens / duration_s,
     }
+
+
+def latency_figures(metric: str, values_ms: Mapping[str, float]) -> LoadFigures:
+    """The columns of one of `METRICS`, from values named `mean`, `p50` and so on."""
+    return cast(LoadFigures, {f"{metric}_{name}_ms": ms for name, ms in values_ms.items()})

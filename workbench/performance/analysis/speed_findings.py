@@ -1,17 +1,26 @@
-"""What a set of speed points shows.
+"""What a set of timed points shows. The first variant is the baseline.
 
-A point is a row of `speed_points` with its run's `variant`, `origin` and `enforce_eager`. The first
-variant is the baseline. A missing figure is None.
+Points are grouped, and notes name them, by their label: the column `variant`.
 """
 
 import math
 from collections import defaultdict
 from collections.abc import Iterable
 from statistics import median
+from typing import cast
 
-from workbench.performance.analysis.latency import Point
+from workbench.core import notes
+from workbench.core.notes import Note
 from workbench.performance.analysis.latency_fit import Line, break_even, fit_line
-from workbench.performance.break_even import CAPACITY_ADVICE, EAGER_ADVICE, BreakEven, Tradeoff
+from workbench.performance.break_even import CAPACITY_NOTE, EAGER_NOTE, BreakEven, Tradeoff
+from workbench.performance.points import (
+    LoadColumns,
+    LoadSummary,
+    MainFigures,
+    TimedPoint,
+    figure_of,
+    timed_variant,
+)
 
 FIGURES = ("output_tokens_per_s", "ttft_p50_ms", "tpot_p50_ms", "itl_p50_ms")
 _LOAD = ("sweep", "input_tokens", "output_tokens", "concurrency", "request_rate_per_s")
@@ -21,21 +30,22 @@ _BUSY_CLIENT = 0.8
 _STRAY_HITS = 0.02
 
 
-def variants_of(points: Iterable[Point]) -> list[str]:
+def variants_of(points: Iterable[TimedPoint | LoadSummary]) -> list[str]:
     return list(dict.fromkeys(point["variant"] for point in points))
 
 
-def decode_ms(point: Point) -> float:
+def decode_ms(point: MainFigures) -> float:
     """The median gap between tokens. guidellm keeps only each request's mean gap; 0 is unknown."""
     return point.get("itl_p50_ms") or point.get("tpot_p50_ms") or 0.0
 
 
-def context_tokens(point: Point) -> float:
+def context_tokens(point: LoadColumns) -> float:
     """The context at the middle of the output, where the median gap falls."""
-    return float(point["input_tokens"] + point["output_tokens"] / 2)
+    input_tokens, output_tokens = _lengths(point)
+    return input_tokens + output_tokens / 2
 
 
-def single_requests(points: Iterable[Point]) -> list[Point]:
+def single_requests(points: Iterable[TimedPoint]) -> list[TimedPoint]:
     """The points that belong on a line of latency against context."""
     return [
         point
@@ -46,179 +56,195 @@ def single_requests(points: Iterable[Point]) -> list[Point]:
     ]
 
 
-def merge_repeats(points: Iterable[Point]) -> list[Point]:
+def merge_repeats(points: Iterable[TimedPoint]) -> list[LoadSummary]:
     """One row for each variant and load: medians, with the lowest and highest repeat."""
     groups = defaultdict(list)
     for point in points:
         if point["completed_requests"]:
-            load = [round(point[key]) if "tokens" in key else point[key] for key in _LOAD]
+            pace = point["concurrency"], point["request_rate_per_s"]
+            load = point["sweep"], *map(round, _lengths(point)), *pace
             groups[point["variant"], point["origin"], *load].append(point)
     rows = []
     for key, repeats in groups.items():
-        row: Point = dict(zip(("variant", "origin", *_LOAD), key, strict=True))
+        row: dict[str, object] = dict(zip(("variant", "origin", *_LOAD), key, strict=True))
         row["repeats"] = len(repeats)
         for name in FIGURES:
-            values = [point[name] for point in repeats if point.get(name)]
+            values = [value for point in repeats if (value := figure_of(point, name))]
             row[name] = median(values) if values else None
             row[f"{name}_range"] = (min(values), max(values)) if len(values) > 1 else None
-        rows.append(row)
+        rows.append(cast(LoadSummary, row))
     return rows
 
 
-def same_load(first: Point, second: Point, tolerance: float = 0.05) -> bool:
-    return all(
+def same_load(first: LoadColumns, second: LoadColumns, tolerance: float = 0.05) -> bool:
+    return same_lengths(first, second, tolerance) and all(
         first.get(key) == second.get(key) for key in ("concurrency", "request_rate_per_s")
-    ) and all(
-        math.isclose(first[key], second[key], rel_tol=tolerance)
-        for key in ("input_tokens", "output_tokens")
     )
 
 
-def fit_lines(points: list[Point]) -> dict[str, Line]:
+def same_lengths(first: LoadColumns, second: LoadColumns, tolerance: float = 0.05) -> bool:
+    pairs = zip(_lengths(first), _lengths(second), strict=True)
+    return all(math.isclose(one, other, rel_tol=tolerance) for one, other in pairs)
+
+
+def _lengths(point: LoadColumns) -> tuple[float, float]:
+    """Only a load in which every request failed has none."""
+    return point["input_tokens"] or 0, point["output_tokens"] or 0
+
+
+def load_note(point: LoadColumns) -> Note:
+    return notes.info(
+        "timed_load",
+        input_tokens=point["input_tokens"],
+        concurrency=point["concurrency"],
+        rate_per_s=point.get("request_rate_per_s"),
+    )
+
+
+def load_words(point: LoadColumns) -> str:
+    return load_note(point).text
+
+
+def fit_lines(points: list[TimedPoint]) -> dict[str, Line]:
     lines = {}
-    for variant in variants_of(points):
-        own = single_requests(point for point in points if point["variant"] == variant)
+    for label in variants_of(points):
+        own = single_requests(_own(points, label))
         starts = [hash((point["run_id"], point["start_index"])) for point in own]
         line = fit_line([*map(context_tokens, own)], [*map(decode_ms, own)], starts)
         if line:
-            lines[variant] = line
+            lines[label] = line
     return lines
 
 
-def break_evens(points: list[Point]) -> dict[str, BreakEven]:
+def break_evens(points: list[TimedPoint]) -> dict[str, BreakEven]:
     lines = fit_lines(points)
     baseline = lines.pop(points[0]["variant"], None) if points else None
     found = {name: break_even(baseline, line) for name, line in lines.items() if baseline}
     return {name: each for name, each in found.items() if each}
 
 
-def findings(points: list[Point]) -> list[str]:
-    """The answers, in sentences."""
+def findings(points: list[TimedPoint]) -> list[Note]:
+    """The answers, the most useful first."""
     if not points:
         return []
     rows, baseline = merge_repeats(points), points[0]["variant"]
-    sentences = [each.describe(name, baseline) for name, each in break_evens(points).items()]
-    for variant in variants_of(rows):
-        if variant != baseline:
-            sentences += _against_baseline(rows, variant, baseline)
-            sentences += _what_the_cache_buys(points, variant, baseline)
-    for variant in variants_of(rows):
-        sentences += _best_load(rows, variant) + _prefix_cache(points, variant)
-    sentences += [
-        f"{name} decodes in {line.intercept_ms:.2f} ms, and {1000 * line.slope_ms_per_token:+.3g} "
-        "ms for every 1,000 tokens of context."
+    found = [each.note(name, baseline) for name, each in break_evens(points).items()]
+    for label in variants_of(rows):
+        if label != baseline:
+            found += _against_baseline(rows, label, baseline)
+            found += _what_the_cache_buys(_own(points, label), _own(points, baseline))
+    for label in variants_of(rows):
+        found += _best_load(rows, label) + _prefix_cache(_own(points, label))
+    found += [
+        notes.info(
+            "timed_line",
+            variant=name,
+            intercept_ms=line.intercept_ms,
+            ms_per_1000_tokens=1000 * line.slope_ms_per_token,
+        )
         for name, line in fit_lines(points).items()
     ]
-    return sentences + [_capacity(points, variant) for variant in variants_of(points)]
+    return found + [_capacity(_own(points, label)) for label in variants_of(points)]
 
 
-def cautions(points: list[Point]) -> list[str]:
+def cautions(points: list[TimedPoint]) -> list[Note]:
     """Reasons to doubt the figures."""
-    sentences = [EAGER_ADVICE] if any(point.get("enforce_eager") for point in points) else []
-    for variant in variants_of(points):
-        own = [point for point in points if point["variant"] == variant]
+    found = [EAGER_NOTE] * any(point.get("enforce_eager") for point in points)
+    for label in variants_of(points):
+        own = _own(points, label)
         if failed := sum(point["failed_requests"] or 0 for point in own):
-            error = next((f" The first: {p['first_error']}" for p in own if p["first_error"]), "")
-            sentences.append(
-                f"{variant}: {failed:,} failed requests are not in the timings.{error}"
-            )
+            error = next((point["first_error"] for point in own if point["first_error"]), None)
+            found.append(notes.warning("timed_failures", variant=label, count=failed, error=error))
     unshared = [point for point in points if point["sweep"] != "prefix_hit"]
     if (hits := _peak(unshared, "prefix_hit_share") or 0) > _STRAY_HITS:
-        sentences.append(
-            f"Up to {hits:.0%} of prompt tokens hit the prefix cache in loads that should have "
-            "none. Other clients may have been using the server."
-        )
+        found.append(notes.warning("timed_stray_hits", share=hits))
     if (_peak(points, "client_cpu_share") or 0) > _BUSY_CLIENT:
-        sentences.append(
-            "The built-in load generator was nearly out of CPU, so it may have limited the load. "
-            "Install vLLM on the client to use `vllm bench serve`."
-        )
+        found.append(notes.warning("timed_busy_client"))
     starts = {(point["run_id"], point["start_index"]) for point in points}
     if break_evens(points) and len(starts) < 2 * len(variants_of(points)):
-        sentences.append(
-            "The interval (95%) leaves out how one start of a server differs from the next, "
-            "and a machine that drifts meanwhile. Measure across several starts to include both."
-        )
-    return sentences
+        found.append(notes.warning("timed_one_start"))
+    return found
 
 
-def _against_baseline(rows: list[Point], variant: str, baseline: str) -> list[str]:
+def _against_baseline(rows: list[LoadSummary], label: str, baseline: str) -> list[Note]:
     """At each concurrency, and at the longest context."""
     pairs = {
         (row["concurrency"], row["request_rate_per_s"]): (base, row)
         for row in sorted(rows, key=context_tokens)
         for base in rows
-        if (base["variant"], row["variant"]) == (baseline, variant)
+        if (base["variant"], row["variant"]) == (baseline, label)
         and same_load(base, row)
         and not any(each["sweep"].startswith("prefix") for each in (base, row))
     }
-    sentences = []
+    found = []
     for base, row in pairs.values():
-        values = [base["ttft_p50_ms"], row["ttft_p50_ms"], decode_ms(base), decode_ms(row)]
+        values = [base["ttft_p50_ms"] or 0, row["ttft_p50_ms"] or 0, *map(decode_ms, (base, row))]
         if all(values) and base["output_tokens_per_s"] and row["output_tokens_per_s"]:
             change = row["output_tokens_per_s"] / base["output_tokens_per_s"] - 1
-            sentences.append(
-                f"At {load_words(row)}, {Tradeoff(*values).describe(variant)} Throughput "
-                f"{change:+.1%}{_spread_words(base, row, change)}."
+            found.append(
+                notes.info(
+                    "timed_change",
+                    load=load_note(row),
+                    tradeoff=Tradeoff(*values).note(label),
+                    change=change,
+                    spread=_spread(base, row, change),
+                )
             )
-    return sentences
+    return found
 
 
-def _best_load(rows: list[Point], variant: str) -> list[str]:
-    own = [row for row in rows if row["variant"] == variant and row["output_tokens_per_s"]]
+def _spread(base: LoadSummary, row: LoadSummary, change: float) -> Note:
+    if row["request_rate_per_s"]:
+        return notes.info("timed_spread.paced")
+    before, after = base["output_tokens_per_s_range"], row["output_tokens_per_s_range"]
+    if not (before and after):
+        return notes.info("timed_spread.unknown")
+    spread = max(high / low - 1 for low, high in (before, after))
+    if abs(change) <= spread:
+        return notes.info("timed_spread.within", spread=spread)
+    return notes.info("timed_spread.beyond", spread=spread)
+
+
+def _best_load(rows: list[LoadSummary], label: str) -> list[Note]:
+    own = [row for row in rows if row["variant"] == label and row["output_tokens_per_s"]]
     if not own:
         return []
-    row = max(own, key=lambda row: row["output_tokens_per_s"])
+    row = max(own, key=lambda row: row["output_tokens_per_s"] or 0)
     rate = row["output_tokens_per_s"]
-    return [f"{variant} reaches {rate:,.1f} output tokens a second, at {load_words(row)}."]
+    return [notes.info("timed_best", variant=label, tokens_per_s=rate, load=load_note(row))]
 
 
-def _what_the_cache_buys(points: list[Point], variant: str, baseline: str) -> list[str]:
-    if "/fp8" not in variant or "/fp8" in baseline:
+def _what_the_cache_buys(own: list[TimedPoint], baseline: list[TimedPoint]) -> list[Note]:
+    is_fp8 = timed_variant(own[0]).kv_dtype.name.startswith("fp8")
+    if not is_fp8 or timed_variant(baseline[0]).kv_quantized:
         return []
-    before, after = (
-        _peak([point for point in points if point["variant"] == name], "kv_pool_tokens")
-        for name in (baseline, variant)
-    )
-    gain = f" ({after / before:.1f} times the tokens here)" if before and after else ""
-    return [f"The FP8 cache of {variant} buys capacity{gain}. {CAPACITY_ADVICE}"]
+    before, after = _peak(baseline, "kv_pool_tokens"), _peak(own, "kv_pool_tokens")
+    gain = after / before if before and after else None
+    return [notes.info("timed_cache_gain", variant=own[0]["variant"], gain=gain, why=CAPACITY_NOTE)]
 
 
-def load_words(point: Point) -> str:
-    pace = f"concurrency {point['concurrency']}" if point["concurrency"] else "no set concurrency"
-    if point.get("request_rate_per_s"):
-        pace = f"a request rate of {point['request_rate_per_s']:.3g} a second"
-    return f"{point['input_tokens']:,.0f} tokens in and {pace}"
-
-
-def _spread_words(base: Point, row: Point, change: float) -> str:
-    if row["request_rate_per_s"]:
-        return ", though the request rate sets it unless the server falls behind"
-    ranges = [each["output_tokens_per_s_range"] for each in (base, row)]
-    if not all(ranges):
-        return " (one run each, so the spread is unknown)"
-    spread = max(high / low - 1 for low, high in ranges)
-    return f" ({'within the' if abs(change) <= spread else 'with a'} spread of {spread:.1%})"
-
-
-def _prefix_cache(points: list[Point], variant: str) -> list[str]:
+def _prefix_cache(own: list[TimedPoint]) -> list[Note]:
     miss, hit = (
-        [p for p in points if (p["variant"], p["sweep"]) == (variant, sweep) and p["ttft_p50_ms"]]
+        [point for point in own if point["sweep"] == sweep and point["ttft_p50_ms"]]
         for sweep in ("prefix_miss", "prefix_hit")
     )
     if not (miss and hit):
         return []
-    share = _peak(hit, "prefix_hit_share")
-    seen = f"{share:.0%} of its tokens hit" if share else "no hit was reported: is caching off?"
-    miss_ms, hit_ms = (median(point["ttft_p50_ms"] for point in each) for each in (miss, hit))
+    miss_ms, hit_ms = (median(point["ttft_p50_ms"] or 0 for point in each) for each in (miss, hit))
     return [
-        f"{variant}: a repeated prompt of {hit[0]['input_tokens']:,.0f} tokens gets its first "
-        f"token in {hit_ms:,.0f} ms, against {miss_ms:,.0f} ms for a new one ({seen})."
+        notes.info(
+            "timed_prefix",
+            variant=hit[0]["variant"],
+            tokens=hit[0]["input_tokens"],
+            hit_ms=hit_ms,
+            miss_ms=miss_ms,
+            share=_peak(hit, "prefix_hit_share"),
+        )
     ]
 
 
-def _capacity(points: list[Point], variant: str) -> str:
-    own = [point for point in points if point["variant"] == variant]
+def _capacity(own: list[TimedPoint]) -> Note:
+    label = own[0]["variant"]
     limited = [
         point
         for point in own
@@ -226,23 +252,27 @@ def _capacity(points: list[Point], variant: str) -> str:
         or ((point["peak_cache_use"] or 0) >= _FULL_CACHE and point["peak_waiting_requests"])
     ]
     if limited:
-        return (
-            f"Cache capacity limited {variant} at {load_words(limited[0])}: requests waited for "
-            f"room, and {sum(point['preemptions'] or 0 for point in limited):,} were preempted."
+        return notes.info(
+            "timed_capacity.limited",
+            variant=label,
+            load=load_note(limited[0]),
+            preempted=sum(point["preemptions"] or 0 for point in limited),
         )
     peak = _peak(own, "peak_cache_use")
     if peak is None:
-        return f"Whether cache capacity limited {variant} is unknown: its use was not recorded."
+        return notes.info("timed_capacity.unknown", variant=label)
     if any(
         point["peak_waiting_requests"] and (point["peak_cache_use"] or 0) > 0.5 for point in own
     ):
         # With long requests, the next one may not fit although the pool is far from full.
-        return (
-            f"Cache capacity may have limited {variant}: requests waited while up to {peak:.0%} "
-            "of the pool was in use, though none was preempted."
-        )
-    return f"Cache capacity did not limit {variant}: at most {peak:.1%} of the pool was in use."
+        return notes.info("timed_capacity.maybe", variant=label, peak=peak)
+    return notes.info("timed_capacity.ample", variant=label, peak=peak)
 
 
-def _peak(points: list[Point], name: str) -> float | None:
-    return max((point[name] for point in points if point.get(name) is not None), default=None)
+def _own(points: list[TimedPoint], label: str) -> list[TimedPoint]:
+    return [point for point in points if point["variant"] == label]
+
+
+def _peak(points: list[TimedPoint], name: str) -> float | None:
+    values = (figure_of(point, name) for point in points)
+    return max((value for value in values if value is not None), default=None)

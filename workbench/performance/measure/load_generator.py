@@ -13,23 +13,25 @@ import httpx
 
 from workbench.core.outside_text import quoted
 from workbench.engines.vllm.client import GREEDY, Client, auth_headers
-from workbench.performance.analysis.latency import Point, Timing, summarize
+from workbench.performance.analysis.latency import Timing, summarize
 from workbench.performance.measure.spec import SpeedLoad
+from workbench.performance.points import LoadFigures
 
 BUILT_IN = "built-in"
 # Ordinary tokens in every vocabulary in use: past the control and byte tokens, below 32,000.
 _TOKEN_IDS = range(1000, 30000)
 _TIMEOUT = httpx.Timeout(3600, connect=10)
 
+# A request's JSON.
 Body = dict[str, Any]
 
 
-def request_bodies(model: str, load: SpeedLoad, seed: int) -> list[Body]:
+def request_bodies(model: str, step: SpeedLoad, seed: int) -> list[Body]:
     """The same seed gives every variant the same prompts."""
     chooser = random.Random(seed)
     shared = {
         "model": model,
-        "max_tokens": load.output_tokens,
+        "max_tokens": step.load.output_len,
         "ignore_eos": True,
         "stream": True,
         "stream_options": {"include_usage": True},
@@ -37,15 +39,17 @@ def request_bodies(model: str, load: SpeedLoad, seed: int) -> list[Body]:
 
     def body() -> Body:
         # A salt that the server has never seen rules out a prefix-cache hit.
-        prompt = chooser.choices(_TOKEN_IDS, k=load.input_tokens)
+        prompt = chooser.choices(_TOKEN_IDS, k=step.load.input_len)
         return shared | GREEDY | {"prompt": prompt, "cache_salt": secrets.token_hex(16)}
 
-    if load.sweep == "prefix_hit":
-        return [body()] * load.requests
-    return [body() for _ in range(load.requests)]
+    if step.sweep == "prefix_hit":
+        return [body()] * step.requests
+    return [body() for _ in range(step.requests)]
 
 
-def send(client: Client, bodies: list[Body], concurrency: int, tick: Callable[[], None]) -> Point:
+def send(
+    client: Client, bodies: list[Body], concurrency: int, tick: Callable[[], None]
+) -> LoadFigures:
     """`tick` is called while waiting, and may raise to stop the load.
 
     A failed request is counted and never tried again, since a second try would change the load.
@@ -55,7 +59,7 @@ def send(client: Client, bodies: list[Body], concurrency: int, tick: Callable[[]
 
 async def _send(
     client: Client, bodies: list[Body], concurrency: int, tick: Callable[[], None]
-) -> Point:
+) -> LoadFigures:
     timings: list[Timing] = []
 
     async def one_client(http: httpx.AsyncClient, queue: Iterator[bytes]) -> None:

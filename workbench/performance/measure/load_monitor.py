@@ -8,14 +8,14 @@ import psutil
 import pynvml
 
 from workbench.engines.vllm.client import Client
-from workbench.performance.analysis.latency import Point
+from workbench.performance.points import LoadFigures
 
 # The server builds /metrics on the loop that streams tokens, so asking more often would show.
 _INTERVAL_S = 0.25
 
 
 @contextlib.contextmanager
-def watching(client: Client, server_pid: int | None) -> Iterator[Point]:
+def watching(client: Client, server_pid: int | None) -> Iterator[LoadFigures]:
     """Yields a point, which is filled in on leaving. What could not be read stays out of it."""
     samples = [read_load_metrics(client)]
     memory_gib: list[float] = []
@@ -26,7 +26,7 @@ def watching(client: Client, server_pid: int | None) -> Iterator[Point]:
             samples.append(read_load_metrics(client))
             memory_gib.extend(_used_gib(gpu) for gpu in gpus)
 
-    point: Point = {}
+    point: LoadFigures = {}
     with _gpus_of(server_pid) as gpus:
         thread = threading.Thread(target=sample, daemon=True)
         thread.start()
@@ -51,19 +51,22 @@ def read_load_metrics(client: Client) -> dict[str, float]:
 
 def load_figures(
     before: dict[str, float], during: list[dict[str, float]], after: dict[str, float]
-) -> Point:
+) -> LoadFigures:
     def peak(name: str) -> float | None:
         return max((sample[name] for sample in during if name in sample), default=None)
 
     def growth(name: str) -> float | None:
         return after[name] - before[name] if name in before and name in after else None
 
+    def whole(value: float | None) -> int | None:
+        return None if value is None else round(value)
+
     queries, hits = growth("prefix_cache_queries_total"), growth("prefix_cache_hits_total")
     return {
         # A load always holds some cache, so 0 means that it ended between two samples.
         "peak_cache_use": peak("kv_cache_usage_perc") or None,
-        "peak_waiting_requests": peak("num_requests_waiting"),
-        "preemptions": growth("num_preemptions_total"),
+        "peak_waiting_requests": whole(peak("num_requests_waiting")),
+        "preemptions": whole(growth("num_preemptions_total")),
         "prefix_hit_share": hits / queries if queries and hits is not None else None,
     }
 

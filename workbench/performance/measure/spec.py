@@ -7,7 +7,9 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
+from workbench.core.load import Load
 from workbench.engines.spec import EngineSpec
+from workbench.performance.points import Sweep
 
 Tokens = Annotated[int, Field(ge=1, le=2**24)]
 DEFAULT_CONCURRENCIES = (8, 32, 64)
@@ -19,12 +21,10 @@ _PARALLEL_SIZE = re.compile(r"(?<!\S)--?([tpd])(?:p|[a-z]+[-_]parallel[-_]size)[
 
 @dataclass(frozen=True)
 class SpeedLoad:
-    """Requests of one size. Each of `concurrency` clients sends its next as the last one ends."""
+    """A load as one step of a sweep."""
 
-    sweep: Literal["concurrency", "context", "prefix_miss", "prefix_hit"]
-    input_tokens: int
-    output_tokens: int
-    concurrency: int
+    sweep: Sweep
+    load: Load
     requests: int
 
 
@@ -74,17 +74,19 @@ class SpeedSpec(EngineSpec):
                 contexts = [max(1, longest // part) for part in (32, 8, 2, 1)]
         output, each = self.output_len, self.requests_per_client
         loads = [
-            SpeedLoad("concurrency", self.input_len, output, clients, clients * each)
+            SpeedLoad("concurrency", Load(self.input_len, output, clients), clients * each)
             for clients in sorted(set(self.concurrencies))
         ]
-        loads += [SpeedLoad("context", length, output, 1, each) for length in sorted(set(contexts))]
+        loads += [
+            SpeedLoad("context", Load(length, output), each) for length in sorted(set(contexts))
+        ]
         if self.prefix_tokens:
-            loads.append(SpeedLoad("prefix_miss", self.prefix_tokens, output, 1, each))
-            loads.append(SpeedLoad("prefix_hit", self.prefix_tokens, output, 1, each))
+            loads.append(SpeedLoad("prefix_miss", Load(self.prefix_tokens, output), each))
+            loads.append(SpeedLoad("prefix_hit", Load(self.prefix_tokens, output), each))
         return loads
 
     def workload(self, loads: list[SpeedLoad]) -> str:
-        contexts = [load.input_tokens for load in loads if load.sweep == "context"]
+        contexts = [step.load.input_len for step in loads if step.sweep == "context"]
         parts = [
             self.concurrencies
             and f"concurrency {', '.join(map(str, self.concurrencies))} at {self.input_len} in",

@@ -14,9 +14,9 @@ from workbench.core.outside_text import quoted, without_secrets
 from workbench.engines.vllm.client import Client, auth_headers
 from workbench.engines.vllm.launcher import launch_command
 from workbench.engines.vllm.process import GuardedProcess
-from workbench.performance.analysis.latency import Point
 from workbench.performance.benchmark_file import read_benchmark
 from workbench.performance.measure.spec import SpeedLoad, SpeedSpec
+from workbench.performance.points import LoadFigures
 
 # What `vllm bench serve` runs, for an installation that is started with `python -m`.
 _ENTRY = (
@@ -39,17 +39,17 @@ def bench_command() -> list[str] | None:
 
 
 def bench_arguments(
-    spec: SpeedSpec, url: str, served_name: str, load: SpeedLoad, seed: int, result: Path
+    spec: SpeedSpec, url: str, served_name: str, step: SpeedLoad, seed: int, result: Path
 ) -> list[str]:
     options = {
         "base-url": url,
         "model": spec.model,
         "served-model-name": served_name,
         "dataset-name": "random",
-        "random-input-len": load.input_tokens,
-        "random-output-len": load.output_tokens,
-        "num-prompts": load.requests,
-        "max-concurrency": load.concurrency,
+        "random-input-len": step.load.input_len,
+        "random-output-len": step.load.output_len,
+        "num-prompts": step.requests,
+        "max-concurrency": step.load.concurrency,
         "seed": seed,
         "temperature": 0,
         # Its test request and an earlier run with this seed would both leave prefixes to hit.
@@ -67,10 +67,10 @@ def run_bench(
     command: list[str],
     spec: SpeedSpec,
     client: Client,
-    load: SpeedLoad,
+    step: SpeedLoad,
     seed: int,
     tick: Callable[[], None],
-) -> Point:
+) -> LoadFigures:
     environment = {
         "VLLM_NO_USAGE_STATS": "1",
         # It sends this variable as the key, and a key for another service must not go out.
@@ -80,7 +80,7 @@ def run_bench(
         environment |= dict.fromkeys(("no_proxy", "NO_PROXY"), "127.0.0.1,localhost,::1")
     with tempfile.TemporaryDirectory() as folder:
         result = Path(folder) / "result.json"
-        arguments = bench_arguments(spec, client.url, client.served["id"], load, seed, result)
+        arguments = bench_arguments(spec, client.url, client.served["id"], step, seed, result)
         process = GuardedProcess([*command, *arguments], environment)
         try:
             while process.running:

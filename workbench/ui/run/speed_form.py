@@ -5,9 +5,7 @@ from typing import Any
 
 import streamlit as st
 
-from workbench import catalog
-from workbench.performance.break_even import EAGER_ADVICE
-from workbench.performance.measure.spec import DEFAULT_CONCURRENCIES, SpeedSpec
+from workbench.api.speed_request import DEFAULT_CONCURRENCIES, EAGER_NOTE, SpeedSpec, gpu_names
 from workbench.ui.common import choices, state
 from workbench.ui.common.access import READ_ONLY_HELP, read_only
 from workbench.ui.common.speed_inputs import number
@@ -46,7 +44,7 @@ def speed_form(fields: dict[str, Any]) -> SpeedSpec | None:
     sweeps = {"concurrencies": concurrencies, "contexts": lengths or (None if contexts else [])}
     options = _options(fields)
     if fields["flags"].enforce_eager or "--enforce-eager" in fields["extra_args"]:
-        st.warning(plain(EAGER_ADVICE))
+        st.warning(plain(EAGER_NOTE.text))
     locked = read_only()
     if st.button(
         "Measure", type="primary", disabled=locked, help=READ_ONLY_HELP if locked else None
@@ -110,7 +108,7 @@ def _options(fields: dict[str, Any]) -> dict[str, Any]:
     gpu = state.get("bench_gpu")
     second.selectbox(
         "The servers' GPU",
-        list(dict.fromkeys(filter(None, [*catalog.gpu_names(), gpu]))),
+        list(dict.fromkeys(filter(None, [*gpu_names(), gpu]))),
         None,
         accept_new_options=True,
         **state.bound("bench_gpu", gpu),

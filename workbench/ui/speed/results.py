@@ -1,22 +1,27 @@
 """The Speed page's views of stored results and of published ones, and the import form."""
 
-from typing import Any
-
 import streamlit as st
 
-from workbench import catalog
 from workbench.api import benchmarks, measurements
 from workbench.core.flags import VllmFlags
 from workbench.core.text import decode
-from workbench.core.variants import FOUR_PAIRS
-from workbench.performance.analysis.latency import Point
-from workbench.performance.published import Published, published_comparisons
 from workbench.ui.common import speed_inputs, state
 from workbench.ui.common.access import READ_ONLY_HELP, read_only
 from workbench.ui.common.blocks import bullets, lead
 from workbench.ui.common.text import errors_shown, plain
 
-_HIDDEN_COLUMNS = ("model", "device", "position", "command", "warnings", "result_sha256", "run_id")
+_HIDDEN_COLUMNS = (
+    "model",
+    "device",
+    "position",
+    "command",
+    "warnings",
+    "result_sha256",
+    "run_id",
+    "variant_name",
+    "is_rerun",
+)
+_QUESTIONS = {"model": "Model", "gpu": "GPU that it ran on", "variant": "Weights/cache dtypes"}
 
 
 def follow_link() -> None:
@@ -84,7 +89,7 @@ def _choose(ids: list[str]) -> None:
     state.put(speed_experiment=ids[:1], also=ids[1:])
 
 
-def _label(point: Point) -> str:
+def _label(point: measurements.TimedPoint) -> str:
     name = point["experiment_name"] or f"{point['created_at']:%Y-%m-%d %H:%M}"
     device = point["device"] or "an unknown device"
     return f"{name}: {point['model']} on {device} ({point['experiment_id']})"
@@ -112,14 +117,11 @@ def _import_form() -> None:
     if upload is None or read_only():
         return
     text = decode(upload.getvalue(), upload.name)
-    choices = {
-        "model": ("Model", catalog.model_names()),
-        "gpu": ("GPU that it ran on", catalog.gpu_names()),
-        "variant": ("Weights/cache dtypes", list(FOUR_PAIRS)),
-    }
-    answers: dict[str, Any] = {
+    choices = benchmarks.import_choices()
+    answers = {
         key: st.selectbox(
-            *choices[key],
+            _QUESTIONS[key],
+            choices[key],
             index=None,
             key=f"import-{key}-{upload.file_id}",
             accept_new_options=True,
@@ -145,7 +147,7 @@ def _import_form() -> None:
 def show_published() -> None:
     lead("Published: FP8 pays at long context and under load, and can lose at short context.")
     st.caption("Other people's measurements. Open one to see it beside our prediction.")
-    for each in published_comparisons():
+    for each in benchmarks.published_comparisons():
         with st.container(border=True):
             subject = f": {each.model} on {each.gpu}" if each.model else ""
             source = f"[{plain(each.source)}]({each.url})" if each.url else plain(each.source)
@@ -156,8 +158,8 @@ def show_published() -> None:
                 st.button("Open", key=each.title, on_click=_open, args=[each])
 
 
-def _open(published: Published) -> None:
-    state.put_flags(VllmFlags(**published.flags))
+def _open(published: benchmarks.Published) -> None:
+    state.put_flags(VllmFlags.from_mapping(published.flags))
     state.put(
         **{key: getattr(published, key) for key in ("model", "gpu", "vllm_version")},
         input_len=published.input_len,

@@ -1,1 +1,1 @@
-"""Speed charts."""
+"""Speed charts and tables."""

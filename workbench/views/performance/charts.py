@@ -8,9 +8,16 @@ import plotly.graph_objects as go
 
 from workbench.core.load import MAX_CONCURRENCY
 from workbench.performance.analysis import speed_findings
-from workbench.performance.analysis.latency import Point
-from workbench.performance.analysis.speed_findings import context_tokens, merge_repeats, same_load
+from workbench.performance.analysis.matching import columns_of
+from workbench.performance.analysis.speed_findings import (
+    context_tokens,
+    decode_ms,
+    merge_repeats,
+    same_lengths,
+)
+from workbench.performance.points import LoadSummary, TimedPoint, figure_of, range_of
 from workbench.performance.predict.comparison import SpeedComparison
+from workbench.performance.published import PublishedLine, PublishedPoint
 from workbench.views import theme
 from workbench.views.performance.overlay import Series, break_even_marks, overlay
 
@@ -25,10 +32,12 @@ _GAP = "Gap between tokens (ms)"
 _CONCURRENCY = "Concurrency (requests)"
 _CURVE_POINTS = 12
 
-Rows = Sequence[dict[str, Any]]
+Lines = Sequence[PublishedLine]
 
 
-def context_figure(comparison: SpeedComparison, points: list[Point], lines: Rows) -> go.Figure:
+def context_figure(
+    comparison: SpeedComparison, points: list[TimedPoint], lines: Lines
+) -> go.Figure:
     """`lines` are published fits of latency against context."""
     break_even = comparison.break_even(comparison.cache_only[0])
     contexts = _contexts(comparison, points, 2 * (break_even.tokens or 0))
@@ -43,7 +52,9 @@ def context_figure(comparison: SpeedComparison, points: list[Point], lines: Rows
     )
 
 
-def bandwidth_figure(comparison: SpeedComparison, points: list[Point], lines: Rows) -> go.Figure:
+def bandwidth_figure(
+    comparison: SpeedComparison, points: list[TimedPoint], lines: Lines
+) -> go.Figure:
     """The bytes of a step are always computed; only its time is measured or published."""
     contexts, stages = _contexts(comparison, points), comparison.setup.flags.pipeline_parallel_size
     timed = [
@@ -64,13 +75,15 @@ def bandwidth_figure(comparison: SpeedComparison, points: list[Point], lines: Ro
 
 
 def load_figure(
-    comparison: SpeedComparison, figure: str, points: list[Point], published: Rows
+    comparison: SpeedComparison,
+    figure: str,
+    points: list[TimedPoint],
+    published: Sequence[PublishedPoint],
 ) -> go.Figure:
     """One of `LOAD_FIGURES` against concurrency. Stored points of other lengths are left out."""
     load, (column, title) = comparison.load, LOAD_FIGURES[figure]
-    lengths = {"input_tokens": load.input_len, "output_tokens": load.output_len}
-    rows = [row for row in _load_rows(points) if same_load(row, row | lengths)]
-    marked = {load.concurrency, *(row["concurrency"] for row in (*rows, *published))}
+    rows = [row for row in _load_rows(points) if same_lengths(row, columns_of(load))]
+    marked = {load.concurrency, *map(_concurrency, rows), *(p["concurrency"] for p in published)}
     levels = sorted({2**power for power in range(max(8, (2 * max(marked)).bit_length()))} | marked)
     speeds = {level: comparison.at(level) for level in levels if level <= MAX_CONCURRENCY}
     series = [
@@ -78,9 +91,8 @@ def load_figure(
         for name in comparison.rooflines
         if comparison.speeds[name].fits or not any(s.fits for s in comparison.speeds.values())
     ]
-    series += _series(rows, lambda row: row["concurrency"], column)
-    given = ({"origin": "published", column: row.get(figure)} | row for row in published)
-    series += _series(given, lambda row: row["concurrency"], column)
+    series += _series(rows, _concurrency, column)
+    series += _published_series(published, figure)
     # Both span decades, and a linear axis would hide what happens at low concurrency.
     y_axis = (
         {"rangemode": "tozero"}
@@ -90,7 +102,7 @@ def load_figure(
     return overlay(series, _CONCURRENCY, title, xaxis=_log_axis(levels), yaxis=y_axis)
 
 
-def measured_figures(points: list[Point]) -> list[go.Figure]:
+def measured_figures(points: list[TimedPoint]) -> list[go.Figure]:
     """The charts that stored points allow, without any prediction."""
     figures = []
     if lines := speed_findings.fit_lines(points):
@@ -104,21 +116,21 @@ def measured_figures(points: list[Point]) -> list[go.Figure]:
         figure = overlay(series + fits, _CONTEXT, _GAP, shapes=break_even_marks(first, origin))
         figures.append(figure.update_traces(mode="markers", selector={"mode": "lines+markers"}))
         rows = merge_repeats(speed_findings.single_requests(points))
-        prefill = _series(rows, lambda row: row["input_tokens"], "ttft_p50_ms")
+        prefill = _series(rows, lambda row: row["input_tokens"] or 0, "ttft_p50_ms")
         figures.append(overlay(prefill, "Prompt (tokens)", LOAD_FIGURES["ttft_ms"][1]))
     rows = [row for row in _load_rows(points) if row["sweep"] != "context"]
-    if busiest := max(rows, key=lambda row: row["concurrency"], default=None):
-        rows = [r for r in rows if same_load(r, busiest | {"concurrency": r["concurrency"]})]
-        axis = _log_axis(sorted({row["concurrency"] for row in rows}))
+    if busiest := max(rows, key=_concurrency, default=None):
+        rows = [row for row in rows if same_lengths(row, busiest)]
+        axis = _log_axis(sorted({*map(_concurrency, rows)}))
         for column, title in LOAD_FIGURES.values():
-            series = _series(rows, lambda row: row["concurrency"], column)
+            series = _series(rows, _concurrency, column)
             figures.append(
                 overlay(series, _CONCURRENCY, title, xaxis=axis, yaxis_rangemode="tozero")
             )
     return figures or _bars(merge_repeats(points))
 
 
-def _bars(rows: list[Point]) -> list[go.Figure]:
+def _bars(rows: list[LoadSummary]) -> list[go.Figure]:
     """For loads that lie on no sweep, such as one request rate."""
     figures = []
     for column, title in (LOAD_FIGURES["ttft_ms"], LOAD_FIGURES["tpot_ms"]):
@@ -127,11 +139,11 @@ def _bars(rows: list[Point]) -> list[go.Figure]:
                 "type": "bar",
                 "name": theme.literal(f"{variant} {own[0]['origin']}"),
                 "x": [
-                    speed_findings.load_words(row)
+                    speed_findings.load_note(row).text
                     + " (prefix hit)" * (row["sweep"] == "prefix_hit")
                     for row in own
                 ],
-                "y": [row[column] for row in own],
+                "y": [figure_of(row, column) for row in own],
                 "marker": {"color": theme.variant_colour(variant)},
             }
             for variant in speed_findings.variants_of(rows)
@@ -141,18 +153,23 @@ def _bars(rows: list[Point]) -> list[go.Figure]:
     return figures
 
 
-def _contexts(comparison: SpeedComparison, points: list[Point], reach: float = 0) -> list[float]:
+def _contexts(
+    comparison: SpeedComparison, points: list[TimedPoint], reach: float = 0
+) -> list[float]:
     stored = map(context_tokens, speed_findings.single_requests(points))
     wanted = max(32_768, 2 * comparison.load.total_len, reach)
     last = max(min(wanted, comparison.limit_tokens), 0, *stored)
     return [max(1, last * step / _CURVE_POINTS) for step in range(_CURVE_POINTS + 1)]
 
 
-def _decode_series(points: list[Point], lines: Rows, contexts: Sequence[float]) -> list[Series]:
+def _decode_series(
+    points: list[TimedPoint], lines: Lines, contexts: Sequence[float]
+) -> list[Series]:
     rows = [
-        row | {"gap": row[column], "gap_range": row[f"{column}_range"]}
+        row
+        if row["itl_p50_ms"]
+        else row | {"itl_p50_ms": decode_ms(row), "itl_p50_ms_range": row["tpot_p50_ms_range"]}
         for row in merge_repeats(speed_findings.single_requests(points))
-        for column in ["itl_p50_ms" if row["itl_p50_ms"] else "tpot_p50_ms"]
     ]
     published = [
         Series(
@@ -164,10 +181,10 @@ def _decode_series(points: list[Point], lines: Rows, contexts: Sequence[float]) 
         )
         for line in lines
     ]
-    return _series(rows, context_tokens, "gap") + published
+    return _series(rows, context_tokens, "itl_p50_ms") + published
 
 
-def _load_rows(points: list[Point]) -> list[Point]:
+def _load_rows(points: list[TimedPoint]) -> list[LoadSummary]:
     """Loads that kept a set number of requests in flight."""
     return merge_repeats(
         point
@@ -177,20 +194,37 @@ def _load_rows(points: list[Point]) -> list[Point]:
     )
 
 
-def _series(rows: Iterable[Point], x_of: Callable[[Point], float], column: str) -> list[Series]:
+def _series(
+    rows: Iterable[LoadSummary], x_of: Callable[[LoadSummary], float], column: str
+) -> list[Series]:
     groups = defaultdict(list)
     for row in sorted(rows, key=x_of):
-        if row.get(column):
+        if figure_of(row, column):
             groups[row["variant"], row["origin"]].append(row)
     return [
         Series(
             *key,
             [*map(x_of, own)],
-            [r[column] for r in own],
-            [r.get(f"{column}_range") for r in own],
+            [figure_of(row, column) or 0 for row in own],
+            [range_of(row, column) for row in own],
         )
         for key, own in groups.items()
     ]
+
+
+def _published_series(points: Sequence[PublishedPoint], figure: str) -> list[Series]:
+    groups = defaultdict(list)
+    for point in sorted(points, key=lambda point: point["concurrency"]):
+        if value := figure_of(point, figure):
+            groups[point["variant"]].append((point["concurrency"], value))
+    return [
+        Series(name, "published", [x for x, _ in own], [y for _, y in own])
+        for name, own in groups.items()
+    ]
+
+
+def _concurrency(row: LoadSummary) -> int:
+    return row["concurrency"] or 0
 
 
 def _log_axis(levels: list[int]) -> dict[str, Any]:

@@ -1,0 +1,88 @@
+"""The fields that are read from the JSON of `vllm bench serve` and of guidellm."""
+
+from typing import Annotated, Any
+
+from pydantic import AliasChoices, AliasPath, BaseModel, BeforeValidator, Field, TypeAdapter
+
+
+def _not_a_switch(value: object) -> object:
+    """pydantic would read true as 1."""
+    if isinstance(value, bool):
+        raise ValueError("should be a number")
+    return value
+
+
+def _at(*paths: str, **options: Any) -> Any:
+    """A field at the first of these dotted paths that the file has."""
+    choices = AliasChoices(*(AliasPath(*path.split(".")) for path in paths))
+    return Field(validation_alias=choices, **options)
+
+
+Number = Annotated[float, Field(ge=0, lt=1e15, allow_inf_nan=False), BeforeValidator(_not_a_switch)]
+Count = Annotated[int, Field(ge=0, lt=2**31), BeforeValidator(_not_a_switch)]
+NUMBERS = TypeAdapter(dict[str, Number])
+
+
+class VllmRun(BaseModel):
+    completed: Count
+    duration: Number
+    failed: Count | None = None
+    num_prompts: Count | None = None
+    max_concurrency: Count | None = None
+    request_rate: Number | None = None
+    # Of single requests, with --save-detailed.
+    input_lens: list[Count] | None = None
+    output_lens: list[Count] | None = None
+    ttfts: list[Number] | None = None
+    itls: list[list[Number]] | None = None
+    errors: list[object] | None = None
+
+
+class VllmTotals(BaseModel):
+    """Read only where a request completed."""
+
+    output_throughput: Number
+    total_input_tokens: Number
+    total_output_tokens: Number
+
+
+class Strategy(BaseModel):
+    type_: str
+    streams: Count | None = None
+    rate: Number | None = None
+
+
+class GuidellmRun(BaseModel):
+    """Early releases keep the settings under `args` and `worker`, and the totals at the top."""
+
+    strategy: Strategy = _at("config.strategy", "args.strategy")
+    successful: Count = _at("metrics.request_totals.successful", "request_totals.successful")
+    errored: Count = _at("metrics.request_totals.errored", "request_totals.errored")
+    duration: Number
+    model: object = _at(
+        "config.backend.model", "args.backend.model", "worker.backend_model", default=None
+    )
+
+
+class GuidellmLatency(BaseModel):
+    mean: Number | None
+    p50: Number | None = _at("median")
+    p95: Number | None = _at("percentiles.p95")
+    p99: Number | None = _at("percentiles.p99")
+
+
+class GuidellmTotals(BaseModel):
+    """Read only where a request completed."""
+
+    input_tokens: Number = _at("metrics.prompt_token_count.successful.mean")
+    output_tokens: Number = _at("metrics.output_token_count.successful.mean")
+    output_tokens_per_s: Number = _at("metrics.output_tokens_per_second.successful.mean")
+    ttft: GuidellmLatency = _at("metrics.time_to_first_token_ms.successful")
+    # guidellm's inter-token latency is a mean for each request, which vLLM calls TPOT. Its own
+    # TPOT includes the first token, and it keeps no single gaps.
+    tpot: GuidellmLatency = _at("metrics.inter_token_latency_ms.successful")
+
+
+class GuidellmReport(BaseModel):
+    benchmarks: list[dict[str, object]]
+    labels: dict[str, object] | None = _at("config.metadata.labels", default=None)

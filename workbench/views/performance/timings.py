@@ -1,0 +1,58 @@
+"""Timed points for reading: their labels, their table, and a result as text and as HTML."""
+
+import html
+from collections import defaultdict
+
+import pandas as pd
+
+from workbench.performance.analysis.pooling import conditions_of
+from workbench.performance.analysis.speed_findings import FIGURES
+from workbench.performance.points import LoadSummary, TimedPoint, figure_of, range_of
+
+_LOAD = ("variant", "sweep", "input_tokens", "output_tokens", "concurrency")
+
+
+def run_label(point: TimedPoint) -> str:
+    return point["variant_name"] + f" (run {point['position'] + 1})" * point["is_rerun"]
+
+
+def told_apart(points: list[TimedPoint]) -> list[TimedPoint]:
+    """One variant under different conditions is not a repeat, so its label says what differs."""
+    seen = defaultdict(set)
+    for point in points:
+        seen[point["variant"]].add(conditions_of(point))
+
+    def labelled(point: TimedPoint) -> TimedPoint:
+        others = zip(*seen[point["variant"]], strict=True)
+        pairs = zip(conditions_of(point), others, strict=True)
+        differing = ", ".join(own.text for own, every in pairs if len(set(every)) > 1)
+        return point | {"variant": f"{point['variant']} ({differing})"} if differing else point
+
+    return [*map(labelled, points)]
+
+
+def summary_table(summary: list[LoadSummary]) -> pd.DataFrame:
+    """Each figure with half the range of its repeats."""
+    return pd.DataFrame(
+        {name: row.get(name) for name in _LOAD} | {name: _shown(row, name) for name in FIGURES}
+        for row in summary
+    )
+
+
+def as_text(
+    experiment_id: str, origin: str, findings: list[str], cautions: list[str], table: pd.DataFrame
+) -> str:
+    noted = (f"Note: {caution}" for caution in cautions)
+    heading = f"Experiment {experiment_id}, {origin}. Medians of the repeats:"
+    return "\n".join([*findings, *noted, "", heading, table.to_string(index=False)])
+
+
+def as_html(sentences: list[str], table: pd.DataFrame) -> str:
+    items = "".join(f"<li>{html.escape(text)}</li>" for text in sentences)
+    return f"<ul>{items}</ul>{table.to_html(index=False)}"
+
+
+def _shown(row: LoadSummary, name: str) -> str:
+    value, spread = figure_of(row, name), range_of(row, name)
+    text = "unknown" if value is None else f"{value:,.1f}"
+    return f"{text} ± {(spread[1] - spread[0]) / 2:,.1f}" if spread else text
