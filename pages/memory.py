@@ -2,7 +2,7 @@
 
 import streamlit as st
 
-from workbench.memory.plan import make_plan
+from workbench.api.memory import plan_of
 from workbench.ui.common.text import errors_shown
 from workbench.ui.memory import answer, claims, settings, views
 
@@ -30,7 +30,7 @@ if setup is None:
     top.info("Choose a model and a GPU in the sidebar, where a message says what is missing.")
 else:
     with errors_shown():
-        plan = make_plan(setup)
+        plan = plan_of(setup)
         with top:
             answer.verdict(plan)
         views.show(plan)

@@ -48,7 +48,7 @@ def test_the_catalogue_has_the_advertised_sizes(name, billions):
 
 def test_every_entry_has_a_source_and_a_derived_one_says_so():
     assert all(load_model(name).source for name in model_names())
-    assert "Derived" in load_model("Qwen3.6-27B-FP8").architecture.notes[0]
+    assert "Derived" in load_model("Qwen3.6-27B-FP8").architecture.notes[0].text
 
 
 def group(bits, kind, **more):

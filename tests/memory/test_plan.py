@@ -305,3 +305,28 @@ def test_the_backends_of_gemma_3_and_gpt_oss(model, gpu, options, backend):
 def test_dtypes_that_a_model_cannot_take():
     assert "no_float16" in codes(workbench.plan("gemma-2-9b", "H100", dtype="float16"))
     assert "mxfp4" in codes(workbench.plan("gpt-oss-20b", "T4"))
+
+
+def test_latent_attention_is_not_offered_a_backend_that_cannot_run_it():
+    plan = workbench.plan("DeepSeek-V2-Lite", "A100 80GB SXM", kv_cache_dtype="fp8")
+    assert plan.problems[0].code == "fp8_backend"
+    assert [each.changes for each in plan.suggestions] == [{"kv_cache_dtype": None}]
+
+
+@pytest.mark.parametrize(
+    ("model", "gpu", "kv_dtype", "refusal"),
+    [
+        (LLAMA, "H100", "nvfp4", None),
+        (LLAMA, "B200", "nvfp4_4over6", None),
+        (LLAMA, "H100", "nvfp4_4over6", "unread"),
+        (LLAMA, "T4", "nvfp4", "unread"),
+        ("gpt-oss-20b", "H100", "nvfp4", "unread"),
+        ("DeepSeek-V2-Lite", "B200", "nvfp4", "latent"),
+    ],
+)
+def test_an_nvfp4_cache_needs_flashinfers_kernels(model, gpu, kv_dtype, refusal):
+    plan = workbench.plan(model, gpu, kv_cache_dtype=kv_dtype, vllm_version="0.35")
+    if refusal:
+        assert [note.key for note in plan.refusals] == [f"nvfp4_backend.{refusal}"]
+    else:
+        assert (plan.verdict, plan.settings.backend) == ("fits", "FLASHINFER")

@@ -5,9 +5,11 @@ import json
 import pytest
 
 import workbench
+from tests.support import assert_row_fits_table
 from workbench import InputError, store
 from workbench.api.startups import import_log
 from workbench.memory.logs.startup_log import read_log
+from workbench.memory.logs.stored import StartupRow
 
 ARGUMENTS = (
     "non-default args: {'model_tag': 'Qwen/Qwen3-8B', 'max_model_len': 8192, "
@@ -188,3 +190,7 @@ def test_a_crash_after_the_start_has_its_own_cause():
     assert "illegal memory" in crash(fatal, "RuntimeError: an illegal memory access", dead).cause
     imported = import_log("\n".join([*served, fatal, OOM, dead]))
     assert imported["failure"] is None and "crashed later" in imported["notes"][0]
+
+
+def test_the_row_type_has_the_tables_columns():
+    assert_row_fits_table(StartupRow, "startups")

@@ -42,7 +42,7 @@ EXPECTED = [
     (
         r"H100 SXM \| .* nvfp4-weighed",
         ANY,
-        "FlashAttention reads no nvfp4 cache, so the next backend is named.",
+        "FlashAttention reads no nvfp4 cache, and FlashInfer does, on Hopper too.",
     ),
     (
         r"gemma-(2-9b|3-27b-it) \| Tesla T4",
@@ -58,5 +58,15 @@ EXPECTED = [
         r"DeepSeek-V.* \| (Tesla T4|A100 80GB SXM)",
         WORDS,
         "Triton's latent attention, like its other kernels, needs FP8 arithmetic for an FP8 cache.",
+    ),
+    (
+        r"^(speed|recommend|cost) \| .* ngram-gpu$",
+        ANY,
+        "ngram_gpu has no draft layer, and the roofline charged for one.",
+    ),
+    (
+        r"^(speed|recommend|cost) \| \S*(FP8|fp8|AWQ|GPTQ|NVFP4|gpt-oss|DeepSeek-(V3|R1)|Kimi-K2)",
+        r"warnings|reasons",
+        "The sentence on the first half of a variant's name goes, as the name now says it.",
     ),
 ]

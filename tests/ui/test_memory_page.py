@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from tests.support import open_page
@@ -58,3 +60,11 @@ def test_a_suggestion_can_be_applied():
 def test_a_bad_url_gets_a_message(query, words):
     app = open_page("memory", **query)
     assert words in text_of([*app.error, *app.warning, *app.info])
+
+
+def test_send_to_run_keeps_an_nvfp4_cache(monkeypatch):
+    sent = {}
+    monkeypatch.setattr("streamlit.switch_page", lambda _, query_params: sent.update(query_params))
+    app = open_page("memory", model="Qwen3-8B", gpu="B200", kv_cache_dtype="nvfp4")
+    next(button for button in app.button if button.label == "Send to Run").click().run()
+    assert re.findall(r"\w+/\w+", str(sent["variants"])) == ["bf16/bf16", "bf16/nvfp4"]

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from workbench.api import memory
 from workbench.core.paths import DATA_DIR
 from workbench.memory.claims import MEASURES
+from workbench.views.memory.claims import measure_text
 
 
 class Claim(NamedTuple):
@@ -15,6 +16,7 @@ class Claim(NamedTuple):
     source: str
     gap: str
     view: str
+    # As the TOML file has them: any keywords of `plan`.
     choices: dict[str, Any]
     figures: list[dict[str, Any]]
 
@@ -40,6 +42,8 @@ def check_claim(key: str) -> list[CheckedFigure]:
             options.pop(k, None) for k in ("label", "published", "measure")
         )
         given = {name: value for name, value in options.items() if value != ""}
-        predicted = MEASURES[measure](memory.plan(**given)) if measure else None
+        predicted = (
+            measure_text(measure, MEASURES[measure](memory.plan(**given))) if measure else None
+        )
         checked.append(CheckedFigure(label, published, predicted))
     return checked

@@ -4,29 +4,117 @@ import hashlib
 import os
 import re
 from dataclasses import replace
-from typing import Any
+from typing import Unpack
 
 from workbench import catalog
-from workbench.catalog import Gpu, Model
+from workbench.catalog import (
+    Gpu,
+    Model,
+    catalogue_name,
+    find_gpu,
+    gpu_names,
+    load_model,
+    model_names,
+)
 from workbench.core import paths
 from workbench.core.errors import InputError
-from workbench.core.flags import VllmFlags
+from workbench.core.flags import FlagOptions, VllmFlags
 from workbench.core.releases import Version, version_or_default
 from workbench.core.text import decode, parse_json
+from workbench.memory.layers import cache_layers
+from workbench.memory.pairs import to_compare
 from workbench.memory.plan import Plan
 from workbench.memory.setup import Setup
+from workbench.memory.suggest import Suggestion
+from workbench.memory.what_if import (
+    allocations,
+    attention_kinds,
+    fewest_gpus,
+    four_pairs,
+    usual_mix,
+)
 from workbench.views.memory.plan_html import DisplayedPlan
 
 ModelReference = str | os.PathLike[str] | Model
 
 
-def plan(model: ModelReference, gpu: str | Gpu | None = None, **options: Any) -> Plan:
-    """What vLLM is predicted to allocate. The options are those of `make_setup`.
+__all__ = [
+    "Gpu",
+    "Model",
+    "ModelReference",
+    "Plan",
+    "Setup",
+    "Suggestion",
+    "allocations",
+    "attention_kinds",
+    "cache_layers",
+    "catalogue_name",
+    "detected_gpus",
+    "fewest_gpus",
+    "find_gpu",
+    "four_pairs",
+    "gpu_names",
+    "keep_config",
+    "load_model",
+    "make_setup",
+    "model_names",
+    "plan",
+    "plan_of",
+    "to_compare",
+    "usual_mix",
+]
+
+
+def plan(
+    model: ModelReference,
+    gpu: str | Gpu | None = None,
+    *,
+    gpu_memory_gib: float | None = None,
+    vllm_version: str | Version | None = None,
+    weights_gib: float | None = None,
+    measured_overhead: bool = False,
+    **flags: Unpack[FlagOptions],
+) -> Plan:
+    """Predict whether vLLM starts, where each GPU's memory goes, and how many requests fit.
+
+    Args:
+        model: A catalogue name, a Hugging Face id, a folder or a config.json.
+        gpu: A name such as "H100". The default is this machine's GPU.
+        gpu_memory_gib: The total that CUDA reports. With it, any GPU name is accepted.
+        vllm_version: The default is the installed release, else the newest known.
+        weights_gib: The weights on each GPU, in place of the estimate.
+        measured_overhead: Correct the overhead by imported start-ups on that GPU and release.
+        **flags: vLLM's flags under their own names, such as `max_model_len=8192`.
+
+    Returns:
+        A plan with a `verdict` (fits, tight or fails), its figures, `warnings`, `suggestions`
+        and the `command` that serves it. Settings that vLLM refuses give a plan that fails.
+
+    Raises:
+        InputError: The model, the GPU or a flag is unknown, or a value cannot be read.
 
     >>> plan("Qwen3-8B", "RTX 4090", max_model_len=8192, kv_cache_dtype="fp8").verdict
     'fits'
     """
-    return DisplayedPlan(make_setup(model, gpu, **options))
+    setup = make_setup(
+        model,
+        gpu,
+        gpu_memory_gib=gpu_memory_gib,
+        vllm_version=vllm_version,
+        weights_gib=weights_gib,
+        measured_overhead=measured_overhead,
+        **flags,
+    )
+    return plan_of(setup)
+
+
+def plan_of(setup: Setup) -> Plan:
+    return DisplayedPlan(setup)
+
+
+def detected_gpus() -> list[Gpu]:
+    """This machine's cards."""
+    return list(catalog.detect_gpus())
 
 
 def make_setup(
@@ -37,15 +125,12 @@ def make_setup(
     vllm_version: str | Version | None = None,
     weights_gib: float | None = None,
     measured_overhead: bool = False,
-    **flags: Any,
+    **flags: Unpack[FlagOptions],
 ) -> Setup:
-    """A model, a GPU (by default this machine's) and vLLM's flags by name.
-
-    `measured_overhead` corrects the overhead by imported start-ups on that GPU and release.
-    """
+    """What `plan` plans for, from the same arguments."""
     settings = VllmFlags.from_keywords(**flags)
     setup = Setup(
-        catalog.load_model(model),
+        load_model(model),
         _gpu(gpu, gpu_memory_gib),
         settings,
         version_or_default(vllm_version),
@@ -78,9 +163,9 @@ def keep_config(data: bytes, name: str) -> str:
 
 def _gpu(name: str | Gpu | None, memory_gib: float | None) -> Gpu:
     if name:
-        return catalog.find_gpu(name, memory_gib)
+        return find_gpu(name, memory_gib)
     if memory_gib is not None:
-        return catalog.find_gpu("custom", memory_gib)
+        return find_gpu("custom", memory_gib)
     if not (detected := catalog.detect_gpus()):
         raise InputError("No GPU was detected on this machine. Name one, such as --gpu H100.")
     return detected[0]
@@ -91,5 +176,5 @@ def _draft(flags: VllmFlags) -> Model | None:
     settings = flags.speculation
     if not settings.get("model") or settings.get("method", "draft_model") != "draft_model":
         return None
-    name = catalog.catalogue_name(settings["model"])
-    return catalog.load_model(name) if name else None
+    name = catalogue_name(settings["model"])
+    return load_model(name) if name else None

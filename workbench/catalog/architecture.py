@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from workbench.catalog.quantization import Quantization
+from workbench.core.notes import Note
 
 # One letter a layer in `Architecture.mixers`.
 FULL, SLIDING, CHUNKED, LATENT = "F", "S", "C", "L"
@@ -99,7 +100,7 @@ class Architecture:
     experts: Experts = field(default_factory=Experts)
     towers: tuple[Tower, ...] = ()
     quantization: Quantization | None = None
-    notes: tuple[str, ...] = ()  # whatever was assumed, for the user to see
+    notes: tuple[Note, ...] = ()  # whatever was assumed, for the user to see
 
 
 def letter_at(pattern: str, index: int) -> str:

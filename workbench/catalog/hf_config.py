@@ -10,6 +10,7 @@ from workbench.catalog.families import FAMILIES, NESTED_LLAMA
 from workbench.catalog.fields import MAX_LAYERS, Fields
 from workbench.catalog.quantization_config import read_quantization
 from workbench.catalog.towers import read_towers
+from workbench.core import notes
 from workbench.core.errors import InputError
 
 _EXPERT_COUNTS = ("n_routed_experts", "num_local_experts", "num_experts", "moe_num_experts")
@@ -47,9 +48,9 @@ def read_architecture(values: Any) -> Architecture:
     experts = _experts(config, family)
     feed_forwards = patterns.feed_forwards(config, family, count, bool(experts.count))
     has_mlp = bool({kinds.DENSE, kinds.DENSE_AND_EXPERTS} & set(feed_forwards))
-    towers, notes = read_towers(outer, family, hidden)
+    towers, assumed = read_towers(outer, family, hidden)
     if config.get(*_LENGTHS) is None:
-        notes.append(f"The config names no context limit, so the default is {_FALLBACK_LENGTH}.")
+        assumed.append(notes.info("model_note.no_limit", tokens=_FALLBACK_LENGTH))
     quantization = ("quantization_config", "compression_config")
     return Architecture(
         family=family,
@@ -80,7 +81,7 @@ def read_architecture(values: Any) -> Architecture:
         quantization=read_quantization(
             (outer if outer.get(*quantization) else config).section(*quantization)
         ),
-        notes=tuple(notes),
+        notes=tuple(assumed),
     )
 
 

@@ -15,6 +15,7 @@ from workbench.catalog.hf_config import read_architecture
 from workbench.catalog.model import Model
 from workbench.catalog.quantization import Format, Quantization, Scheme
 from workbench.catalog.shapes import build_model
+from workbench.core import notes
 from workbench.core.errors import InputError
 from workbench.core.paths import DATA_DIR
 
@@ -70,7 +71,9 @@ def _from_checkpoint(name: str, found: checkpoint.Checkpoint) -> Model:
     if not stored:
         return model
     # The headers hold the towers whose size the config left out.
-    shape = replace(shape, notes=tuple(note for note in shape.notes if "tower" not in note))
+    shape = replace(
+        shape, notes=tuple(note for note in shape.notes if note.key != "model_note.tower")
+    )
     source = "its config.json and safetensors headers"
     return replace(model, architecture=shape, stored=stored, source=source)
 
@@ -104,7 +107,7 @@ def _from_catalogue(name: str) -> Model:
         facts.pop(key, None)
     facts |= {key: section(**facts[key]) for key, section in _SECTIONS.items() if key in facts}
     facts["towers"] = tuple(Tower(**tower) for tower in facts.get("towers", ()))
-    facts["notes"] = tuple(facts.get("notes", ()))
+    facts["notes"] = tuple(notes.info("model_note", note=n) for n in facts.get("notes", ()))
     if stored := facts.get("quantization"):
         schemes = tuple(
             Scheme(Format(*each["format"]), tuple(each["targets"])) for each in stored["schemes"]

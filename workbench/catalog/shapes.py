@@ -7,6 +7,7 @@ from workbench.catalog import architecture as kinds
 from workbench.catalog.architecture import Architecture, Tower, letter_at
 from workbench.catalog.model import Layer, LayerKind, Matrix, Model, Role
 from workbench.catalog.quantization import Patterns
+from workbench.core import notes
 
 _ATTENTION: dict[str, LayerKind] = {
     kinds.FULL: "full",
@@ -42,7 +43,7 @@ def _without_blanket_exemptions(shape: Architecture) -> Architecture:
     if not blanket:
         return shape
     kept = replace(shape.quantization, keep_16_bit=tuple(p for p in patterns if p not in blanket))
-    note = f"The config's pattern {blanket[0]} would leave no layer quantized, so it is left out."
+    note = notes.info("model_note.blanket_pattern", pattern=blanket[0])
     return replace(shape, quantization=kept, notes=(*shape.notes, note))
 
 

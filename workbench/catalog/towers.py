@@ -2,15 +2,17 @@
 
 from workbench.catalog.architecture import Tower
 from workbench.catalog.fields import Fields
+from workbench.core import notes
+from workbench.core.notes import Note
 
 # Qwen's processors take images of up to 16,384 tokens, and vLLM profiles with the largest.
 _QWEN_IMAGE_TOKENS = 16384
 _GATED = ("pixtral", "gemma4_vision", "qwen2_5_vl", "glm4v", "glm4v_moe")
 
 
-def read_towers(outer: Fields, family: str, text_size: int) -> tuple[tuple[Tower, ...], list[str]]:
+def read_towers(outer: Fields, family: str, text_size: int) -> tuple[tuple[Tower, ...], list[Note]]:
     """The towers that the config describes, and a note for each one that it does not."""
-    towers, notes = [], []
+    towers, unsized = [], []
     for kind, read in (("vision", _vision), ("audio", _audio)):
         config = outer.section(f"{kind}_config")
         layers = config.size(
@@ -23,11 +25,8 @@ def read_towers(outer: Fields, family: str, text_size: int) -> tuple[tuple[Tower
         if layers and config.get("embed_dim", "hidden_size", "vt_hidden_size"):
             towers.append(read(outer, config, layers, family, text_size))
         elif config.values or (kind == "vision" and outer.get("text_config")):
-            notes.append(
-                f"The config does not give the size of the {kind} tower, so the weights leave it "
-                "out. Plan from the model's folder or Hugging Face id, or give the weights."
-            )
-    return tuple(towers), notes
+            unsized.append(notes.info("model_note.tower", kind=kind))
+    return tuple(towers), unsized
 
 
 def _vision(outer: Fields, config: Fields, layers: int, family: str, text_size: int) -> Tower:

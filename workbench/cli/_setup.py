@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from workbench.core.flags import VllmFlags, add_flag_arguments
 
 if TYPE_CHECKING:
-    from workbench.memory.setup import Setup
+    from workbench.api.memory import Setup
 
 
 def add_setup_arguments(parser: argparse.ArgumentParser) -> None:
@@ -34,5 +34,5 @@ def setup_from(args: argparse.Namespace) -> "Setup":
         vllm_version=args.vllm_version,
         weights_gib=args.weights_gib,
         measured_overhead=args.measured_overhead,
-        **VllmFlags.from_mapping(vars(args)).given(),
+        **VllmFlags.from_mapping(vars(args)).options(),
     )

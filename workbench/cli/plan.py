@@ -12,10 +12,10 @@ def register(commands: Commands) -> None:
 
 
 def _plan(args: argparse.Namespace) -> None:
-    from workbench.memory.plan import make_plan
+    from workbench.api.memory import plan_of
     from workbench.views.memory.plan_text import plan_lines
 
-    plan = make_plan(setup_from(args))
+    plan = plan_of(setup_from(args))
     if args.json:
         print_json(plan.to_dict())
     else:

@@ -64,6 +64,7 @@ FLASHINFER_IMAGES = Version(0, 35)
 FP8_ALIAS_DEPRECATED = Version(0, 35)
 E5M2_WITH_ONLINE_FP8 = Version(0, 35)
 FLASH_ATTENTION_4_READS_FP8 = Version(0, 35)
+NVFP4_CACHE_LIMITS = Version(0, 35)
 PACKED_LATENT_ON_SM120 = Version(0, 35)
 
 _VERSION = re.compile(r"(?:vllm[-= ]*)?v?(\d{1,3})\.(\d{1,3})(?:\.(\d{1,3}))?(?:[-+.a-z][\w.+-]*)?")

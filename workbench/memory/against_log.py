@@ -1,30 +1,26 @@
 """A plan beside the start-up that it describes."""
 
-from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from workbench.core.flags import FlagOptions
+from workbench.memory.logs.startup_log import Startup
 from workbench.memory.plan import Plan
 from workbench.memory.setup import GIB, Setup
 from workbench.memory.suggest import Suggestion, describe
 from workbench.memory.weights import reweighed
 
-_COMPONENTS = {
-    "weights_gib": "Weights (GiB)",
-    "activation_gib": "Activation peak (GiB)",
-    "non_torch_gib": "Non-torch memory (GiB)",
-    "cuda_graph_gib": "CUDA graphs (GiB)",
-    "kv_pool_gib": "Cache pool (GiB)",
-    "kv_tokens": "Cache size line (tokens)",
-    "max_concurrency": "Concurrency (requests)",
-}
+_FIGURES = (
+    *("weights_gib", "activation_gib", "non_torch_gib", "cuda_graph_gib"),
+    *("kv_pool_gib", "kv_tokens", "max_concurrency"),
+)
 # The plan's figure for these follows from the logged pool when the GPU is unknown.
 _NEED_NO_GPU = ("weights_gib", "kv_tokens", "max_concurrency")
 _MOST_FIXES = 5
 
 
 class Difference(NamedTuple):
-    component: str
+    figure: str  # a field of `Startup`
     predicted: float
     actual: float
 
@@ -33,10 +29,10 @@ class Difference(NamedTuple):
         return self.predicted / self.actual - 1 if self.actual > 0 else None
 
 
-def differences(setup: Setup, logged: Mapping[str, Any], gpu_known: bool) -> list[Difference]:
-    names = list(_COMPONENTS if gpu_known else _NEED_NO_GPU)
-    if not gpu_known and (logged["kv_pool_gib"] or 0) > 0:
-        setup = setup.with_flags(kv_cache_memory_bytes=max(1, int(logged["kv_pool_gib"] * GIB)))
+def differences(setup: Setup, logged: Startup, gpu_known: bool) -> list[Difference]:
+    names = list(_FIGURES if gpu_known else _NEED_NO_GPU)
+    if not gpu_known and logged.kv_pool_gib and logged.kv_pool_gib > 0:
+        setup = setup.with_flags(kv_cache_memory_bytes=max(1, int(logged.kv_pool_gib * GIB)))
     elif not gpu_known:
         names = names[:1]
     plan = Plan(setup)
@@ -51,9 +47,9 @@ def differences(setup: Setup, logged: Mapping[str, Any], gpu_known: bool) -> lis
         "max_concurrency": plan.max_concurrency,
     }
     return [
-        Difference(_COMPONENTS[name], predicted[name], logged[name])
+        Difference(name, predicted[name], getattr(logged, name))
         for name in names
-        if logged[name] is not None
+        if getattr(logged, name) is not None
     ]
 
 
@@ -67,7 +63,7 @@ def overheads_gib(setup: Setup, weights_gib: float, pool_gib: float) -> tuple[fl
     return (room - pool_gib, room - budget.pool.gib) if room >= pool_gib else None
 
 
-def fixes(setup: Setup, hinted: Mapping[str, Any]) -> list[Suggestion]:
+def fixes(setup: Setup, hinted: FlagOptions) -> list[Suggestion]:
     """Ways out of a failed start, the log's own hint among them.
 
     Each fits both with the log's weights and overhead, which `setup` carries, and without them.

@@ -7,9 +7,13 @@ from dataclasses import dataclass
 
 from workbench.catalog import Gpu, Model
 from workbench.core import releases
+from workbench.core.dtypes import (
+    KvDtype,
+    find_dtype,
+    is_plain,
+)
 from workbench.core.releases import Version
 
-PLAIN_KV_DTYPES = ("auto", "bfloat16", "float16", "float32", "bf16", "fp16", "fp32")
 _FLASHINFER_HEADS = {64, 128, 256, 512}
 # The backends that give image tokens to Triton, and text to a faster kernel.
 _COMPOSITE_HEADS = {256, 512}
@@ -37,9 +41,11 @@ def accepted_backends(
     """What passes vLLM's selector, which does not ask whether a kernel can be built or run."""
     major = generation(gpu)
     if model and model.has_latent_attention:
-        return _latent(major, kv_dtype not in PLAIN_KV_DTYPES, model)
-    sixteen_bit = kv_dtype not in ("float32", "fp32")
-    if gpu.vendor != "nvidia" or major < 8 or kv_dtype.endswith("token_head") or not sixteen_bit:
+        return _latent(major, not is_plain(kv_dtype), model)
+    row = find_dtype(kv_dtype)
+    if row and row.backend:
+        return [row.backend]
+    if gpu.vendor != "nvidia" or major < 8 or (row and row.name == "float32"):
         return ["TRITON_ATTN"]
     family = model.architecture.family if model else ""
     towers = bool(model and model.architecture.towers) and vision
@@ -59,6 +65,14 @@ def accepted_backends(
         # vLLM sets Triton for all layers, unless it is given a backend.
         order = ["TRITON_ATTN", "FLASHINFER"]
     return [backend for backend in order if needs.met_by(backend)]
+
+
+def reads_nvfp4(gpu: Gpu, row: KvDtype, model: Model | None) -> bool:
+    """Only FlashInfer does, and off compute capability 10 with kernels that take less."""
+    major = generation(gpu)
+    sinks = model is not None and model.architecture.family == "gpt_oss"
+    narrow = model is not None and any(each.head_dim == 64 for each in model.layers)
+    return major == 10 or (major in (8, 9, 12) and not (row.blackwell_only or sinks or narrow))
 
 
 def _latent(major: int, quantized: bool, model: Model) -> list[str]:
@@ -96,11 +110,12 @@ class _Needs:
             return False
         if self.sinks and self.major not in (9, 10):
             return False
-        e4m3 = self.kv_dtype.startswith("fp8") and self.kv_dtype != "fp8_e5m2"
+        row = find_dtype(self.kv_dtype)
+        e4m3 = row is not None and row.encoding == "e4m3"
         reads_fp8 = self.major == 9 or (
             self.major == 10 and self.version >= releases.FLASH_ATTENTION_4_READS_FP8
         )
-        return self.kv_dtype in PLAIN_KV_DTYPES or (e4m3 and reads_fp8)
+        return is_plain(self.kv_dtype) or (e4m3 and reads_fp8)
 
     def _flash_attention_masks(self) -> bool:
         return not self.images or (self.major == 10 and self.version >= releases.COMPOSITE_BACKENDS)

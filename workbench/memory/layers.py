@@ -5,21 +5,11 @@ import math
 from typing import NamedTuple
 
 from workbench.catalog import Layer
+from workbench.core.dtypes import KV_DTYPES, plain_bytes
 from workbench.core.errors import InputError
-from workbench.memory.settings import DTYPE_BYTES, Settings, resolve
+from workbench.memory.settings import Settings, resolve
 from workbench.memory.setup import Setup
 from workbench.memory.speculation import draft_layers
-
-# Bytes for each value, and for the scale of each key and each value vector.
-KV_DTYPES: dict[str, tuple[float, int]] = {
-    **{name: (size, 0) for name, size in DTYPE_BYTES.items()},
-    **dict.fromkeys(("fp8", "fp8_e5m2", "fp8_inc"), (1, 0)),
-    **dict.fromkeys(("fp8_per_token_head", "int8_per_token_head"), (1, 4)),
-    "int4_per_token_head": (0.5, 4),
-    **dict.fromkeys(("nvfp4", "nvfp4_4over6"), (0.5625, 0)),
-}
-# DeepSeek's packed rows, for each token and layer.
-PACKED_LATENT_BYTES = {"fp8_ds_mla": 656, "nvfp4_ds_mla": 352}
 
 
 class CacheLayer(NamedTuple):
@@ -75,19 +65,19 @@ def cache_layers(setup: Setup) -> tuple[CacheLayer, ...]:
 def token_bytes(layer: Layer, kv_heads: int, kv_dtype: str) -> int:
     # Index keys are always FP8, with a float32 scale for every 128.
     index_bytes = layer.index_dim + 4 * (layer.index_dim // 128)
-    if kv_dtype in PACKED_LATENT_BYTES:
-        return PACKED_LATENT_BYTES[kv_dtype] + index_bytes
-    value_bytes, scale_bytes = KV_DTYPES[kv_dtype]
-    head_bytes = (layer.head_dim + layer.value_dim) * value_bytes + 2 * scale_bytes
+    row = KV_DTYPES[kv_dtype]
+    if row.latent_row_bytes:
+        return row.latent_row_bytes + index_bytes
+    head_bytes = (layer.head_dim + layer.value_dim) * row.value_bytes + 2 * row.scale_bytes
     return math.ceil(kv_heads * head_bytes) + index_bytes
 
 
 def _check_kv_dtype(setup: Setup, kv_dtype: str) -> None:
-    if kv_dtype in PACKED_LATENT_BYTES and not setup.model.has_latent_attention:
-        raise InputError(f"--kv-cache-dtype {kv_dtype} is for latent attention. Use fp8.")
-    if kv_dtype not in KV_DTYPES and kv_dtype not in PACKED_LATENT_BYTES:
-        known = ", ".join(["auto", *KV_DTYPES, *PACKED_LATENT_BYTES])
+    if kv_dtype not in KV_DTYPES:
+        known = ", ".join(["auto", *KV_DTYPES])
         raise InputError(f"The planner cannot size --kv-cache-dtype {kv_dtype}. It knows {known}.")
+    if KV_DTYPES[kv_dtype].latent_row_bytes and not setup.model.has_latent_attention:
+        raise InputError(f"--kv-cache-dtype {kv_dtype} is for latent attention. Use fp8.")
 
 
 def _state(setup: Setup, settings: Settings) -> tuple[str, int]:
@@ -101,7 +91,7 @@ def _state(setup: Setup, settings: Settings) -> tuple[str, int]:
     conv_values = (width + 2 * groups * state.dim) * (
         state.kernel - 1 + settings.speculative_tokens
     )
-    size = conv_values * DTYPE_BYTES[conv_dtype] + width * state.dim * DTYPE_BYTES[state_dtype]
+    size = conv_values * plain_bytes(conv_dtype) + width * state.dim * plain_bytes(state_dtype)
     return state_dtype, max(size, 1)
 
 

@@ -7,8 +7,9 @@ import math
 from typing import NamedTuple
 
 from workbench.core import releases
+from workbench.core.dtypes import plain_bytes
 from workbench.memory.backends import generation
-from workbench.memory.settings import DTYPE_BYTES, Settings, resolve
+from workbench.memory.settings import Settings, resolve
 from workbench.memory.setup import GIB, Setup
 
 # The sampler's bytes for each logit: a 16-bit logit, a float32 copy, and what top-k and top-p need.
@@ -91,7 +92,7 @@ def _second_runner(setup: Setup) -> bool:
 
 
 def _rows_gib(setup: Setup, rows: float, width: float) -> float:
-    return rows * width * DTYPE_BYTES[resolve(setup).dtype] / GIB
+    return rows * width * plain_bytes(resolve(setup).dtype) / GIB
 
 
 def _sampler(setup: Setup, settings: Settings) -> Estimate:

@@ -26,6 +26,12 @@ def baseline_of(setup: Setup) -> Variant:
     return precision_pairs(short_dtype(resolve(setup).dtype), _fixed_weights(setup))[0]
 
 
+def to_compare(setup: Setup) -> list[Variant]:
+    """The baseline, then the planned precision, or an FP8 cache where that is the baseline."""
+    baseline, planned = baseline_of(setup), variant_of(setup)
+    return [baseline, baseline.changed(kv="fp8") if planned == baseline else planned]
+
+
 def pairs_of(setup: Setup, skip_windows: bool = False) -> list[Variant]:
     """The weights × cache pairs that this checkpoint allows on this card, baseline first.
 

@@ -3,8 +3,9 @@
 from functools import cached_property
 from typing import Any
 
+from workbench.core import notes
+from workbench.core.notes import Note
 from workbench.memory import suggest
-from workbench.memory.advice import Advice
 from workbench.memory.caveats import assumptions, memory_warnings
 from workbench.memory.command import serve_command
 from workbench.memory.setup import GIB, Setup
@@ -13,18 +14,20 @@ from workbench.memory.traps import precision_warnings
 
 
 class Plan(Sizing):
-    @cached_property
-    def traps(self) -> list[Advice]:
-        setup = self.setup
-        known = precision_warnings(setup.model, setup.gpu, setup.flags, setup.version)
-        return [*(advice for advice in known if not advice.stops), *memory_warnings(self)]
+    """Every figure is predicted, and is for one GPU."""
 
     @cached_property
-    def assumptions(self) -> list[Advice]:
+    def traps(self) -> list[Note]:
+        setup = self.setup
+        known = precision_warnings(setup.model, setup.gpu, setup.flags, setup.version)
+        return [*(note for note in known if not note.stops), *memory_warnings(self)]
+
+    @cached_property
+    def assumptions(self) -> list[Note]:
         return list(assumptions(self))
 
     @property
-    def warnings(self) -> list[Advice]:
+    def warnings(self) -> list[Note]:
         """Why it fails, then the traps, then what the plan assumed."""
         return [*self.problems, *self.traps, *self.assumptions]
 
@@ -54,19 +57,27 @@ class Plan(Sizing):
         }
 
     @property
-    def headline(self) -> str:
-        setup, gpus = self.setup, self.settings.tp * self.settings.pp
-        subject = f"{setup.model.name} on {f'{gpus} × ' * (gpus > 1)}{setup.gpu.name}"
+    def summary_note(self) -> Note:
+        model, gpu, gpus = self.setup.model.name, self.setup.gpu.name, self.setup.flags.gpu_count
         if self.verdict == "fails":
-            return f"{subject} does not start. {self.problems[0].text}"
-        low, high = self.max_concurrency_range
-        answer = "fits" if self.verdict == "fits" else "is tight"
-        return (
-            f"{subject} {answer}: the cache holds {self.max_concurrency:,.2f} requests of "
-            f"{self.max_model_len:,} tokens (range {low:,.2f} to {high:,.2f})."
+            return notes.stop("plan.fails", model=model, gpu=gpu, gpus=gpus, why=self.problems[0])
+        return notes.info(
+            "plan.starts",
+            model=model,
+            gpu=gpu,
+            gpus=gpus,
+            tight=self.verdict == "tight",
+            requests=self.max_concurrency,
+            requests_range=self.max_concurrency_range,
+            tokens=self.max_model_len,
         )
 
+    @property
+    def headline(self) -> str:
+        return self.summary_note.text
+
     def to_dict(self) -> dict[str, Any]:
+        """The JSON of `kv-workbench plan --json`."""
         setup, settings = self.setup, self.settings
         return {
             "origin": "predicted",
@@ -93,7 +104,7 @@ class Plan(Sizing):
             "block_gib": self.block_bytes / GIB,
             "num_blocks": self.num_blocks,
             "breakdown_gib": self.breakdown_gib,
-            "warnings": [advice.text for advice in self.warnings],
+            "warnings": [note.text for note in self.warnings],
             "suggestions": [each.text for each in self.suggestions],
             "suggested_args": [
                 each.setup.flags.to_args(setup.version) for each in self.suggestions

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 
 from workbench.catalog import Gpu, Model
 from workbench.core import releases
+from workbench.core.dtypes import PLAIN_DTYPES
 from workbench.core.flags import VllmFlags
 from workbench.core.releases import Version
 from workbench.memory.backends import default_backend, generation
 from workbench.memory.setup import Setup
 
-DTYPE_BYTES = {"bfloat16": 2, "float16": 2, "float32": 4}
 NO_FLOAT16_FAMILIES = ("gemma2", "gemma3", "glm4")
 
 
@@ -91,7 +91,7 @@ def resolve_dtype(model: Model, gpu: Gpu | None, flags: VllmFlags) -> str:
 
 def resolve_kv_dtype(model: Model, gpu: Gpu | None, flags: VllmFlags, version: Version) -> str:
     asked = {"fp8_e4m3": "fp8", None: "auto"}.get(flags.kv_cache_dtype, flags.kv_cache_dtype or "")
-    overruled = asked in DTYPE_BYTES and version < releases.EXPLICIT_BFLOAT16_WINS
+    overruled = asked in PLAIN_DTYPES.values() and version < releases.EXPLICIT_BFLOAT16_WINS
     if model.checkpoint_kv_fp8 and (asked == "auto" or overruled):
         asked = "fp8"
     if model.architecture.latent.index_topk:

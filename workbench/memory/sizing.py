@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import Literal
 
-from workbench.core import releases
-from workbench.memory.advice import Advice
+from workbench.core import notes, releases
+from workbench.core.notes import Note
 from workbench.memory.budget import stage_budgets
 from workbench.memory.layers import cache_layers, stage_layers
 from workbench.memory.layout import cache_layout
@@ -14,7 +14,7 @@ from workbench.memory.settings import resolve
 from workbench.memory.setup import GIB, Setup
 from workbench.memory.traps import loading_peak
 
-Verdict = Literal["fits", "tight", "fails"]
+Fit = Literal["fits", "tight", "fails"]
 
 
 class Sizing:
@@ -101,7 +101,7 @@ class Sizing:
         return self.layout.longest_request(blocks, self.setup.model.max_model_len)
 
     @cached_property
-    def verdict(self) -> Verdict:
+    def verdict(self) -> Fit:
         """`tight` means only that the range straddles one request; other risks are warnings."""
         if any(self._obstacles()) or any(self._shortages(self.blocks_high)):
             return "fails"
@@ -116,79 +116,74 @@ class Sizing:
         return self.verdict == "fits" and not self._risks
 
     @cached_property
-    def _risks(self) -> list[Advice]:
+    def _risks(self) -> list[Note]:
         # With `auto`, vLLM shortens the context itself.
         adapts = self.setup.flags.max_model_len == -1
         shortages = self._shortages(self.blocks_low)
-        return [advice for advice in shortages if not (adapts and advice.code == "context")]
+        return [note for note in shortages if not (adapts and note.code == "context")]
 
     @cached_property
-    def problems(self) -> list[Advice]:
+    def problems(self) -> list[Note]:
         """Why it fails, or might."""
         if any(refusal.code.endswith("_parallel") for refusal in self.refusals):
             return list(self._obstacles())
         if self.verdict == "fails":
             return [*self._obstacles(), *self._shortages(self.num_blocks)]
-        return [
-            Advice(advice.code, f"At the low end of the estimate: {advice.text}")
-            for advice in self._risks
-        ]
+        return [_at_low_end(risk) for risk in self._risks]
 
     def _usable(self, blocks: int) -> int:
         return blocks - (self.setup.version >= releases.NULL_BLOCK_CHECK)
 
-    def _shortages(self, blocks: int) -> Iterator[Advice]:
+    def _shortages(self, blocks: int) -> Iterator[Note]:
         budget, sequences = self.budget, self.settings.max_num_seqs
         if blocks == 0:
             budget_gib = min(budget.requested_gib, budget.total_gib - self.setup.others_gib)
-            yield Advice(
+            yield notes.stop(
                 "no_memory",
-                f"Weights ({budget.weights_gib:.1f} GiB) and overhead ({budget.overhead_gib:.1f} "
-                f"GiB) leave nothing for the cache in a budget of {budget_gib:.1f} GiB.",
-                stops=True,
+                weights_gib=budget.weights_gib,
+                overhead_gib=budget.overhead_gib,
+                budget_gib=budget_gib,
             )
             return
         if self._usable(blocks) < self.layout.request_blocks(self.max_model_len):
-            yield Advice(
+            yield notes.stop(
                 "context",
-                f"One request of {self.max_model_len:,} tokens needs {self.request_gib:.2f} GiB of "
-                f"cache, and the pool has {blocks * self.block_bytes / GIB:.2f} GiB.",
-                stops=True,
+                tokens=self.max_model_len,
+                request_gib=self.request_gib,
+                pool_gib=blocks * self.block_bytes / GIB,
             )
         checked = self.setup.version >= releases.STATE_BLOCK_CHECK and not self.settings.eager
         if checked and self.setup.model.has_recurrent_layers and blocks < sequences:
-            yield Advice(
-                "state_blocks",
-                f"Too few state blocks: each of {sequences:,} sequences needs one, and the pool "
-                f"has {blocks:,}. Lower --max-num-seqs.",
-                stops=True,
-            )
+            yield notes.stop("state_blocks", sequences=sequences, blocks=blocks)
 
-    def _obstacles(self) -> Iterator[Advice]:
+    def _obstacles(self) -> Iterator[Note]:
         setup, budget = self.setup, self.budget
         yield from self.refusals
         yield from (
             a for a in loading_peak(setup.model, setup.gpu, setup.flags, setup.version) if a.stops
         )
         if self.layout.unequal_pages and setup.version < releases.UNEQUAL_PAGES:
-            text = f"vLLM {setup.version} cannot mix layers whose cache pages differ in size."
-            yield Advice("unequal_pages", text, stops=True)
+            yield notes.stop("unequal_pages", version=setup.version)
         free_at_start = budget.total_gib - setup.others_gib - budget.overhead.context_gib
         if not self.settings.extensible and budget.requested_gib > free_at_start:
-            yield Advice(
+            yield notes.stop(
                 "utilization",
-                f"A utilization of {self.settings.utilization} asks for {budget.requested_gib:.1f} "
-                f"GiB, and about {free_at_start:.1f} GiB is free once CUDA has started.",
-                stops=True,
+                utilization=self.settings.utilization,
+                requested_gib=budget.requested_gib,
+                free_gib=free_at_start,
             )
         fixed = setup.flags.kv_cache_memory_bytes or setup.flags.num_gpu_blocks_override
         for each in self.budgets:
             needed = each.weights_gib + self.kv_pool_gib * bool(fixed)
             if needed > free_at_start and (fixed or self.num_blocks):
-                yield Advice(
-                    "over_the_card",
-                    f"The weights and the cache need {needed:.1f} GiB, and the GPU has "
-                    f"{free_at_start:.1f} GiB free.",
-                    stops=True,
-                )
+                yield notes.stop("over_the_card", needed_gib=needed, free_gib=free_at_start)
                 return
+
+
+def _at_low_end(shortage: Note) -> Note:
+    """The shortage as a risk, under the same code."""
+    return {
+        "no_memory": notes.warning("no_memory.low_end", shortage=shortage),
+        "context": notes.warning("context.low_end", shortage=shortage),
+        "state_blocks": notes.warning("state_blocks.low_end", shortage=shortage),
+    }[shortage.code]

@@ -2,17 +2,19 @@
 
 import itertools
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple, cast
 
-from workbench.core.flags import VllmFlags, option
-from workbench.memory.backends import PLAIN_KV_DTYPES
+from workbench.core import notes
+from workbench.core.dtypes import is_plain
+from workbench.core.flags import FlagOptions, VllmFlags
+from workbench.core.notes import Note
 from workbench.memory.command import serve_command
 from workbench.memory.refusals import valid_tensor_parallel_sizes
 from workbench.memory.setup import Setup
 from workbench.memory.sizing import Sizing
 from workbench.memory.weights import converted_format, reweighed
 
-Changes = dict[str, Any]
+Changes = FlagOptions
 Lever = Callable[[Sizing], Iterator[Changes]]
 
 _MOST_SUGGESTIONS = 6
@@ -23,9 +25,13 @@ _LEAST_USEFUL_CONTEXT = 1024
 
 class Suggestion(NamedTuple):
     changes: Changes  # None removes a flag
-    text: str
+    note: Note
     setup: Setup
     max_concurrency: float
+
+    @property
+    def text(self) -> str:
+        return self.note.text
 
     @property
     def command(self) -> str:
@@ -55,6 +61,10 @@ def _repairs(start: Sizing) -> list[Sizing]:
     setup, tp = start.setup, start.settings.tp
     sizes = valid_tensor_parallel_sizes(setup.model)
     nearest = [max(s for s in sizes if s <= tp), *[s for s in sizes if s > tp][:1]]
+    other_backend: list[Changes] = []
+    # FLASHINFER takes no latent attention, and its latent kernels need Blackwell.
+    if setup.gpu.has_bf16 and not setup.model.has_latent_attention:
+        other_backend = [{"attention_backend": "FLASHINFER"}]
     ways: dict[str, list[Changes]] = {
         "tensor_parallel": [
             *({"tensor_parallel_size": size} for size in nearest),
@@ -63,20 +73,20 @@ def _repairs(start: Sizing) -> list[Sizing]:
         "pipeline_parallel": [{"pipeline_parallel_size": None}],
         "context_limit": [{"max_model_len": setup.model.max_model_len}],
         "batch_limits": [{"max_num_seqs": start.settings.max_num_batched_tokens}],
-        "unknown_flag": [dict.fromkeys(setup.flags.unknown_to(setup.version))],
+        "unknown_flag": [cast(Changes, dict.fromkeys(setup.flags.unknown_to(setup.version)))],
         "kv_mismatch": [{"kv_cache_dtype": None}],
         "bfloat16_rejected": [{"kv_cache_dtype": None}],
         "e5m2": [{"kv_cache_dtype": "fp8"}],
         "no_float16": [{"dtype": "bfloat16" if setup.gpu.has_bf16 else "float32"}],
         "no_bfloat16": [{"dtype": "float16"}],
-        "fp8_backend": [{"kv_cache_dtype": None}]
-        + [{"attention_backend": "FLASHINFER"}] * setup.gpu.has_bf16,
+        "fp8_backend": [{"kv_cache_dtype": None}, *other_backend],
+        "nvfp4_backend": [{"kv_cache_dtype": None}],
         "utilization": [{"gpu_memory_utilization": 0.95}],
         "over_the_card": [{"kv_cache_memory_bytes": None, "num_gpu_blocks_override": None}],
     }
     choices = [ways[problem.code] for problem in start.problems if problem.code in ways]
     return [
-        _changed(start, {name: value for way in chosen for name, value in way.items()})
+        _changed(start, cast(Changes, dict(item for way in chosen for item in way.items())))
         for chosen in itertools.product(*choices)
     ]
 
@@ -129,7 +139,7 @@ def _text_only(plan: Sizing) -> Iterator[Changes]:
 
 
 def _fp8_cache(plan: Sizing) -> Iterator[Changes]:
-    if plan.settings.kv_dtype in PLAIN_KV_DTYPES:
+    if is_plain(plan.settings.kv_dtype):
         yield {"kv_cache_dtype": "fp8"}
 
 
@@ -153,7 +163,7 @@ def _more_gpus(plan: Sizing) -> Iterator[Changes]:
     sizes = [s for s in valid_tensor_parallel_sizes(plan.setup.model) if plan.settings.tp < s <= 8]
     yield from ({"tensor_parallel_size": size} for size in sizes)
     # One machine holds eight GPUs at most, and machines are joined by pipeline stages.
-    widest = {"tensor_parallel_size": sizes[-1]} if sizes else {}
+    widest: Changes = {"tensor_parallel_size": sizes[-1]} if sizes else {}
     for stages in (2, 3, 4, 8):
         if plan.settings.pp < stages <= len(plan.setup.model.layers):
             yield widest | {"pipeline_parallel_size": stages}
@@ -195,15 +205,13 @@ _LEVERS: tuple[Lever, ...] = (
 def describe(start: Sizing, end: Sizing) -> Suggestion:
     before, after = vars(start.setup.flags), vars(end.setup.flags)
     changes = {name: value for name, value in after.items() if value != before[name]}
-    flags, version = VllmFlags(**changes), end.setup.version
-    variables = [f"{name}={value}" for name, value in flags.to_environment(version).items()]
-    added = " ".join([*variables, *flags.to_args(version)])
-    removed = ", ".join(option(name) for name, value in changes.items() if value is None)
-    action = " and ".join([f"use {added}"] * bool(added) + [f"drop {removed}"] * bool(removed))
-    gpus = end.settings.tp * end.settings.pp
-    where = f" on {gpus} GPUs" if gpus > 1 else ""
-    text = (
-        f"{action[0].upper()}{action[1:]}: fits {end.max_concurrency:,.2f} requests of "
-        f"{end.max_model_len:,} tokens{where}."
+    note = notes.info(
+        "suggestion",
+        added=VllmFlags(**changes),
+        removed=tuple(name for name, value in changes.items() if value is None),
+        version=end.setup.version,
+        requests=end.max_concurrency,
+        tokens=end.max_model_len,
+        gpus=end.setup.flags.gpu_count,
     )
-    return Suggestion(changes, text, end.setup, end.max_concurrency)
+    return Suggestion(cast(Changes, changes), note, end.setup, end.max_concurrency)

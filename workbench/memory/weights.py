@@ -10,10 +10,11 @@ from workbench.catalog import Format, Model
 from workbench.catalog.model import Matrix
 from workbench.catalog.quantization import FP8, FP8_BLOCK, MXFP4, NVFP4, PLAIN, integers
 from workbench.core import releases
+from workbench.core.dtypes import plain_bytes
 from workbench.core.flags import ONLINE_FP8
 from workbench.memory.backends import generation
 from workbench.memory.layers import stage_layers
-from workbench.memory.settings import DTYPE_BYTES, resolve
+from workbench.memory.settings import resolve
 from workbench.memory.setup import GIB, Setup
 from workbench.memory.speculation import draft_layers
 from workbench.memory.tensors import Loading, allocated_bytes, fused_name
@@ -100,7 +101,7 @@ def _estimate(setup: Setup) -> tuple[Weights, ...]:
     model, settings = setup.model, resolve(setup)
     loading = Loading(
         settings.tp,
-        DTYPE_BYTES[settings.dtype],
+        plain_bytes(settings.dtype),
         converted_format(setup),
         mxfp4_columns=128 if generation(setup.gpu) == 9 else 256,
     )

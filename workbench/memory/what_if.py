@@ -8,12 +8,13 @@ from typing import NamedTuple
 from workbench.catalog import Gpu, Layer, Model
 from workbench.catalog.architecture import Latent
 from workbench.catalog.shapes import build_model
+from workbench.core.dtypes import PLAIN_DTYPES, is_plain
 from workbench.core.errors import InputError
-from workbench.memory.backends import PLAIN_KV_DTYPES
+from workbench.core.variants import Variant
 from workbench.memory.layers import cache_layers
+from workbench.memory.pairs import pairs_of, setup_for, variant_of
 from workbench.memory.plan import Plan
 from workbench.memory.refusals import valid_tensor_parallel_sizes
-from workbench.memory.settings import resolve
 from workbench.memory.setup import Setup
 from workbench.memory.weights import reweighed
 
@@ -21,21 +22,18 @@ _USUAL_KV_HEADS = 8
 _DEEPSEEK_LATENT_WIDTH = 576
 
 
-def four_pairs(setup: Setup) -> dict[str, Plan]:
+def four_pairs(setup: Setup) -> dict[Variant, Plan]:
     """Weights × KV. For a quantized checkpoint, 16-bit weights are those of its original."""
-    model, flags = setup.model, setup.flags
-    stored = model.checkpoint_quantization
-    original = replace(setup, model=_unquantized(model) if stored else model)
-    recipe = flags.quantization if stored or flags.online_fp8 else "fp8"
-    plans = {}
-    for weights, each in (
-        ("bf16", original.with_flags(quantization=None)),
-        (stored or "fp8", setup.with_flags(quantization=recipe)),
-    ):
-        plain = resolve(each).dtype if each.model.checkpoint_kv_fp8 else None
-        for kv, kv_dtype in (("bf16", plain), ("fp8", "fp8")):
-            changed = each.with_flags(kv_cache_dtype=kv_dtype)
-            plans[f"{weights}/{kv}"] = Plan(reweighed(setup, changed))
+    pairs = dict.fromkeys(pairs_of(setup), setup)
+    if not any(pair.weights in PLAIN_DTYPES for pair in pairs):
+        stored = setup.model.checkpoint_quantization
+        original = replace(setup, model=_unquantized(setup.model) if stored else setup.model)
+        original = reweighed(setup, original.with_flags(quantization=None))
+        pairs = dict.fromkeys(pairs_of(original)[:2], original) | pairs
+    skip, plans = variant_of(setup).skip, {}
+    for pair, start in pairs.items():
+        variant = pair.changed(skip=skip) if pair.kv_quantized else pair
+        plans[variant] = Plan(setup_for(start, variant))
     return plans
 
 
@@ -50,7 +48,7 @@ def attention_kinds(plan: Plan) -> dict[str, Plan]:
     if not setup.model.num_heads:
         raise InputError(f"{setup.model.name} has no attention layers to change.")
     kv_dtype = plan.settings.kv_dtype
-    flags = replace(setup.flags, kv_cache_dtype=None if kv_dtype in PLAIN_KV_DTYPES else "fp8")
+    flags = replace(setup.flags, kv_cache_dtype=None if is_plain(kv_dtype) else "fp8")
     fixed = replace(setup, flags=flags, weights_gib=plan.weights_gib)
     return {
         kind: Plan(replace(fixed, model=_with_attention(setup.model, kind)))

@@ -7,6 +7,7 @@ from typing import Any
 import plotly.graph_objects as go
 
 from workbench.core.origin import Origin
+from workbench.core.variants import CHECKPOINT_WEIGHTS, Variant
 
 # Okabe and Ito's palette, which readers with any common colour blindness can tell apart.
 _PAIR_COLOURS = {
@@ -14,6 +15,12 @@ _PAIR_COLOURS = {
     "bf16/fp8": "#E69F00",
     "fp8/bf16": "#009E73",
     "fp8/fp8": "#CC79A7",
+    # Pairs that stand side by side on a card without BF16, or for a quantized checkpoint.
+    "fp16/fp16": "#7A6FC4",
+    "fp16/fp8": "#999933",
+    "fp8/fp16": "#44AA99",
+    **{f"{weights}/{kv}": "#56B4E9" for weights in CHECKPOINT_WEIGHTS for kv in ("bf16", "fp16")},
+    **{f"{weights}/fp8": "#D55E00" for weights in CHECKPOINT_WEIGHTS},
 }
 # Further colours from the same palette and from Paul Tol's muted one.
 _OTHER_COLOURS = ("#56B4E9", "#D55E00", "#999933", "#AA4499", "#44AA99", "#CC6677", "#7A6FC4")
@@ -28,8 +35,9 @@ ORIGIN_DASH: dict[Origin, str] = {
 }
 
 
-def variant_colour(name: str) -> str:
+def variant_colour(variant: Variant | str) -> str:
     """The same colour for the same name, whatever else is in the figure."""
+    name = str(variant)
     return _PAIR_COLOURS.get(name, _OTHER_COLOURS[zlib.crc32(name.encode()) % len(_OTHER_COLOURS)])
 
 

@@ -4,6 +4,7 @@ import contextlib
 import json
 import re
 import shlex
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -115,7 +116,7 @@ def _after_image(words: list[str], index: int) -> int:
     return index + 1 + (words[index + 1 : index + 2] == ["serve"])
 
 
-def _split(arguments: list[str]) -> tuple[dict[str, Any], list[str], dict[str, list[str]]]:
+def _split(arguments: list[str]) -> tuple[Mapping[str, object], list[str], dict[str, list[str]]]:
     """Known flags' values, words that belong to no flag, and the other flags' values."""
     values: dict[str, Any] = {}
     positional: list[str] = []

@@ -4,9 +4,11 @@ import math
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import NamedTuple, Unpack
 
-from workbench.core import remedies
+from workbench.core import notes
+from workbench.core.flags import FlagOptions
+from workbench.core.notes import Note
 
 _NUMBER = r"(-?\d{1,12}(?:\.\d+)?)"
 _EXCEPTION = re.compile(r"(?<![\w.])(?:\w{1,40}\.){0,6}\w{0,60}(?:Error|Exception)(?:: |$).*")
@@ -27,107 +29,113 @@ _LINE_CHARACTERS = 600
 @dataclass(frozen=True)
 class Failure:
     code: str
-    cause: str
-    remedy: str
+    cause_note: Note
+    remedy_note: Note
     line: str  # the log's own words
-    changes: dict[str, Any] = field(default_factory=dict)  # flags that the log itself points to
+    # Flags that the log itself points to.
+    changes: FlagOptions = field(default_factory=FlagOptions)
+
+    @property
+    def cause(self) -> str:
+        return self.cause_note.text
+
+    @property
+    def remedy(self) -> str:
+        return self.remedy_note.text
 
     def __str__(self) -> str:
         return f"{self.cause} {self.remedy}"
 
 
-Diagnosis = tuple[str, str] | tuple[str, str, dict[str, Any]]
+class Diagnosis(NamedTuple):
+    cause: Note
+    remedy: Note
+    changes: FlagOptions | None = None
 
 
 def _context(found: re.Match[str], text: str) -> Diagnosis:
-    cause = (
-        f"The context does not fit: one request of {int(found[1]):,} tokens needs {found[2]} GiB "
-        f"of KV cache, and only {found[3]} GiB is available."
+    cause = notes.stop(
+        "failure.context", tokens=int(found[1]), needed_gib=found[2], pool_gib=found[3]
     )
-    others = "use an FP8 cache, raise --gpu-memory-utilization, or add GPUs."
     longest = re.search(r"estimated maximum model length is (\d{1,10})", text)
     if not longest or not int(longest[1]):
-        return cause, f"Lower --max-model-len, {others}"
-    remedy = f"Lower --max-model-len to {longest[1]} or less, {others}"
-    return cause, remedy, {"max_model_len": int(longest[1])}
+        return Diagnosis(cause, notes.info("remedy.context"))
+    remedy = notes.info("remedy.context_estimated", tokens=longest[1])
+    return Diagnosis(cause, remedy, {"max_model_len": int(longest[1])})
 
 
 def _occupied(found: re.Match[str], text: str) -> Diagnosis:
     free, total = float(found[1]), float(found[2])
-    cause = (
-        f"The GPU is already in use: only {free} of {total} GiB was free at start-up, less than "
-        f"the memory utilization of {found[3]} asks for."
-    )
+    cause = notes.stop("failure.gpu_occupied", free_gib=free, total_gib=total, utilization=found[3])
     share = math.floor(100 * free / total) / 100 if 0 < free <= total else 0
-    remedy = remedies.GPU_IN_USE
     if share < 0.1:
-        return cause, f"{remedy}."
-    remedy += f", or lower --gpu-memory-utilization to {share}."
-    return cause, remedy, {"gpu_memory_utilization": share}
+        return Diagnosis(cause, notes.info("remedy.gpu_occupied"))
+    remedy = notes.info("remedy.gpu_shared", share=share)
+    return Diagnosis(cause, remedy, {"gpu_memory_utilization": share})
 
 
 def _limit(found: re.Match[str], text: str) -> Diagnosis:
-    cause = f"The max_model_len of {found[1]} is greater than the model's own context limit"
-    if not found[2]:
-        return f"{cause}.", "Lower --max-model-len, or leave it out."
-    return (
-        f"{cause} of {found[2]} tokens.",
-        f"Use --max-model-len {found[2]} or less.",
-        {"max_model_len": int(found[2])},
+    asked, limit = found.groups()
+    if not limit:
+        return Diagnosis(
+            notes.stop("failure.context_limit", asked=asked), notes.info("remedy.context_limit")
+        )
+    return Diagnosis(
+        notes.stop("failure.known_limit", asked=asked, limit=limit),
+        notes.info("remedy.known_limit", limit=limit),
+        {"max_model_len": int(limit)},
     )
 
 
 def _sampler(found: re.Match[str], text: str) -> Diagnosis:
     fewer = max(1, int(found[1]) // 4)
-    return (
-        f"The GPU ran out of memory while warming up the sampler with {found[1]} sequences, after "
-        "the cache and CUDA graphs had taken their share.",
-        f"Lower --max-num-seqs, to {fewer} for example, or lower --gpu-memory-utilization.",
+    return Diagnosis(
+        notes.stop("failure.sampler_memory", sequences=found[1]),
+        notes.info("remedy.sampler_memory", fewer=fewer),
         {"max_num_seqs": fewer},
     )
 
 
 def _state_blocks(found: re.Match[str], text: str) -> Diagnosis:
-    return (
-        f"Too few state blocks: max_num_seqs is {found[1]}, and the Mamba cache has {found[2]}.",
-        f"Lower --max-num-seqs to {found[2]} or less, or give the cache more memory.",
+    return Diagnosis(
+        notes.stop("failure.state_blocks", sequences=found[1], blocks=found[2]),
+        notes.info("remedy.state_blocks", blocks=found[2]),
         {"max_num_seqs": max(1, int(found[2]))},
     )
 
 
 def _indivisible(found: re.Match[str], text: str) -> Diagnosis:
     size, tp = (group for group in found.groups() if group)
-    return (
-        f"The tensor parallel size is invalid: a dimension of the model, {size}, is not divisible "
-        f"by {tp}.",
-        "Use a --tensor-parallel-size that divides the attention heads and the vocabulary, usually "
-        "2, 4 or 8, or use --pipeline-parallel-size.",
+    return Diagnosis(
+        notes.stop("failure.tensor_parallel", size=size, tp=tp),
+        notes.info("remedy.tensor_parallel"),
     )
 
 
 def _out_of_memory(found: re.Match[str], text: str) -> Diagnosis:
     before = text[: found.start()]
     if "KV cache size" in before or "Available KV cache memory" in before:
-        return (
-            "The GPU ran out of memory after the cache was sized, in graph capture or warm-up.",
-            "Lower --gpu-memory-utilization or --max-num-seqs, or use --enforce-eager.",
+        return Diagnosis(
+            notes.stop("failure.warm_up_memory"),
+            notes.info("remedy.warm_up_memory"),
             {"enforce_eager": True},
         )
     if "Model loading took" in before:
-        return (
-            "The GPU ran out of memory in the profiling step, after the weights had loaded.",
-            "Lower --max-num-batched-tokens and --max-num-seqs, or use smaller weights.",
+        return Diagnosis(
+            notes.stop("failure.profiling_memory"),
+            notes.info("remedy.profiling_memory"),
             {"max_num_batched_tokens": 2048, "max_num_seqs": 64},
         )
-    return (
-        "The GPU ran out of memory, before the log shows the weights as loaded.",
-        "Use more GPUs or a prequantized checkpoint. Before vLLM 0.20, online FP8 can need room "
-        "for the 16-bit weights too.",
+    return Diagnosis(
+        notes.stop("failure.loading_memory"),
+        notes.info("remedy.loading_memory"),
     )
 
 
-def _fixed(cause: str, remedy: str, **changes: Any) -> Callable[[re.Match[str], str], Diagnosis]:
-    return lambda found, text: (cause, remedy, changes)
+def _fixed(
+    cause: Note, remedy: Note, **changes: Unpack[FlagOptions]
+) -> Callable[[re.Match[str], str], Diagnosis]:
+    return lambda found, text: Diagnosis(cause, remedy, changes)
 
 
 # The most specific come first.
@@ -136,8 +144,8 @@ _KNOWN: list[tuple[str, str, Callable[[re.Match[str], str], Diagnosis]]] = [
         "disk_full",
         r"No space left on device|Disk quota exceeded",
         _fixed(
-            "A disk is full.",
-            f"{remedies.DISK} In a container it may be /dev/shm, which --shm-size enlarges.",
+            notes.stop("failure.disk_full"),
+            notes.info("remedy.disk_full"),
         ),
     ),
     (
@@ -149,14 +157,14 @@ _KNOWN: list[tuple[str, str, Callable[[re.Match[str], str], Diagnosis]]] = [
     (
         "context",
         r"is larger than the maximum number of tokens that can be stored in KV cache",
-        _fixed("The context does not fit in the KV cache.", "Lower --max-model-len."),
+        _fixed(notes.stop("failure.context_unsized"), notes.info("remedy.context_unsized")),
     ),
     (
         "no_memory",
         r"No available memory for the cache blocks",
         _fixed(
-            "The weights and overhead left no memory for the KV cache blocks.",
-            "Raise --gpu-memory-utilization, lower --max-num-seqs, quantize, or add GPUs.",
+            notes.stop("failure.no_memory"),
+            notes.info("remedy.no_memory"),
         ),
     ),
     (
@@ -187,8 +195,8 @@ _KNOWN: list[tuple[str, str, Callable[[re.Match[str], str], Diagnosis]]] = [
         "weights_memory",
         r"Failed to load model - not enough GPU memory",
         _fixed(
-            "The GPU ran out of memory while loading the weights.",
-            "Use more GPUs (--tensor-parallel-size), or a prequantized checkpoint.",
+            notes.stop("failure.weights_memory"),
+            notes.info("remedy.weights_memory"),
         ),
     ),
     ("out_of_memory", _OUT_OF_MEMORY, _out_of_memory),
@@ -196,8 +204,8 @@ _KNOWN: list[tuple[str, str, Callable[[re.Match[str], str], Diagnosis]]] = [
         "fp8_on_cpu",
         r"FP8 KV cache on CPU requires",
         _fixed(
-            "An FP8 KV cache on a CPU needs AVX-512 or AMX, which this one lacks.",
-            "Use --kv-cache-dtype auto, a GPU, or the torch engine, which emulates FP8.",
+            notes.stop("failure.fp8_on_cpu"),
+            notes.info("remedy.fp8_on_cpu"),
             kv_cache_dtype=None,
         ),
     ),
@@ -205,9 +213,8 @@ _KNOWN: list[tuple[str, str, Callable[[re.Match[str], str], Diagnosis]]] = [
         "fp8_backend",
         r"fp8e4nv not supported|FP8 KV cache is not supported",
         _fixed(
-            "This GPU has no FP8 arithmetic, which the chosen kernel needs (fp8e4nv).",
-            "Whether it can store FP8 depends on backend and release: try --attention-backend "
-            "FLASHINFER on a recent vLLM, or use --kv-cache-dtype auto.",
+            notes.stop("failure.fp8_backend"),
+            notes.info("remedy.fp8_backend"),
             kv_cache_dtype=None,
         ),
     ),
@@ -215,8 +222,8 @@ _KNOWN: list[tuple[str, str, Callable[[re.Match[str], str], Diagnosis]]] = [
         "backend",
         r"No valid attention backend found|Selected backend \S{1,80} is not valid",
         _fixed(
-            "No attention backend that was allowed supports this GPU, model and KV dtype.",
-            "Leave --attention-backend out, or use --kv-cache-dtype auto.",
+            notes.stop("failure.backend"),
+            notes.info("remedy.backend"),
             attention_backend=None,
             kv_cache_dtype=None,
         ),
@@ -224,66 +231,68 @@ _KNOWN: list[tuple[str, str, Callable[[re.Match[str], str], Diagnosis]]] = [
     (
         "no_bfloat16",
         r"Bfloat16 is only supported on GPUs",
-        _fixed("This GPU has no bfloat16 arithmetic.", "Use --dtype float16.", dtype="float16"),
+        _fixed(
+            notes.stop("failure.no_bfloat16"), notes.info("remedy.no_bfloat16"), dtype="float16"
+        ),
     ),
     (
         "too_few_gpus",
         r"World size \(\d+\) is larger than the number of available GPUs|required GPUs exceeds",
         _fixed(
-            "The parallel sizes need more GPUs than are visible.",
-            "Lower them, or check CUDA_VISIBLE_DEVICES.",
+            notes.stop("failure.too_few_gpus"),
+            notes.info("remedy.too_few_gpus"),
         ),
     ),
     (
         "driver",
         r"NVIDIA driver on your system is too old|CUDA driver version is insufficient"
         r"|unsupported display driver / cuda driver combination|unsupported toolchain",
-        _fixed("The NVIDIA driver is too old for torch's or vLLM's CUDA.", remedies.DRIVER),
+        _fixed(notes.stop("failure.driver"), notes.info("remedy.driver")),
     ),
     (
         "mig",
         r"invalid literal for int\(\) with base 10: 'MIG-|NVMLError_NoPermission",
-        _fixed("The driver would not describe the GPU, as happens on a MIG slice.", remedies.MIG),
+        _fixed(notes.stop("failure.mig"), notes.info("remedy.mig")),
     ),
     (
         "no_gpu",
         r"Failed to infer device type|No CUDA GPUs are available|Found no NVIDIA driver"
         r"|Error: libcuda\.so\.1: cannot open",
-        _fixed("vLLM found no GPU, or no driver for it.", remedies.NO_GPU),
+        _fixed(notes.stop("failure.no_gpu"), notes.info("remedy.no_gpu")),
     ),
     (
         "c_compiler",
         r"Failed to find C(?:\+\+)? compiler|No working C\+\+ compiler found",
-        _fixed("No C compiler was found to build vLLM's kernels.", remedies.C_COMPILER),
+        _fixed(notes.stop("failure.c_compiler"), notes.info("remedy.c_compiler")),
     ),
     (
         "python_headers",
         r"Python\.h: No such file|'Python\.h' file not found",
-        _fixed("Python.h is missing, and Triton compiles against it.", remedies.PYTHON_HEADERS),
+        _fixed(notes.stop("failure.python_headers"), notes.info("remedy.python_headers")),
     ),
     (
         "flashinfer",
         r"Could not find nvcc|nvcc: (?:not found|No such file)|cannot find -lcudart"
         r"|No such file or directory: '[^'\n]{0,200}(?:nvcc|ninja)'|Ninja build failed"
         r"|SM 12\S{1,3} requires CUDA|does not match flashinfer version",
-        _fixed("FlashInfer's kernels could not be built or loaded.", remedies.FLASHINFER),
+        _fixed(notes.stop("failure.flashinfer"), notes.info("remedy.flashinfer")),
     ),
     (
         "gated",
         r"GatedRepoError|trying to access a gated repo",
-        _fixed("The model is gated.", remedies.GATED),
+        _fixed(notes.stop("failure.gated"), notes.info("remedy.gated")),
     ),
     (
         "port",
         r"Address already in use",
-        _fixed("The port is already in use.", "Stop the other server, or choose another --port."),
+        _fixed(notes.stop("failure.port"), notes.info("remedy.port")),
     ),
     (
         "arguments",
         r"error: (?:unrecognized arguments|argument -).{0,200}",
-        lambda found, text: (
-            f"vLLM refused its command line: {found[0].removeprefix('error: ')}",
-            "Correct that flag. Spellings differ between releases.",
+        lambda found, text: Diagnosis(
+            notes.stop("failure.arguments", words=found[0].removeprefix("error: ")),
+            notes.info("remedy.arguments"),
         ),
     ),
 ]
@@ -294,8 +303,14 @@ def find_failure(text: str) -> Failure | None:
     serious = "\n".join(line for line in text.split("\n") if not _is_harmless_error(line))
     for code, pattern, diagnose in _KNOWN:
         if found := re.search(pattern, serious):
-            cause, remedy, *changes = diagnose(found, serious)
-            return Failure(code, cause, remedy, _line_at(serious, found.start()), *changes)
+            cause, remedy, changes = diagnose(found, serious)
+            return Failure(
+                code,
+                cause,
+                remedy,
+                _line_at(serious, found.start()),
+                changes.copy() if changes else {},
+            )
     lines = [
         line
         for line in serious.split("\n")
@@ -305,21 +320,20 @@ def find_failure(text: str) -> Failure | None:
         found = re.search(r"(?:Value error|Assertion failed), .*", line) or _EXCEPTION.search(line)
         if found and not _WRAPPERS.search(line) and not re.search(r"\b(raise|except) \w", line):
             words = found[0].split(" [type=")[0][:_LINE_CHARACTERS]
-            remedy = "The workbench knows no remedy for this error. The lines above it say where."
-            return Failure("other", f"vLLM stopped with: {words}", remedy, words)
+            remedy = notes.info("remedy.other")
+            return Failure("other", notes.stop("failure.other", words=words), remedy, words)
     if found := _KILLED.search(serious):
         return Failure(
             "killed",
-            "It was killed from outside, which the system does when host memory runs out.",
-            "Look for “Out of memory” in dmesg, and free some memory or raise the job's limit.",
+            notes.stop("failure.killed"),
+            notes.info("remedy.killed"),
             _line_at(serious, found.start()),
         )
     if found := _WRAPPERS.search(serious):
         return Failure(
             "cause_missing",
-            "The engine failed to start, and the cause is not in these lines.",
-            "Give the log from its beginning. If it names no error, the system may have killed "
-            "the engine for lack of host memory.",
+            notes.stop("failure.cause_missing"),
+            notes.info("remedy.cause_missing"),
             _line_at(serious, found.start()),
         )
     return None
@@ -339,16 +353,15 @@ def find_crash(text: str) -> Failure | None:
     if failure is None or failure.code == "cause_missing":
         return Failure(
             "cause_missing",
-            "The engine died without naming a cause.",
-            "The system may have killed it for lack of host memory: look in dmesg.",
+            notes.stop("failure.died"),
+            notes.info("remedy.died"),
             _line_at(text, died.start()),
         )
     if failure.code == "out_of_memory":
         return Failure(
             failure.code,
-            "The GPU ran out of memory while serving a request.",
-            "Leave more room with a lower --gpu-memory-utilization. Prompt logprobs also need "
-            "less with a lower --max-num-batched-tokens.",
+            notes.stop("failure.serving_memory"),
+            notes.info("remedy.serving_memory"),
             failure.line,
         )
     return failure

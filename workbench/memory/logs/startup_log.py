@@ -5,8 +5,8 @@ import contextlib
 import json
 import re
 from dataclasses import dataclass, field
-from typing import Any
 
+from workbench.core.dtypes import find_dtype
 from workbench.core.errors import InputError
 from workbench.core.flags import FLAGS, VllmFlags
 from workbench.memory.logs.startup_failure import Failure, find_crash, find_failure
@@ -26,7 +26,6 @@ _ENGINE_KEYS = {
     "enable_prefix_caching": "enable_prefix_caching",
 }
 _OLD_BACKENDS = {"FLASH ATTENTION": "FLASH_ATTN", "TRITON": "TRITON_ATTN"}
-_TORCH_DTYPES = {"float8_e4m3fn": "fp8", "float8_e5m2": "fp8_e5m2", "fp8_e4m3": "fp8"}
 _TOTAL_MEMORY = r"(?:total_memory=|total capacity of |total_gpu_memory \(|device \S* ?\([\d.]+/)"
 _ANY_PROGRAMS = ("other", "port", "arguments", "disk_full", "python_headers", "killed")
 _GPU_NAME = re.compile(r"\b(?:NVIDIA|Tesla)[ _][A-Za-z0-9 _-]{2,60}")
@@ -166,10 +165,10 @@ def _setting(engine: str, name: str) -> str | None:
     return found[1] if found and found[1] != "None" else None
 
 
-def _arguments(log: str) -> dict[str, Any]:
+def _arguments(log: str) -> dict[str, object]:
     """The `non-default args` line. It is a Python repr, with objects among its values."""
     line = _last(r"non-default args: (\{.*)", log) or ""
-    arguments: dict[str, Any] = {}
+    arguments: dict[str, object] = {}
     value = r"('[^']*'|\[[^\]]*\]|\{[^{}]*\}|[\w.-]+)"
     for name in (*FLAGS, "model", "model_tag"):
         # The draft's settings have a model and a length of their own.
@@ -184,8 +183,8 @@ def _arguments(log: str) -> dict[str, Any]:
     return arguments
 
 
-def _flags(log: str, engine: str, arguments: dict[str, Any]) -> VllmFlags:
-    values: dict[str, Any] = {name: _setting(engine, key) for name, key in _ENGINE_KEYS.items()}
+def _flags(log: str, engine: str, arguments: dict[str, object]) -> VllmFlags:
+    values: dict[str, object] = {name: _setting(engine, key) for name, key in _ENGINE_KEYS.items()}
     # What only restates a default would clutter the command.
     values = {name: value for name, value in values.items() if value not in ("1", "False")}
     if arguments:
@@ -199,14 +198,14 @@ def _flags(log: str, engine: str, arguments: dict[str, Any]) -> VllmFlags:
     length = length or _last(r"User-specified max_model_len \((\d+)", log)
     values["max_model_len"] = values.get("max_model_len") or (length and length.rstrip(","))
     values["gpu_memory_utilization"] = _last(r"memory utilization (?:is )?\(([01]\.\d+)", log)
-    usable: dict[str, Any] = {}
+    usable: dict[str, object] = {}
     for name, value in (values | arguments).items():
         with contextlib.suppress(InputError):
             usable |= VllmFlags.from_mapping({name: value}).given()
-    return VllmFlags(**usable)
+    return VllmFlags.from_mapping(usable)
 
 
-def _kv_dtype(log: str, engine: str, arguments: dict[str, Any]) -> str | None:
+def _kv_dtype(log: str, engine: str, arguments: dict[str, object]) -> str | None:
     """Lines from the attention layers come first: a checkpoint may overrule the flag."""
     per_layer = re.findall(r"[\[ ]kv_cache=(\w+)", log)
     name = (
@@ -219,7 +218,9 @@ def _kv_dtype(log: str, engine: str, arguments: dict[str, Any]) -> str | None:
     )
     if name in (None, "auto"):
         name = _last(r"kv_cache_dtype=torch\.(float8\w+)", log) or name
-    return _TORCH_DTYPES.get(str(name), str(name)) if name else None
+    if not name:
+        return None
+    return row.name if (row := find_dtype(str(name))) else str(name)
 
 
 def _backend(log: str) -> str | None:

@@ -2,13 +2,11 @@
 
 import streamlit as st
 
-from workbench import catalog
 from workbench.api import memory
-from workbench.catalog import Gpu, Model
+from workbench.api.memory import Gpu, Model, Setup
 from workbench.core import releases
 from workbench.core.errors import InputError
 from workbench.core.releases import Version
-from workbench.memory.setup import Setup
 from workbench.ui.common import access, state
 from workbench.ui.common.text import errors_shown
 
@@ -22,37 +20,37 @@ def pick_setup(default_model: str = DEFAULT_MODEL) -> Setup | None:
     if model is None or gpu is None or version is None:
         return None
     weights_gib = state.number("weights_gib", 0.01, 100_000)
-    flags = state.flags().given()
+    flags = state.flags().options()
     return memory.make_setup(model, gpu, vllm_version=version, weights_gib=weights_gib, **flags)
 
 
 def pick_model(default: str = DEFAULT_MODEL) -> Model | None:
     chosen = state.get("model", default)
-    chosen = catalog.catalogue_name(chosen) or chosen
+    chosen = memory.catalogue_name(chosen) or chosen
     st.selectbox(
         "Model",
-        _with(catalog.model_names(), chosen),
+        _with(memory.model_names(), chosen),
         accept_new_options=True,
         help="Choose one, or type a Hugging Face id, a folder or the path of a config.json.",
         **state.bound("model", chosen, clears=("weights_gib", "variants")),
     )
     with errors_shown():
         # A visitor from another machine may not read this one's files.
-        return catalog.load_model(chosen, local_files=not access.read_only())
+        return memory.load_model(chosen, local_files=not access.read_only())
     return None
 
 
 def pick_gpu() -> Gpu | None:
-    detected = {gpu.name: gpu for gpu in catalog.detect_gpus()}
+    detected = {gpu.name: gpu for gpu in memory.detected_gpus()}
     chosen = state.get("gpu") or next(iter(detected), DEFAULT_GPU)
     try:
-        known: Gpu | None = detected.get(chosen) or catalog.find_gpu(chosen)
+        known: Gpu | None = detected.get(chosen) or memory.find_gpu(chosen)
     except InputError:
         known = None
     chosen = known.name if known else chosen
     st.selectbox(
         "GPU",
-        _with(list(dict.fromkeys([*detected, *catalog.gpu_names()])), chosen),
+        _with(list(dict.fromkeys([*detected, *memory.gpu_names()])), chosen),
         accept_new_options=True,
         help="Choose one, or type any name for a custom card.",
         **state.bound("gpu", chosen, clears=("gpu_memory_gib",)),
@@ -73,7 +71,7 @@ def pick_gpu() -> Gpu | None:
     if known is None and memory_gib is None:
         st.info("This card is not in the catalogue. Enter its memory.")
         return None
-    return catalog.find_gpu(known or chosen, memory_gib)
+    return memory.find_gpu(known or chosen, memory_gib)
 
 
 def pick_version() -> Version | None:

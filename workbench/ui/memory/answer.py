@@ -5,9 +5,7 @@ from collections.abc import Sequence
 
 import streamlit as st
 
-from workbench.memory.pairs import baseline_of, variant_of
-from workbench.memory.plan import Plan
-from workbench.memory.suggest import Suggestion
+from workbench.api.memory import Plan, Suggestion, to_compare
 from workbench.ui.common import state
 from workbench.ui.common.text import plain
 from workbench.views.memory.plan_text import precision_words
@@ -62,20 +60,15 @@ def _apply(suggestion: Suggestion) -> None:
 def command(plan: Plan) -> None:
     st.code(plan.command, language="bash", wrap_lines=True)
     if st.button("Send to Run", type="primary", help="Compare this precision with its baseline."):
-        state.put(variants=_variants(plan), model=state.get("model", plan.setup.model.name))
+        variants = [variant.name for variant in to_compare(plan.setup)]
+        state.put(variants=variants, model=state.get("model", plan.setup.model.name))
         st.switch_page("pages/run.py", query_params=state.link_params())
-
-
-def _variants(plan: Plan) -> list[str]:
-    """The baseline, then the planned precision, or an FP8 cache where that is the baseline."""
-    baseline, planned = baseline_of(plan.setup), variant_of(plan.setup)
-    return [baseline.name, (baseline.changed(kv="fp8") if planned == baseline else planned).name]
 
 
 def warnings(plan: Plan) -> None:
     # The first reason for a failure is in the verdict already.
-    for advice in [*plan.problems[plan.verdict == "fails" :], *plan.traps]:
-        st.warning(with_flags(advice.text), icon=":material/warning:")
-    notes = [advice.text for advice in plan.assumptions]
+    for note in [*plan.problems[plan.verdict == "fails" :], *plan.traps]:
+        st.warning(with_flags(note.text), icon=":material/warning:")
+    notes = [note.text for note in plan.assumptions]
     notes.append(f"The model's shape is from {plan.setup.model.source}.")
     st.caption(plain("\n".join(notes)))

@@ -1,18 +1,16 @@
 """Fills the form from a pasted command or a start-up log."""
 
-from dataclasses import replace
-
 import streamlit as st
 
 from workbench.api import startups
+from workbench.api.memory import Setup
 from workbench.core.errors import WorkbenchError
+from workbench.core.flags import VllmFlags
 from workbench.core.text import decode
-from workbench.memory.logs.serve_command import read_command
-from workbench.memory.logs.startup_log import read_log
-from workbench.memory.setup import Setup
 from workbench.ui.common import access, state
 from workbench.ui.common.text import plain
 from workbench.ui.memory import answer
+from workbench.views.memory.startup import FIGURE_LABELS
 
 _RESULT = "pasted_result"
 
@@ -34,7 +32,7 @@ def _read() -> None:
     try:
         if upload and not text.strip():
             text = decode(upload.getvalue(), upload.name, lossy=True)
-        if read_log(text).is_empty:
+        if not startups.is_log(text):
             st.session_state[_RESULT] = {"notes": _take_command(text)}
         else:
             st.session_state[_RESULT] = _take_log(text, upload.name if upload else "pasted log")
@@ -45,7 +43,7 @@ def _read() -> None:
 
 
 def _take_command(text: str) -> list[str]:
-    command = read_command(text)
+    command = startups.read_command(text)
     state.put_flags(command.flags)
     state.put(weights_gib=None, claim=None)
     notes = ["The form now holds your command. Check the GPU, which a command does not name."]
@@ -104,13 +102,13 @@ def _review(setup: Setup | None) -> None:
             answer.offer(review.fixes, key="fix")
         elif failure.changes:
             st.markdown("The log points to these flags. The planner could not check them.")
-            flags = replace(review.startup.flags, **failure.changes)
+            flags = VllmFlags.from_mapping(review.startup.flags.options() | failure.changes)
             st.code(" ".join(flags.to_args(review.startup.vllm_version)), language="bash")
     if review.differences:
         st.markdown("**Predicted against your log**")
         rows = [
             {
-                "Component": row.component,
+                "Component": FIGURE_LABELS[row.figure],
                 "Predicted": round(row.predicted, 2),
                 "Logged": row.actual,
                 "Error": "" if row.error is None else f"{row.error:+.1%}",
@@ -118,7 +116,7 @@ def _review(setup: Setup | None) -> None:
             for row in review.differences
         ]
         st.dataframe(rows, hide_index=True)
-    notes = list(review.notes)
+    notes = [note.text for note in review.notes]
     if gpu and not pasted["gpu"]:
         notes.append(f"The log does not name its GPU, so the {gpu.name} in the sidebar is used.")
     if pasted["stored"]:

@@ -6,9 +6,9 @@ from typing import Any
 import streamlit as st
 
 from workbench.api import memory
+from workbench.api.memory import Setup
+from workbench.core.dtypes import KV_DTYPES, PLAIN_DTYPES
 from workbench.core.flags import FLAGS, option
-from workbench.memory.layers import KV_DTYPES, PACKED_LATENT_BYTES
-from workbench.memory.setup import Setup
 from workbench.ui.common import access, pickers, state
 from workbench.ui.common.text import errors_shown, plain
 
@@ -16,7 +16,7 @@ _COUNTS = (
     *("pipeline_parallel_size", "max_num_seqs", "max_num_batched_tokens"),
     *("block_size", "kv_cache_memory_bytes"),
 )
-_DTYPES = ["bfloat16", "float16", "float32"]
+_DTYPES = list(PLAIN_DTYPES.values())
 _CHOICES = {
     "dtype": _DTYPES,
     "attention_backend": ["FLASH_ATTN", "FLASHINFER", "TRITON_ATTN"],
@@ -63,7 +63,7 @@ def _precision(setup: Setup) -> None:
     kv_dtype = flags.kv_cache_dtype or "auto"
     st.selectbox(
         "KV dtype",
-        list(dict.fromkeys(["auto", "fp8", *KV_DTYPES, *PACKED_LATENT_BYTES, kv_dtype])),
+        list(dict.fromkeys(["auto", "fp8", *KV_DTYPES, kv_dtype])),
         help="How the cache is stored, a separate choice from the weights. `auto` is the model's "
         "own 16 bits, unless the checkpoint asks for FP8.",
         **state.bound("kv_cache_dtype", kv_dtype, lambda name: None if name == "auto" else name),

@@ -5,11 +5,9 @@ from collections.abc import Callable
 
 import streamlit as st
 
-from workbench import catalog
+from workbench.api import memory
+from workbench.api.memory import Plan
 from workbench.core.errors import InputError
-from workbench.memory import what_if
-from workbench.memory.layers import cache_layers
-from workbench.memory.plan import Plan
 from workbench.ui.common import choices, state
 from workbench.ui.common.text import errors_shown
 from workbench.views.memory import charts
@@ -26,15 +24,15 @@ def show(plan: Plan) -> None:
 
 
 def _pairs(plan: Plan) -> None:
-    st.plotly_chart(charts.breakdown(what_if.four_pairs(plan.setup)), key="memory-chart")
+    st.plotly_chart(charts.breakdown(memory.four_pairs(plan.setup)), key="memory-chart")
     if plan.setup.model.checkpoint_quantization:
-        st.caption("The bf16 weights are those of this checkpoint's unquantized original.")
+        st.caption("The 16-bit weights are those of this checkpoint's unquantized original.")
 
 
 def _context(plan: Plan) -> None:
     users = _users()
     st.plotly_chart(
-        charts.cache_by_context(what_if.four_pairs(plan.setup), users), key="memory-chart"
+        charts.cache_by_context(memory.four_pairs(plan.setup), users), key="memory-chart"
     )
     st.caption(
         "A context fits up to where a rising line meets a flat one, the card's limit. The KV dtype "
@@ -43,7 +41,7 @@ def _context(plan: Plan) -> None:
 
 
 def _concurrency(plan: Plan) -> None:
-    st.plotly_chart(charts.users_by_context(what_if.four_pairs(plan.setup)), key="memory-chart")
+    st.plotly_chart(charts.users_by_context(memory.four_pairs(plan.setup)), key="memory-chart")
     st.caption(
         "These are the users whose whole context the cache holds. vLLM runs at most "
         f"{plan.settings.max_num_seqs:,} at once (`--max-num-seqs`)."
@@ -51,7 +49,7 @@ def _concurrency(plan: Plan) -> None:
 
 
 def _layers(plan: Plan) -> None:
-    growing = sum(cache.grows for cache in cache_layers(plan.setup) if not cache.draft)
+    growing = sum(cache.grows for cache in memory.cache_layers(plan.setup) if not cache.draft)
     st.plotly_chart(charts.cache_by_layer(plan), key="memory-chart")
     st.caption(
         f"One request of {plan.max_model_len:,} tokens on one GPU, before blocks and padding. "
@@ -65,7 +63,7 @@ def _formula(plan: Plan) -> None:
 
 
 def _attention(plan: Plan) -> None:
-    st.plotly_chart(charts.attention_kinds(what_if.attention_kinds(plan)), key="memory-chart")
+    st.plotly_chart(charts.attention_kinds(memory.attention_kinds(plan)), key="memory-chart")
     st.caption(
         "The same layers and weights, on each GPU. Multi-head keeps a key and value for every "
         "head. Grouped-query shares them: the model's own groups, or 8. Latent keeps one vector, "
@@ -74,7 +72,7 @@ def _attention(plan: Plan) -> None:
 
 
 def _paging(plan: Plan) -> None:
-    usual = " ".join(f"{n}:{share:g}" for n, share in what_if.usual_mix(plan.max_model_len).items())
+    usual = " ".join(f"{n}:{share:g}" for n, share in memory.usual_mix(plan.max_model_len).items())
     text = st.text_input(
         "Mix of request lengths (tokens:share)",
         placeholder=usual,
@@ -88,7 +86,7 @@ def _paging(plan: Plan) -> None:
                 f"Write each part as tokens:share, such as 1000:80, not {word[:30]!r}."
             )
         mix[int(found[1])] = mix.get(int(found[1]), 0) + float(found[2])
-    st.plotly_chart(charts.allocations(what_if.allocations(plan, mix)), key="memory-chart")
+    st.plotly_chart(charts.allocations(memory.allocations(plan, mix)), key="memory-chart")
     st.caption(
         f"Paging hands out blocks as a request grows. Older servers reserved all "
         f"{plan.max_model_len:,} tokens for each. “Used” is the share that holds real tokens."
@@ -97,8 +95,8 @@ def _paging(plan: Plan) -> None:
 
 def _gpus(plan: Plan) -> None:
     users = _users()
-    cards = map(catalog.find_gpu, catalog.gpu_names())
-    found = {gpu: what_if.fewest_gpus(plan.setup, gpu, users) for gpu in cards}
+    cards = map(memory.find_gpu, memory.gpu_names())
+    found = {gpu: memory.fewest_gpus(plan.setup, gpu, users) for gpu in cards}
     serving = sorted(
         (each for each in found.values() if each),
         key=lambda each: (each.settings.tp, each.setup.gpu.memory_gib),

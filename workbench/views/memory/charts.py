@@ -4,6 +4,8 @@ from collections.abc import Mapping
 
 import plotly.graph_objects as go
 
+from workbench.core.dtypes import PLAIN_DTYPES
+from workbench.core.variants import Variant
 from workbench.memory.layers import cache_layers
 from workbench.memory.plan import Plan
 from workbench.memory.what_if import Allocation
@@ -40,7 +42,7 @@ _LEGEND = {"orientation": "h", "yanchor": "bottom", "y": 1.02, "x": 0, "traceord
 _CURVE_POINTS = 48
 
 
-def breakdown(plans: Mapping[str, Plan]) -> go.Figure:
+def breakdown(plans: Mapping[Variant, Plan]) -> go.Figure:
     parts = [plan.breakdown_gib for plan in plans.values()]
     labels = [f"<b>{name}</b><br>{_outcome(plan)}" for name, plan in plans.items()]
     bars = [
@@ -90,34 +92,35 @@ def _outcome(plan: Plan) -> str:
     return f"{plan.verdict}, {plan.max_concurrency:,.2f} requests"
 
 
-def cache_by_context(plans: Mapping[str, Plan], users: int) -> go.Figure:
+def cache_by_context(plans: Mapping[Variant, Plan], users: int) -> go.Figure:
     """The cache that this many users need by KV dtype, and the card's limit by weights dtype."""
     first = next(iter(plans.values()))
     longest = max(plan.longest_context() // users for plan in plans.values())
     reach = min(first.setup.model.max_model_len, 2 * max(first.max_model_len, longest))
     lengths = [max(1, reach * step // _CURVE_POINTS) for step in range(_CURVE_POINTS + 1)]
     lines = []
-    for name, plan in plans.items():
-        weights, kv = name.split("/")
-        if weights == "bf16":
+    for pair, plan in plans.items():
+        plain_weights = pair.weights in PLAIN_DTYPES
+        if plain_weights:
             needed = [users * plan.request_gib_at(tokens) for tokens in lengths]
-            lines.append(_line(f"Needed with {kv} cache", name, lengths, needed, "%{y:.2f} GiB"))
-        if kv == "bf16":
-            pool = [plan.kv_pool_gib] * 2
-            limit = _line(f"Limit with {weights} weights", name, [0, reach], pool, "%{y:.2f} GiB")
-            lines.append(limit | {"line": {"color": NEUTRAL, "width": 1 + 2 * (weights != "bf16")}})
+            label = f"Needed with {pair.kv} cache"
+            lines.append(_line(label, pair, lengths, needed, "%{y:.2f} GiB"))
+        if not pair.kv_quantized:
+            label, pool = f"Limit with {pair.weights} weights", [plan.kv_pool_gib] * 2
+            limit = _line(label, pair, [0, reach], pool, "%{y:.2f} GiB")
+            lines.append(limit | {"line": {"color": NEUTRAL, "width": 1 if plain_weights else 3}})
     return figure(lines, "Context (tokens)", "Cache on each GPU (GiB, predicted)", height=420)
 
 
-def users_by_context(plans: Mapping[str, Plan]) -> go.Figure:
+def users_by_context(plans: Mapping[Variant, Plan]) -> go.Figure:
     lines = []
-    for name, plan in plans.items():
+    for pair, plan in plans.items():
         limit = plan.setup.model.max_model_len
         shortest = min(512, limit)
         steps = range(_CURVE_POINTS + 1)
         lengths = [round(shortest * (limit / shortest) ** (step / _CURVE_POINTS)) for step in steps]
         users = [plan.concurrency_at(tokens) for tokens in lengths]
-        lines.append(_line(name, name, lengths, users, "%{y:,.1f} users"))
+        lines.append(_line(pair.name, pair, lengths, users, "%{y:,.1f} users"))
     log = {"type": "log", "dtick": "D2", "tickformat": "~s"}
     return figure(
         lines,
@@ -130,7 +133,9 @@ def users_by_context(plans: Mapping[str, Plan]) -> go.Figure:
     )
 
 
-def _line(label: str, variant: str, x: list[int], y: list[float], hover: str) -> dict[str, object]:
+def _line(
+    label: str, variant: Variant, x: list[int], y: list[float], hover: str
+) -> dict[str, object]:
     style = {"color": variant_colour(variant), "dash": ORIGIN_DASH["predicted"]}
     line = {"type": "scatter", "mode": "lines", "name": label, "x": x, "y": y, "line": style}
     return line | {"hovertemplate": hover + " at %{x:,} tokens"}

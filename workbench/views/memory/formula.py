@@ -2,7 +2,8 @@
 
 from collections import Counter
 
-from workbench.memory.layers import KV_DTYPES, CacheLayer, cache_layers, token_bytes
+from workbench.core.dtypes import KV_DTYPES
+from workbench.memory.layers import CacheLayer, cache_layers, token_bytes
 from workbench.memory.plan import Plan
 from workbench.memory.setup import GIB
 
@@ -27,8 +28,9 @@ def _term(cache: CacheLayer, tokens: int) -> tuple[str, str, int]:
         return "recurrent", f"{cache.state_bytes:,} bytes of state, whatever the length", size
     kept = min(tokens, cache.window or tokens)
     length = f"{kept:,} tokens" + (f" (the {_WINDOW_WORDS[cache.kind]})" if kept < tokens else "")
-    value_bytes, scale_bytes = KV_DTYPES.get(cache.kv_dtype, (0, 1))
-    if scale_bytes or layer.index_dim:
+    row = KV_DTYPES[cache.kv_dtype]
+    value_bytes = row.value_bytes
+    if row.scale_bytes or row.latent_row_bytes or layer.index_dim:
         each = token_bytes(layer, cache.kv_heads, cache.kv_dtype)
         width = f"{each:,} bytes ({cache.kv_dtype}, with scales and any index)"
     elif cache.kind == "latent":

@@ -1,9 +1,12 @@
 """A plan as plain text."""
 
 import textwrap
-from typing import Any
+from typing import TYPE_CHECKING
 
 from workbench.memory.plan import Plan
+
+if TYPE_CHECKING:
+    from workbench.views.memory.startup import LogFacts
 
 PART_LABELS = {
     "weights": "Weights",
@@ -60,23 +63,27 @@ def plan_lines(plan: Plan) -> list[str]:
     return [*lines, "", plan.command]
 
 
-def startup_lines(result: dict[str, Any]) -> list[str]:
+def startup_lines(result: "LogFacts") -> list[str]:
     """An imported log, from the dictionary that `import_log` returns."""
-    names = ("model", "vllm_version", "gpu", "resolved_kv_cache_dtype")
-    model, version, gpu, kv_dtype = (result[name] or "unknown" for name in names)
+    named = (result["model"], result["vllm_version"], result["gpu"])
+    model, version, gpu = (name or "unknown" for name in named)
+    kv_dtype = result["resolved_kv_cache_dtype"] or "unknown"
     lines = [f"Start-up log of {model}: vLLM {version}, GPU {gpu}, KV dtype {kv_dtype}."]
     if result["failure"]:
-        lines += ["", f"It failed. {result['failure']}", result["remedy"]]
+        lines += ["", f"It failed. {result['failure']}", result["remedy"] or ""]
     if result["comparison"]:
         lines += ["", f"{'':26}{'predicted':>12}{'logged':>12}"]
         for row in result["comparison"]:
-            digits = 0 if "tokens" in row["component"] else 2
+            digits = 0 if isinstance(row["actual"], int) else 2
             figures = f"{row['predicted']:12,.{digits}f}{row['actual']:12,.{digits}f}"
             lines.append(f"{row['component']:26}{figures}")
     else:
         logged = ("weights_gib", "kv_pool_gib", "kv_tokens", "max_concurrency")
-        lines += [f"  {name}: {result[name]:,}" for name in logged if result[name] is not None]
+        lines += [
+            f"  {name}: {value:,}" for name in logged if (value := result.get(name)) is not None
+        ]
     if result["suggestions"]:
         changes = [f"  - {text}" for text in result["suggestions"]]
-        lines += ["", "Changes that the planner says will fit:", *changes, "", result["command"]]
+        lines += ["", "Changes that the planner says will fit:", *changes, ""]
+        lines.append(result["command"] or "")
     return [*lines, *result["notes"]]
