@@ -5,8 +5,8 @@ from typing import Any
 
 import streamlit as st
 
+from workbench.api.jobs import EngineSpec
 from workbench.api.launch import engine_fields, launch_advice
-from workbench.engines.spec import EngineSpec
 from workbench.ui.common import choices
 from workbench.ui.common.checkup import show_checkup
 from workbench.ui.common.text import errors_shown, plain
@@ -14,7 +14,8 @@ from workbench.ui.compare import comparison
 from workbench.ui.run import job_panel, quality_form
 from workbench.ui.run.engine_form import engine_form, show_machine_note, show_size_note
 from workbench.ui.run.speed_form import speed_form
-from workbench.views.quality.quality_tables import headline, listed
+from workbench.views.quality.quality_tables import headline
+from workbench.views.sentences.words import listed
 
 FORMS: dict[str, Callable[[dict[str, Any]], EngineSpec | None]] = {
     "One prompt": quality_form.one_prompt_form,

@@ -17,6 +17,7 @@ from workbench.engines.base import Needs
 from workbench.engines.spec import EngineSpec
 from workbench.engines.vllm import engine, server
 from workbench.engines.vllm.objections import objections
+from workbench.engines.vllm.session import scoring_of
 from workbench.memory.logs.startup_log import Startup
 from workbench.performance.measure.runner import _loads, _room_for
 from workbench.performance.measure.spec import SpeedSpec
@@ -213,3 +214,34 @@ def test_the_default_sweep_is_capped_by_the_plan(engine_on):
     assert _loads(spec, engine_on(host("H100"), spec), 40_960) == (spec.loads(None), [])
     chosen = SpeedSpec(model="Qwen/Qwen3-8B", contexts=[32_000])
     assert _loads(chosen, small, 40_960) == (chosen.loads(None), [])
+
+
+@pytest.mark.parametrize(
+    ("cards", "request_fields", "refused"),
+    [
+        (1, {"flags": VllmFlags(tensor_parallel_size=2)}, True),
+        (2, {"extra_args": ["-tp", "2", "--pipeline_parallel_size=2"]}, True),
+        (1, {"extra_args": ["-tp", "2", "--nnodes", "1"]}, True),
+        (1, {"extra_args": ["-tp", "2", "--distributed-executor-backend", "mp"]}, True),
+        (2, {"extra_args": ["-tp", "2"]}, False),
+        (1, {"extra_args": ["-tp", "2", "--distributed_executor_backend=ray"]}, False),
+        (1, {"extra_args": ["-tp", "2", "--nnodes", "2"]}, False),
+        (1, {"extra_args": ["-tp", "2"], "launch_anyway": True}, False),
+    ],
+)
+def test_too_few_gpus_are_refused_before_the_download(engine_on, cards, request_fields, refused):
+    spec, machine = EngineSpec(model="Qwen/Qwen3-8B", **request_fields), host()
+    made = engine_on(replace(machine, gpus=machine.gpus * cards), spec)
+    error = (
+        (InputError, f"GPUs, and this machine shows {cards}")
+        if refused
+        else (ConnectionError, "tokenizer")
+    )
+    with pytest.raises(error[0], match=error[1]):
+        made.prepare(spec.parsed_variants, Progress())
+
+
+def test_only_a_comparison_is_warned_about_its_scoring():
+    latent = catalog.load_model("deepseek-ai/DeepSeek-V2-Lite")
+    assert scoring_of(latent)[1] and scoring_of(None)[1]
+    assert scoring_of(latent, timing=True) == ("decode", ())

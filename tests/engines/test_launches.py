@@ -187,3 +187,18 @@ def test_the_official_parser_accepts_every_command_line(official_vllm, monkeypat
     assert answer.returncode == 0, answer.stderr
     accepted = json.loads(answer.stdout.splitlines()[-1])
     assert [words for words, ok in zip(commands, accepted, strict=True) if not ok] == commands[-1:]
+
+
+def test_a_checkpoints_own_weights_may_be_named_or_not():
+    named, plain = (lines([name], "openai/gpt-oss-20b") for name in ("mxfp4/fp8", "bf16/fp8"))
+    assert named == plain
+    assert "--kv-cache-dtype fp8" in named[0] and "--quantization" not in named[0]
+
+
+def test_any_known_cache_is_launched_as_itself():
+    assert "--kv-cache-dtype nvfp4" in lines(["bf16/nvfp4"], gpu="B200")[0]
+
+
+def test_fp8_computes_in_the_16_bits_of_its_baseline():
+    assert all("--dtype float16" in line for line in lines(["fp16/fp16", "fp8/fp8"]))
+    assert all("--dtype bfloat16" in line for line in lines(["bf16/bf16", "fp8/fp8"]))

@@ -7,12 +7,14 @@ import pytest
 import torch
 import transformers
 
+from workbench.core.dtypes import KV_DTYPES
 from workbench.core.errors import InputError
 from workbench.core.progress import Progress
 from workbench.core.variants import parse_variant
 from workbench.engines.base import Needs
 from workbench.engines.torch import network, support
 from workbench.engines.torch.engine import TorchEngine
+from workbench.engines.torch.rounding import ROUNDINGS
 
 TINY = {
     "vocab_size": 97,
@@ -160,3 +162,20 @@ def test_refusals_need_only_the_config(tmp_path, monkeypatch, config, variant, w
     with pytest.raises(InputError, match=words):
         TorchEngine(str(tmp_path)).prepare([parse_variant(variant)], Progress())
     assert not (tmp_path / "ran").exists()
+
+
+def test_what_cannot_be_emulated_is_refused_by_name(tmp_path):
+    tiny_model(tmp_path, "llama")
+    engine = TorchEngine(str(tmp_path))
+    for name, words in {"bf16/nvfp4": "no nvfp4 cache", "mxfp4/fp8": "round to mxfp4"}.items():
+        with pytest.raises(InputError, match=words):
+            engine.prepare([parse_variant(name)], Progress())
+    engine.blueprint.check_variant(parse_variant("auto/bf16"))
+    own, named = (session(engine, name) for name in ("auto/bf16", "bf16/bf16"))
+    assert own.resolved.weights_dtype == "bf16"
+    first, second = (each.generate(PROMPTS[:1], 4, ignore)[0] for each in (own, named))
+    np.testing.assert_array_equal(first.top_logprobs, second.top_logprobs)
+
+
+def test_each_dtype_names_a_rounding_that_exists():
+    assert {row.rounding for row in KV_DTYPES.values()} - {None} == set(ROUNDINGS)

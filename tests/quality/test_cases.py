@@ -118,7 +118,7 @@ def test_variant_spellings():
     "text",
     [
         "bf16",
-        "int8/bf16",
+        "int3/bf16",
         "bf16/bf16,skip=0",
         "bf16/fp8,scales=0",
         "bf16/fp8,scales=nan",

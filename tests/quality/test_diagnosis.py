@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import workbench
+from tests.stand_ins import save_tiny_model
 from tests.support import SMALL_MODEL, skip_outside_ci
 from workbench.api.quality import quality_spec
 from workbench.core.progress import Progress
@@ -13,6 +14,8 @@ from workbench.engines.torch.engine import TorchEngine
 from workbench.engines.torch.scales import checkpoint_scales
 from workbench.quality.analysis.margins import Margins
 from workbench.quality.analysis.recipe import best_scales, best_skip
+from workbench.quality.measure.diagnosis import run_diagnosis
+from workbench.quality.measure.kept import Kept
 from workbench.quality.measure.runner import prepare
 from workbench.quality.prompts.prompt_sets import prompt_set
 from workbench.views.quality.quality_tables import diagnosis_lines, recipe_commands
@@ -90,7 +93,7 @@ def test_llm_compressor_writes_the_scales_that_we_would_fit(tmp_path, granularit
         skip_outside_ci(str(problem))
     ours = f"bf16/fp8,scales=dataset,granularity={granularity}"
     engine = TorchEngine(str(folder))
-    load = prepare(quality_spec(folder, "quick", [ours], engine="torch"), engine, Progress()).load
+    load = prepare(quality_spec(folder, "quick", [ours], engine="torch"), engine, Progress()).needs
     fitted = engine.rounding(parse_variant(ours), load, Progress()).scales
     stored = checkpoint_scales(folder, 30)
     assert len(stored[0, "k"]) == {"tensor": 1, "head": 3}[granularity]
@@ -104,3 +107,16 @@ def test_llm_compressor_writes_the_scales_that_we_would_fit(tmp_path, granularit
     assert runs["scale_source"].tolist()[1:] == ["checkpoint", "none (1.0)"]
     assert runs["mean_kl_nats"][1] != runs["mean_kl_nats"][2]
     assert runs["mean_kl_nats"][1] < 0.02
+
+
+@pytest.mark.slow
+def test_every_fp8_trial_rounds_as_the_studied_cache_does(tmp_path):
+    model = str(save_tiny_model(tmp_path / "model"))
+    variants = ["bf16/bf16", "bf16/fp8,rounding=truncate"]
+    options = {"engine": "torch", "kind": "diagnosis", "max_tokens": 2, "calibration": ["Hello"]}
+    spec = quality_spec(model, ["a", "b", "c", "d"], variants, **options)
+    run_diagnosis("tiny", spec, TorchEngine(model), Progress(), Kept())
+    result = workbench.experiment("tiny")
+    tried = [*result.cache_trials["variant"], *result.runs["variant"]]
+    assert {name for name in tried if "rounding=truncate" not in name} == {"bf16/bf16", "bf16/int8"}
+    assert len(result.diagnosis()) == 6

@@ -1,5 +1,6 @@
 import pytest
 
+from tests.engines.toy_server import PROMPTS, Toy, compare
 from workbench.core.prompt import Prompt
 from workbench.quality.analysis.collapse import collapse_of
 from workbench.quality.analysis.tasks import expectation_problem, is_correct
@@ -19,6 +20,10 @@ CLAMP = {"name": "clamp", "parameters": ["x", "low"]}
         ("arithmetic", "12", "It is -12", False),
         ("arithmetic", "6000", "답은 6,000원입니다.", True),
         ("arithmetic", "42", "42.0", True),
+        ("Arithmetic", "12", "Not 12. It is 15", False),
+        (" ARITHMETIC ", "12", "Not 12. It is 15", False),
+        ("Tool Call", TIMER, '{"name": "set_timer", "parameters": {"minutes": 15}}', True),
+        ("geography", "Paris", "It is Paris.", True),
         ("arithmetic", "42", "<think>so 42", False),
         ("arithmetic", "42", "<think>maybe 41</think>42", True),
         ("code", CLAMP, "```python\ndef clamp(x, low):\n    return x\n```\nDone.", True),
@@ -88,3 +93,18 @@ def test_an_answer_that_can_never_be_met_is_named():
 )
 def test_collapse(text, token_ids, kind):
     assert collapse_of(text, token_ids) == kind
+
+
+@pytest.mark.parametrize("task", ["arithmatic", "Aritmetic", "toolcall", "tool_calls", "cdoe"])
+def test_a_near_miss_of_a_task_is_refused_with_the_known_ones(task):
+    problem = expectation_problem(Prompt.from_text("?", task=task, expected="12"))
+    assert repr(task) in problem and "arithmetic, code, tool_call" in problem
+    assert expectation_problem(Prompt.from_text("?", task=task)) is None
+
+
+def test_a_category_of_ones_own_is_scored_as_text_and_the_run_says_so():
+    tasks = ["geography", "decode", " Arithmetic", None]
+    prompts = [Prompt.from_text(PROMPTS[0], task=task, expected="1") for task in tasks]
+    result = compare(Toy(), Toy(), prompts=prompts)
+    assert result.prompts["task"].tolist() == ["geography", "decode", "arithmetic", "answer"]
+    assert any("No task is named 'geography', 'decode', so" in text for text in result.warnings)

@@ -3,7 +3,7 @@ import pytest
 from tests.made_up import save_comparison
 from tests.support import open_page
 from workbench import catalog, jobs
-from workbench.ui.run import engine_form
+from workbench.api import launch
 
 
 def texts(elements):
@@ -54,7 +54,7 @@ def test_margins_can_be_set_at_launch(submitted):
 
 def test_a_gpu_without_vllm_gets_the_command(monkeypatch):
     monkeypatch.setattr(catalog, "detect_gpus", lambda: [catalog.find_gpu("H100")])
-    monkeypatch.setattr(engine_form, "launch_command", lambda: None)
+    monkeypatch.setattr(launch, "launch_command", lambda: None)
     assert "--extra vllm" in texts(open_page("run").code)
 
 

@@ -40,7 +40,15 @@ class Checkup:
 
 
 def doctor(model: str | Path | None = None) -> Checkup:
-    """Check what vLLM needs on this machine. With a model, also its memory, disk and access."""
+    """Check what vLLM needs on this machine. Nothing is installed or started.
+
+    Args:
+        model: A catalogue name, a Hugging Face id or a folder. With one, its memory, the room for
+            its download and your access to it are checked too.
+
+    Returns:
+        Every check, with a remedy for each of its `failures`.
+    """
     if model is not None and not str(model).strip():
         raise InputError("MODEL is empty.")
     source = model_source(model) if model else None

@@ -2,27 +2,100 @@
 
 import html
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, NotRequired, TypedDict
 
 import pandas as pd
 
 from workbench.core.errors import InputError
-from workbench.quality.analysis.margins import Margins
-from workbench.quality.analysis.results import Results
+from workbench.core.rows import RunRow
+from workbench.quality.analysis.margins import Margins, with_changes
+from workbench.quality.analysis.results import Assessment, Results
 from workbench.views.quality import quality_tables, token_view
 
 if TYPE_CHECKING:
     import plotly.graph_objects as go
+
+__all__ = ["Assessment", "Experiment", "ExperimentSummary", "Margins"]
+
+
+class ExperimentSummary(TypedDict):
+    """What `kv-workbench run --json` prints."""
+
+    experiment_id: str
+    variants: list[quality_tables.SummaryRow]
+    warnings: list[str]
+    diagnosis: NotRequired[list[str]]
+    commands: NotRequired[list[str]]
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Experiment(Results):
     """`runs`, `prompts`, `outputs` and `tokens` are its rows of those tables, as pandas frames."""
 
-    def summary(self, **margins: Any) -> pd.DataFrame:
-        """A row for each variant. Pass margins, such as `kl_nats=0.005`, to judge it afresh."""
-        changed = Margins.checked(**self.margins.model_dump() | margins)
+    def summary(
+        self,
+        *,
+        kl_nats: float | None = None,
+        flip_share: float | None = None,
+        near_tie_nats: float | None = None,
+        task_drop: float | None = None,
+        confidence: float | None = None,
+        min_prompts: int | None = None,
+    ) -> pd.DataFrame:
+        """A row for each variant. Pass margins to judge it afresh; what is stored stays.
+
+        A margin that is left out is the one that the experiment was launched with.
+
+        Args:
+            kl_nats: The most mean KL, in nats a token.
+            flip_share: The largest share of top tokens that may flip, near ties apart.
+            near_tie_nats: The baseline's top two tokens are a near tie when this close.
+            task_drop: The largest drop in a task's score, as a share.
+            confidence: The level of the intervals.
+            min_prompts: The fewest prompts that can approve a variant.
+        """
+        changed = with_changes(
+            self.margins,
+            kl_nats=kl_nats,
+            flip_share=flip_share,
+            near_tie_nats=near_tie_nats,
+            task_drop=task_drop,
+            confidence=confidence,
+            min_prompts=min_prompts,
+        )
         return pd.DataFrame(quality_tables.summary_rows(self, self.assess(changed)))
+
+    @property
+    def candidates(self) -> list[RunRow]:
+        """The runs that are judged: all but the baseline and its repeats."""
+        return [run for run in self.run_rows if not self.is_control(run)]
+
+    def passes(
+        self, *, fail_on_degraded: bool = True, fail_unless_within_margin: bool = False
+    ) -> bool:
+        """Whether the stored verdicts get through the gates, as for a release check.
+
+        Args:
+            fail_on_degraded: Fail when any candidate is degraded.
+            fail_unless_within_margin: Fail unless there are candidates, all within margin.
+        """
+        verdicts = {run["verdict"] for run in self.candidates}
+        if fail_unless_within_margin:
+            return verdicts == {"within_margin"}
+        return not (fail_on_degraded and "degraded" in verdicts)
+
+    def to_dict(self) -> ExperimentSummary:
+        """The verdicts and figures as plain values."""
+        assessments = self.assess()
+        answer: ExperimentSummary = {
+            "experiment_id": self.experiment_id,
+            "variants": quality_tables.summary_rows(self, assessments),
+            "warnings": self.warnings,
+        }
+        if lines := quality_tables.diagnosis_lines(self, assessments):
+            answer["diagnosis"] = lines
+            answer["commands"] = quality_tables.recipe_commands(self, assessments)
+        return answer
 
     def tasks(self) -> pd.DataFrame:
         """Scores for each variant and task, with right-to-wrong and wrong-to-right apart."""

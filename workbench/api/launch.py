@@ -6,16 +6,17 @@ import sys
 import time
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import psutil
 
 from workbench import catalog, jobs
 from workbench.core.errors import InputError, WorkbenchError
-from workbench.core.flags import VllmFlags, for_variant
+from workbench.core.flags import FlagOptions, VllmFlags, for_variant
 from workbench.core.releases import version_or_default
-from workbench.core.variants import FOUR_PAIRS, precision_pairs
+from workbench.core.variants import FOUR_PAIRS, parse_variants, precision_pairs
 from workbench.engines.spec import DEFAULT_MODEL, EngineSpec
+from workbench.engines.vllm.arguments import split_arguments
 from workbench.engines.vllm.launcher import VERSION_VARIABLE, launch_command
 from workbench.memory.traps import precision_warnings
 
@@ -62,7 +63,8 @@ def engine_fields(
     trust_remote_code: bool = False,
     timeout_s: float | None = None,
     launch_anyway: bool = False,
-    **flags: Any,
+    vllm_args: str | Sequence[str] | None = None,
+    **flags: Unpack[FlagOptions],
 ) -> dict[str, Any]:
     """The fields of an `EngineSpec`, with this machine's defaults for whatever is left out."""
     source = model_source(model)
@@ -73,13 +75,17 @@ def engine_fields(
         "variants": [variants] if isinstance(variants, str) else variants,
         "engine": engine,
         "urls": urls,
-        "extra_args": extra_args,
+        "extra_args": [*_words(extra_args), *_words(vllm_args)],
         "name": name,
         "trust_remote_code": trust_remote_code,
         "timeout_s": timeout_s,
         "launch_anyway": launch_anyway,
         "flags": VllmFlags.from_keywords(**flags),
     }
+
+
+def _words(arguments: str | Sequence[str] | None) -> Sequence[str]:
+    return split_arguments(arguments) if isinstance(arguments, str) else arguments or ()
 
 
 def too_large_to_emulate(model: str) -> bool:
@@ -100,13 +106,12 @@ def launch_advice(model: str, variants: Sequence[str], engine: str) -> list[str]
         return []
     gpu = next(iter(catalog.detect_gpus()), None) if engine == "vllm" else None
     release = version_or_default(os.environ.get(VERSION_VARIABLE))
-    advice = []
-    for name in variants:
-        flags = for_variant(VllmFlags(), name, release, known.checkpoint_quantization)
-        found = precision_warnings(known, gpu, flags, release)
-        # A launch chooses one backend for all its variants by itself.
-        advice += [each.text for each in found if each.code != "backend_changes"]
-    return list(dict.fromkeys(advice))
+    found = []
+    for variant in parse_variants(variants):
+        flags = for_variant(VllmFlags(), variant, release, known.checkpoint_quantization)
+        found += precision_warnings(known, gpu, flags, release)
+    # A launch chooses one backend for all its variants by itself.
+    return [each.text for each in dict.fromkeys(found) if each.code != "backend_changes"]
 
 
 def run_job(spec: EngineSpec, progress_bar: bool = True, keep_warm: bool = True) -> str:

@@ -17,4 +17,9 @@ def read_prompts(path: str | Path, field: str | None = None) -> list[Prompt]:
 
 def open_prompt_file(path: str | Path, field: str | None = None) -> PromptFile:
     """The prompts, with the file's form and notes on whatever was left out."""
-    return read_prompt_file(read_bytes(path), Path(path).name, field)
+    return open_upload(read_bytes(path), Path(path).name, field)
+
+
+def open_upload(content: bytes, name: str, field: str | None = None) -> PromptFile:
+    """The same, for a file that is not on this machine's disk."""
+    return read_prompt_file(content, name, field)

@@ -1,55 +1,213 @@
 """Comparing outputs: launching experiments, and opening them."""
 
-import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Literal, Unpack
 
 from workbench import jobs, store
 from workbench.api.experiment import Experiment
-from workbench.api.launch import engine_fields, model_source, run_job, wait_for
-from workbench.api.prompts import read_prompts
+from workbench.api.launch import launch_advice, model_source, run_job, wait_for
+from workbench.api.quality_request import OnNote, Prompts, prompt_fields, quality_spec, rerun_spec
+from workbench.api.results import list_experiments
 from workbench.core.errors import InputError
-from workbench.core.prompt import Prompt
-from workbench.core.rows import records
-from workbench.engines.spec import DEFAULT_MODEL, EngineSpec
-from workbench.engines.vllm.arguments import check_allowed
-from workbench.performance.measure.spec import SpeedSpec
-from workbench.quality.analysis.margins import Margins
-from workbench.quality.prompts.prompt_sets import PROMPT_SETS, is_prompt_set, prompt_set
-from workbench.quality.spec import CalibrationSpec, NeedleGrid, QualitySpec
+from workbench.core.flags import FlagOptions
+from workbench.core.rows import ExperimentRow, rows_of
+from workbench.engines.spec import DEFAULT_MODEL
+from workbench.quality.analysis.margins import Margins, with_changes
+from workbench.quality.spec import CalibrationSpec
 
-# A set's name or a file's path; or a list of the prompts themselves.
-Prompts = str | Path | Sequence[str | Prompt]
+__all__ = ["calibrate", "diagnose", "experiment", "quality_spec", "rerun_spec", "resume", "run"]
 
 
 def run(
     model: str | Path = DEFAULT_MODEL,
     prompts: Prompts = "quick",
-    variants: Sequence[str] | None = None,
-    **options: Any,
+    variants: Sequence[str] | str | None = None,
+    *,
+    engine: str | None = None,
+    field: str | None = None,
+    max_tokens: int = 64,
+    top_k: int = 20,
+    chat_template: bool = True,
+    thinking: bool | None = None,
+    calibration: Prompts = (),
+    margins: Margins | Mapping[str, float] | None = None,
+    margin_kl_nats: float | None = None,
+    margin_flip_share: float | None = None,
+    margin_near_tie_nats: float | None = None,
+    margin_task_drop: float | None = None,
+    margin_confidence: float | None = None,
+    margin_min_prompts: int | None = None,
+    name: str | None = None,
+    workload: str | None = None,
+    urls: Sequence[str] = (),
+    vllm_args: str | Sequence[str] | None = None,
+    extra_args: Sequence[str] = (),
+    trust_remote_code: bool = False,
+    launch_anyway: bool = False,
+    timeout_s: float | None = None,
+    keep_warm: bool = True,
+    on_note: OnNote | None = None,
+    kind: Literal["quality", "diagnosis"] = "quality",
+    **flags: Unpack[FlagOptions],
 ) -> Experiment:
-    """Run a model under several variants, and compare each with the first.
+    """Run a model under several variants, compare each with the first, and store the result.
 
-    `prompts` is a shipped set's name, a file, or a list of texts. The options are those of
-    `kv-workbench run`: `engine`, `max_tokens`, `top_k`, `chat_template`, `thinking`, `margins`,
-    `calibration`, `name`, `urls`, `extra_args`, `trust_remote_code`, `timeout_s`, and vLLM's flags.
+    Args:
+        model: A catalogue name, a Hugging Face id or a folder.
+        prompts: A shipped set's name, a file, or a list of texts (`--text`) or `Prompt`s.
+        variants: Such as `["bf16/bf16", "bf16/fp8"]` (`--variant`). The first is the baseline.
+        engine: `torch` emulates and `vllm` measures. By default vLLM, where it has a GPU.
+        field: The column or key of a prompt file that holds the prompt.
+        max_tokens: The longest output.
+        top_k: How many logprobs to keep at each position.
+        chat_template: False sends the prompts as plain text.
+        thinking: The chat template's `enable_thinking`. None leaves it to the template.
+        calibration: Prompts for `scales=dataset`. By default the shipped calibration set.
+        margins: How much change is acceptable. Each `margin_*` keyword overrides one of them;
+            `Experiment.summary` says what they mean.
+        name: What to call the experiment.
+        workload: What to call the prompts.
+        urls: Servers that are already running, one for each variant (`--url`).
+        vllm_args: More arguments for `vllm serve`, as one string or as words.
+        extra_args: The same, under its earlier name.
+        trust_remote_code: Run the model's own code.
+        launch_anyway: Start although the planner or `doctor` says that it cannot run.
+        timeout_s: Stop after this long.
+        keep_warm: Leave the engine loaded a while, for the next call.
+        on_note: Such as `print`. Before the job starts, it is given each note on the prompt
+            file, and each known trap of these variants.
+        kind: `diagnose` sets this.
+        **flags: vLLM's flags, such as `tensor_parallel_size=2`.
+
+    Returns:
+        The stored comparison. Its `passes` applies the command's `--fail-*` gates.
+
+    Raises:
+        InputError: The request cannot run. The message names the cause.
+        WorkbenchError: The job failed or was cancelled. See `resume`.
     """
-    return experiment(run_job(quality_spec(model, prompts, variants, **options)))
+    margins = with_changes(
+        margins,
+        kl_nats=margin_kl_nats,
+        flip_share=margin_flip_share,
+        near_tie_nats=margin_near_tie_nats,
+        task_drop=margin_task_drop,
+        confidence=margin_confidence,
+        min_prompts=margin_min_prompts,
+    )
+    spec = quality_spec(
+        model,
+        prompts,
+        variants,
+        engine=engine,
+        field=field,
+        max_tokens=max_tokens,
+        top_k=top_k,
+        chat_template=chat_template,
+        thinking=thinking,
+        calibration=calibration,
+        margins=margins,
+        name=name,
+        workload=workload,
+        urls=urls,
+        vllm_args=vllm_args,
+        extra_args=extra_args,
+        trust_remote_code=trust_remote_code,
+        launch_anyway=launch_anyway,
+        timeout_s=timeout_s,
+        on_note=on_note,
+        kind=kind,
+        **flags,
+    )
+    if on_note:
+        for advice in launch_advice(spec.model, spec.variants, spec.engine):
+            on_note(f"Note: {advice}")
+    return experiment(run_job(spec, keep_warm=keep_warm))
 
 
 def diagnose(
     model: str | Path = DEFAULT_MODEL,
     prompts: Prompts = "writing",
-    variants: Sequence[str] | None = None,
-    **options: Any,
+    variants: Sequence[str] | str | None = None,
+    *,
+    engine: str | None = "torch",
+    field: str | None = None,
+    max_tokens: int = 64,
+    top_k: int = 20,
+    chat_template: bool = True,
+    thinking: bool | None = None,
+    calibration: Prompts = (),
+    margins: Margins | Mapping[str, float] | None = None,
+    margin_kl_nats: float | None = None,
+    margin_flip_share: float | None = None,
+    margin_near_tie_nats: float | None = None,
+    margin_task_drop: float | None = None,
+    margin_confidence: float | None = None,
+    margin_min_prompts: int | None = None,
+    name: str | None = None,
+    workload: str | None = None,
+    urls: Sequence[str] = (),
+    vllm_args: str | Sequence[str] | None = None,
+    extra_args: Sequence[str] = (),
+    trust_remote_code: bool = False,
+    launch_anyway: bool = False,
+    timeout_s: float | None = None,
+    keep_warm: bool = True,
+    on_note: OnNote | None = None,
+    kind: Literal["diagnosis"] = "diagnosis",
+    **flags: Unpack[FlagOptions],
 ) -> Experiment:
-    """Find where an FP8 cache's error comes from, and confirm a recipe. See `.diagnosis`."""
-    return run(model, prompts, variants, **{"engine": "torch", **options, "kind": "diagnosis"})
+    """Find where an FP8 cache's error comes from, and confirm a recipe on other prompts.
+
+    The arguments are those of `run`. `variants` is a baseline and the same weights with an fp8
+    cache. It takes at least 4 prompts, and 24 to approve a recipe. It looks inside the cache,
+    which only the torch engine can do, so servers and arguments for vLLM are refused.
+
+    Returns:
+        The comparison on the held-out prompts. Its `diagnosis()` gives the findings and the
+        recommendation, and `cache_trials` and `cache_ranges` the figures behind them.
+    """
+    return run(
+        model,
+        prompts,
+        variants,
+        engine=engine,
+        field=field,
+        max_tokens=max_tokens,
+        top_k=top_k,
+        chat_template=chat_template,
+        thinking=thinking,
+        calibration=calibration,
+        margins=margins,
+        margin_kl_nats=margin_kl_nats,
+        margin_flip_share=margin_flip_share,
+        margin_near_tie_nats=margin_near_tie_nats,
+        margin_task_drop=margin_task_drop,
+        margin_confidence=margin_confidence,
+        margin_min_prompts=margin_min_prompts,
+        name=name,
+        workload=workload,
+        urls=urls,
+        vllm_args=vllm_args,
+        extra_args=extra_args,
+        trust_remote_code=trust_remote_code,
+        launch_anyway=launch_anyway,
+        timeout_s=timeout_s,
+        keep_warm=keep_warm,
+        on_note=on_note,
+        kind="diagnosis",
+        **flags,
+    )
 
 
 def resume(job_id: str, keep_warm: bool = True) -> Experiment:
-    """Go on with a comparison that failed, was killed or was cancelled, from its last prompt."""
+    """Go on with a comparison that failed, was killed or was cancelled, from its last prompt.
+
+    Args:
+        job_id: As the error, or `kv-workbench jobs`, gives it.
+        keep_warm: Leave the engine loaded a while, for the next call.
+    """
     return experiment(wait_for(jobs.resume(job_id, keep_warm)))
 
 
@@ -60,12 +218,23 @@ def calibrate(
     granularity: str = "tensor",
     trust_remote_code: bool = False,
 ) -> Path:
-    """Write a copy of the model with FP8 cache scales, which both engines then honour."""
+    """Write a copy of the model with FP8 cache scales, which both engines then honour.
+
+    Args:
+        model: A catalogue name, a Hugging Face id or a folder.
+        folder: A new or empty folder for the copy.
+        prompts: What the scales are fitted to. By default the shipped calibration set.
+        granularity: `tensor` for one scale a layer, or `head` for one a KV head.
+        trust_remote_code: Run the model's own code.
+
+    Returns:
+        The folder, to pass as `model`.
+    """
     spec = CalibrationSpec.checked(
         model=model_source(model),
         name=f"Calibrating {model}",
         folder=Path(folder).expanduser().resolve(),
-        prompts=_workload(prompts)["prompts"],
+        prompts=prompt_fields(prompts)["prompts"],
         granularity=granularity,
         trust_remote_code=trust_remote_code,
     )
@@ -74,68 +243,24 @@ def calibrate(
 
 
 def experiment(experiment_id: str) -> Experiment:
-    """Open a stored comparison."""
+    """Open a stored comparison.
+
+    Args:
+        experiment_id: Its id, `demo`, or `latest` for the newest one. Timings are passed over,
+            and open with `measurements`.
+    """
+    if experiment_id == "latest":
+        compared = list_experiments(kind=["quality", "diagnosis"])
+        if compared.empty:
+            raise InputError("There is no comparison yet. `run` makes one, and `demo` is shipped.")
+        experiment_id = compared["experiment_id"].iloc[0]
     rows = store.read("experiments", experiment_id=experiment_id)
     if rows.empty:
         raise InputError(f"There is no experiment {experiment_id!r}.")
-    info = records(rows)[0]
+    info = rows_of(ExperimentRow, rows)[0]
     if info["kind"] == "speed":
         raise InputError(f"Experiment {experiment_id} measured speed, so it has no outputs.")
     names = ["runs", "prompts", "outputs", "tokens", "vocabulary"]
     names += ["cache_trials", "cache_ranges"] * (info["kind"] == "diagnosis")
     tables = {name: store.read(name, experiment_id=experiment_id) for name in names}
     return Experiment(info, **tables)
-
-
-def quality_spec(
-    model: str | Path,
-    prompts: Prompts,
-    variants: Sequence[str] | None,
-    *,
-    calibration: Prompts = (),
-    margins: Margins | Mapping[str, float] | None = None,
-    **options: Any,
-) -> QualitySpec:
-    own = {key: options.pop(key) for key in _QUALITY_OPTIONS if key in options}
-    return QualitySpec.checked(
-        **engine_fields(model, variants, **options) | _workload(prompts) | own,
-        calibration=_workload(calibration)["prompts"],
-        margins=margins or Margins(),
-    )
-
-
-_QUALITY_OPTIONS = ("kind", "workload", "max_tokens", "top_k", "chat_template", "thinking")
-
-
-def rerun_spec(experiment_id: str) -> EngineSpec:
-    """A stored experiment's request, to submit again.
-
-    It may have come from someone's file, so it is held to what a web form may ask for.
-    """
-    stored = store.read("experiments", ["spec_json"], experiment_id=experiment_id).dropna()
-    try:
-        fields = dict(json.loads(stored["spec_json"].iloc[0]))
-    except (IndexError, TypeError, ValueError):
-        raise InputError(f"Experiment {experiment_id!r} has no request to run again.") from None
-    spec = (SpeedSpec if fields.get("kind") == "speed" else QualitySpec).checked(**fields)
-    if spec.urls or spec.trust_remote_code:
-        raise InputError(
-            "This experiment used running servers or a model's own code. A stored request is not "
-            "trusted with those, so launch it afresh."
-        )
-    check_allowed(spec.extra_args, spec.flags)
-    return spec
-
-
-def _workload(prompts: Prompts) -> dict[str, Any]:
-    if not isinstance(prompts, str | Path):
-        listed = [Prompt.from_text(each) if isinstance(each, str) else each for each in prompts]
-        return {"prompts": listed}
-    if Path(prompts).is_file():
-        return {"prompts": read_prompts(prompts), "workload": Path(prompts).name}
-    if not is_prompt_set(str(prompts)):
-        raise InputError(f"{prompts} is neither a file nor a set ({', '.join(PROMPT_SETS)}).")
-    chosen = prompt_set(str(prompts))
-    if isinstance(chosen, NeedleGrid):
-        return {"prompts": [], "needles": [chosen], "workload": str(prompts)}
-    return {"prompts": chosen, "workload": f"the {prompts} set"}

@@ -42,8 +42,6 @@ def add_engine_arguments(parser: argparse.ArgumentParser, vllm: bool = True) -> 
 
 def engine_options(args: argparse.Namespace) -> dict[str, Any]:
     """The keywords of `api.launch.engine_fields`, but for `engine`."""
-    from workbench.engines.vllm.arguments import split_arguments
-
     if not args.model.strip():
         raise InputError("MODEL is empty.")
     return {
@@ -54,6 +52,6 @@ def engine_options(args: argparse.Namespace) -> dict[str, Any]:
         "launch_anyway": args.launch_anyway,
         "trust_remote_code": args.trust_remote_code,
         "urls": getattr(args, "url", None) or [],
-        "extra_args": split_arguments(getattr(args, "vllm_args", None) or ""),
+        "vllm_args": getattr(args, "vllm_args", None),
         **VllmFlags.from_mapping(vars(args)).given(),
     }

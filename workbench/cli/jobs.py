@@ -14,10 +14,10 @@ def register(commands: Commands) -> None:
 
 
 def _jobs(args: argparse.Namespace) -> None:
-    from workbench import jobs
+    from workbench.api import jobs
 
     if args.cancel:
-        jobs.cancel(jobs.find_job(args.cancel).job_id)
+        jobs.cancel(args.cancel)
     if args.release:
         jobs.release()
     listed = jobs.list_jobs()

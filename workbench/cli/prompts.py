@@ -30,7 +30,7 @@ def show(args: argparse.Namespace) -> None:
         print(f"\n{printable(prompt.label or '')}" + " (a transcript, to be replayed)" * replayed)
         for message in prompt.messages:
             calls = [call["function"] for call in message.get("tool_calls", [])]
-            said = [message["content"], *(f"{c['name']}({c['arguments']})" for c in calls)]
+            said = [str(message["content"]), *(f"{c['name']}({c['arguments']})" for c in calls)]
             print(f"  {message['role']}: {printable(' '.join(filter(None, said)))}")
         if prompt.tools:
             print(f"  tools: {printable(', '.join(t['function']['name'] for t in prompt.tools))}")

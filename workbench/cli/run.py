@@ -2,13 +2,12 @@
 
 import argparse
 import sys
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+from workbench.api.margin_choices import MARGINS
 from workbench.cli._common import Commands, add_command, print_json
 from workbench.cli._engine import add_engine_arguments, engine_options
 from workbench.core.outside_text import printable
-from workbench.quality.analysis.margin_choices import MARGINS
 
 if TYPE_CHECKING:
     from workbench.api.experiment import Experiment
@@ -68,9 +67,7 @@ def _add_workload_arguments(parser: argparse.ArgumentParser, default_set: str) -
     for name, choice in MARGINS.items():
         flag = f"--margin-{name.replace('_', '-')}"
         summary = f"{choice.meaning} ({choice.default})"
-        margins.add_argument(
-            flag, dest=name, type=float, default=choice.default, metavar="X", help=summary
-        )
+        margins.add_argument(flag, type=float, metavar="X", help=summary)
 
 
 def _add_gates(parser: argparse.ArgumentParser) -> None:
@@ -83,23 +80,23 @@ def _add_gates(parser: argparse.ArgumentParser) -> None:
 
 
 def _run(args: argparse.Namespace) -> int:
-    from workbench.api.launch import launch_advice, run_job
-    from workbench.api.quality import experiment, quality_spec
+    from workbench.api.quality import diagnose, run
 
-    spec = quality_spec(
-        **engine_options(args) | _prompts(args),
-        kind=args.kind,
+    result = (diagnose if args.kind == "diagnosis" else run)(
+        prompts=args.text or args.prompts,
+        field=args.field,
         engine=args.engine,
         max_tokens=args.max_tokens,
         top_k=args.top_k,
         chat_template=args.chat_template,
         thinking=args.thinking,
         calibration=args.calibration or (),
-        margins={name: getattr(args, name) for name in MARGINS},
+        keep_warm=args.keep_warm,
+        on_note=lambda note: print(printable(note), file=sys.stderr),
+        **engine_options(args),
+        **{f"margin_{name}": getattr(args, f"margin_{name}") for name in MARGINS},
     )
-    for advice in launch_advice(spec.model, spec.variants, spec.engine):
-        print(printable(f"Note: {advice}"), file=sys.stderr)
-    return _finish(experiment(run_job(spec, keep_warm=args.keep_warm)), args)
+    return _finish(result, args)
 
 
 def _resume(args: argparse.Namespace) -> int:
@@ -109,58 +106,19 @@ def _resume(args: argparse.Namespace) -> int:
 
 
 def _finish(result: "Experiment", args: argparse.Namespace) -> int:
-    (_print_for_programs if args.json else _print_for_people)(result)
-    verdicts = {run["verdict"] for run in result.run_rows if not result.is_control(run)}
-    if args.fail_unless_within_margin and not verdicts:
+    from workbench.views.quality.quality_text import comparison_text
+
+    if args.json:
+        print_json(result.to_dict())
+    else:
+        print("\n".join(map(printable, comparison_text(result).split("\n"))))
+    if args.fail_unless_within_margin and not result.candidates:
         print("Only the baseline ran, so there is no candidate to pass.", file=sys.stderr)
-    failed = (args.fail_on_degraded and "degraded" in verdicts) or (
-        args.fail_unless_within_margin and verdicts != {"within_margin"}
+    passes = result.passes(
+        fail_on_degraded=args.fail_on_degraded,
+        fail_unless_within_margin=args.fail_unless_within_margin,
     )
-    return _GATE_EXIT_STATUS if failed else 0
-
-
-def _prompts(args: argparse.Namespace) -> dict[str, Any]:
-    from workbench.api.prompts import open_prompt_file
-
-    if args.text or not Path(args.prompts).is_file():
-        return {"prompts": args.text or args.prompts}
-    file = open_prompt_file(args.prompts, args.field)
-    for note in file.notes:
-        print(printable(note), file=sys.stderr)
-    return {"prompts": file.prompts, "workload": Path(args.prompts).name}
-
-
-def _print_for_programs(result: "Experiment") -> None:
-    from workbench.views.quality import quality_tables as tables
-
-    assessments = result.assess()
-    answer = {
-        "experiment_id": result.experiment_id,
-        "variants": tables.summary_rows(result, assessments),
-        "warnings": result.warnings,
-    }
-    if lines := tables.diagnosis_lines(result, assessments):
-        answer |= {"diagnosis": lines, "commands": tables.recipe_commands(result, assessments)}
-    print_json(answer)
-
-
-def _print_for_people(result: "Experiment") -> None:
-    from workbench.views.quality import quality_tables as tables
-
-    assessments = result.assess()
-    tasks = tables.task_table(assessments)
-    paragraphs = [
-        tables.headline(assessments),
-        tables.verdict_table(assessments).to_string(index=False),
-        *(f"{each.label}: {each.verdict.reason}" for each in assessments[1:]),
-        *([] if tasks.empty else [tasks.to_string(index=False)]),
-        *tables.diagnosis_lines(result, assessments),
-        *tables.recipe_commands(result, assessments),
-        *(f"Note: {warning}" for warning in result.warnings),
-        result.scope(assessments[-1].run),
-        f"Saved as {result.experiment_id}. To read it token by token: kv-workbench app",
-    ]
-    print("\n".join(map(printable, "\n\n".join(paragraphs).split("\n"))))
+    return 0 if passes else _GATE_EXIT_STATUS
 
 
 def _calibrate(args: argparse.Namespace) -> None:

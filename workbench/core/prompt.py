@@ -1,8 +1,13 @@
 """One prompt of a workload, whether from a file, a shipped set or a generator."""
 
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, GetPydanticSchema
+
+from workbench.core.chat import Message, Tool
+
+# Chat templates read keys of their own, so nothing in a message or a tool is dropped or refused.
+_AS_GIVEN = GetPydanticSchema(lambda _, schema_of: schema_of(dict[str, Any]))
 
 
 class Prompt(BaseModel):
@@ -14,9 +19,9 @@ class Prompt(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
-    messages: list[dict[str, Any]] = Field(min_length=1)
-    tools: list[dict[str, Any]] | None = None
-    # Decides how the output is scored; see `analysis.tasks`.
+    messages: list[Annotated[Message, _AS_GIVEN]] = Field(min_length=1)
+    tools: list[Annotated[Tool, _AS_GIVEN]] | None = None
+    # Decides how the output is scored; see `quality.analysis.tasks`.
     task: str | None = None
     # The right answer: text, a list of texts that must all appear, or a task's own object.
     expected: Any = None

@@ -10,9 +10,10 @@ import jinja2
 from huggingface_hub import errors as hub_errors
 from transformers import AutoTokenizer
 
+from workbench.core.chat import Message, Tool, ToolCall
 from workbench.core.errors import InputError
 from workbench.engines.download import fetch as fetch
-from workbench.engines.tokenizer import Messages, Tokenizer
+from workbench.engines.tokenizer import Tokenizer
 
 
 @contextmanager
@@ -48,7 +49,7 @@ class LocalTokenizer(Tokenizer):
         return list(self.inner.encode(text, add_special_tokens=special_tokens, verbose=False))
 
     def encode_chat(
-        self, messages: Messages, tools: Messages | None = None, **template_options: Any
+        self, messages: list[Message], tools: list[Tool] | None = None, **template_options: Any
     ) -> list[int]:
         try:
             text = self.inner.apply_chat_template(
@@ -65,11 +66,11 @@ class LocalTokenizer(Tokenizer):
         return list(self.inner.decode(sequences, clean_up_tokenization_spaces=False))
 
 
-def _with_parsed_arguments(message: dict[str, Any]) -> dict[str, Any]:
+def _with_parsed_arguments(message: Message) -> Message:
     """OpenAI's format holds a call's arguments as JSON text; chat templates expect an object."""
     if not message.get("tool_calls"):
         return message
-    calls = []
+    calls: list[ToolCall] = []
     for call in message["tool_calls"]:
         arguments = json.loads(call["function"].get("arguments") or "{}")
         calls.append(call | {"function": call["function"] | {"arguments": arguments}})

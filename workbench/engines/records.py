@@ -3,9 +3,10 @@
 import dataclasses
 from datetime import UTC, datetime
 from importlib import metadata
-from typing import Any
+from typing import cast
 
 from workbench.core.outside_text import without_secrets
+from workbench.core.rows import ExperimentRow, RunRow
 from workbench.core.variants import Variant
 from workbench.engines.base import Engine, Resolved
 from workbench.engines.spec import EngineSpec
@@ -13,7 +14,7 @@ from workbench.engines.spec import EngineSpec
 
 def experiment_row(
     experiment_id: str, spec: EngineSpec, engine: Engine, workload: str
-) -> dict[str, Any]:
+) -> ExperimentRow:
     return {
         "experiment_id": experiment_id,
         "created_at": _now(),
@@ -32,8 +33,8 @@ def experiment_row(
 
 def run_row(
     experiment_id: str, position: int, variant: Variant, engine: Engine, resolved: Resolved
-) -> dict[str, Any]:
-    return dataclasses.asdict(resolved) | {
+) -> RunRow:
+    return cast(RunRow, dataclasses.asdict(resolved)) | {
         "run_id": f"{experiment_id}-{position}",
         "experiment_id": experiment_id,
         "position": position,

@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from functools import cached_property
 from typing import Any
 
-Messages = list[dict[str, Any]]
+from workbench.core.chat import Message, Tool
+
 # Token ids that follow one another.
 Run = tuple[int, ...]
 
@@ -24,7 +25,7 @@ class Tokenizer(ABC):
 
     @abstractmethod
     def encode_chat(
-        self, messages: Messages, tools: Messages | None = None, **template_options: Any
+        self, messages: list[Message], tools: list[Tool] | None = None, **template_options: Any
     ) -> list[int]:
         """Apply the chat template. Raises InputError when the template refuses the messages."""
 

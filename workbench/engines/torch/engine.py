@@ -80,7 +80,7 @@ class TorchEngine:
         resolved = Resolved(
             settings_verified=True,
             kl_method="exact",
-            weights_dtype=variant.weights,
+            weights_dtype=variant.on_checkpoint(None).weights,
             resolved_kv_dtype=variant.kv,
             scale_source="checkpoint" if self._from_checkpoint(variant) else variant.scale_source,
             backend=f"emulation in {arithmetic}",

@@ -6,7 +6,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from workbench.engines.torch.rounding import FP8_MAX, through_fp8
+from workbench.engines.torch.rounding import format_of
 from workbench.engines.torch.scales import CacheRounding, RangeWatcher
 
 
@@ -21,10 +21,11 @@ class RangeCounter(RangeWatcher):
         if where[1] == "q":
             return
         super().note(where, magnitudes)
-        kind, rounding = self._rounding.variant.kv, self._rounding.variant.rounding
+        variant = self._rounding.variant
+        stored = format_of(variant.kv_dtype)
         scaled = magnitudes.cpu() / self._rounding.scale(*where, len(magnitudes))[:, None]
-        lost = (scaled > 0) & (through_fp8(scaled, 1.0, kind, rounding) == 0)
-        tallies = torch.stack([scaled >= 0, scaled > FP8_MAX[kind], lost]).sum(-1)
+        lost = (scaled > 0) & (stored.read_back(scaled, 1.0, variant.rounding) == 0)
+        tallies = torch.stack([scaled >= 0, scaled > stored.largest, lost]).sum(-1)
         self._counts[where] = self._counts[where] + tallies.double()
 
     def table(self) -> pd.DataFrame:

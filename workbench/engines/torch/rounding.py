@@ -1,7 +1,12 @@
 """Rounding to 8 bits and back, as vLLM's kernels do it."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
+
 import torch
 from torch import Tensor
+
+from workbench.core.dtypes import KvDtype
 
 FP8_TYPES = {"fp8": torch.float8_e4m3fn, "fp8_e5m2": torch.float8_e5m2}
 FP8_MAX = {"fp8": 448.0, "fp8_e5m2": 57344.0}
@@ -54,3 +59,28 @@ def through_int8(values: Tensor) -> Tensor:
 def dynamic_scale(largest: Tensor) -> Tensor:
     """The scale that puts the largest magnitude at e4m3's limit."""
     return (largest.float() / FP8_MAX["fp8"]).clamp_(min=_MIN_DYNAMIC_SCALE)
+
+
+@dataclass(frozen=True)
+class Format:
+    # From values, their scale and a variant's `rounding` to what attention reads back.
+    read_back: Callable[[Tensor, Tensor | float, str], Tensor]
+    # The magnitude at which it saturates. Calibration scales the largest value to this.
+    largest: float
+
+
+def _fp8(kind: str) -> Format:
+    return Format(lambda values, scale, mode: through_fp8(values, scale, kind, mode), FP8_MAX[kind])
+
+
+# By `KvDtype.rounding`.
+ROUNDINGS = {
+    "e4m3": _fp8("fp8"),
+    "e5m2": _fp8("fp8_e5m2"),
+    "int8": Format(lambda values, _scale, _mode: through_int8(values), 127),
+}
+
+
+def format_of(dtype: KvDtype) -> Format:
+    assert dtype.rounding, "`Blueprint.check_variant` refuses a cache that is not emulated"
+    return ROUNDINGS[dtype.rounding]

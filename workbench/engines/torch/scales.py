@@ -10,7 +10,7 @@ from torch import Tensor
 
 from workbench.core.errors import InputError
 from workbench.core.variants import Variant
-from workbench.engines.torch.rounding import FP8_MAX, FP8_TYPES, through_fp8, through_int8
+from workbench.engines.torch.rounding import format_of
 from workbench.engines.torch.support import torch_dtype
 
 # By layer and by "q", "k" or "v": one number, or one for each head.
@@ -50,12 +50,10 @@ class CacheRounding:
         return torch.full([head_count], fixed)
 
     def _round(self, heads: Tensor, layer: int, part: str) -> Tensor:
-        if self.variant.kv not in FP8_TYPES:
-            return through_int8(heads)
         scale = self.scale(layer, part, len(heads)).to(heads.device)
         # Queries never pass through the kernel that writes the cache.
         rounding = "nearest" if part == "q" else self.variant.rounding
-        return through_fp8(heads, scale[:, None, None], self.variant.kv, rounding)
+        return format_of(self.variant.kv_dtype).read_back(heads, scale[:, None, None], rounding)
 
 
 class RangeWatcher:
@@ -78,9 +76,9 @@ class RangeWatcher:
 
     def scales(self, variant: Variant) -> Scales:
         """A data set's largest value goes to the format's limit, as in llm-compressor."""
-        scales = {}
+        scales, saturation = {}, format_of(variant.kv_dtype).largest
         for (layer, part), largest in self.largest.items():
-            limit = _WARM_UP_RANGE[part] if variant.scales == "random" else FP8_MAX[variant.kv]
+            limit = _WARM_UP_RANGE[part] if variant.scales == "random" else saturation
             pooled = largest if variant.granularity == "head" else largest.amax(0, keepdim=True)
             scales[layer, part] = (pooled / limit).clamp(min=1e-12).cpu()
         return scales

@@ -14,6 +14,7 @@ from workbench.core.dtypes import PLAIN_DTYPES
 from workbench.core.errors import InputError
 from workbench.core.variants import CHECKPOINT_WEIGHTS, Variant
 from workbench.engines.hub import load_errors
+from workbench.engines.torch.rounding import ROUNDINGS
 
 ARITHMETIC_VARIABLE = "KV_WORKBENCH_ARITHMETIC"
 _GIB = 2**30
@@ -115,12 +116,15 @@ class Blueprint:
 
     def check_variant(self, variant: Variant) -> None:
         variant.check_skip(self.layer_count, has_windows=bool(self.sliding_layers))
-        if variant.kv_quantized and not variant.kv_dtype.rounding:
+        if variant.kv_quantized and variant.kv_dtype.rounding not in ROUNDINGS:
             raise InputError(
                 f"Variant {variant.name}: the torch engine has no {variant.kv} cache. {_USE_VLLM}"
             )
         if variant.on_checkpoint(None).weights in CHECKPOINT_WEIGHTS:
-            raise InputError(f"Variant {variant.name}: {self.name} has 16-bit weights.")
+            raise InputError(
+                f"Variant {variant.name}: {self.name} has 16-bit weights, which the torch engine "
+                f"cannot round to {variant.weights}."
+            )
         if variant.weights == "fp8" and self.has_experts:
             raise InputError(
                 f"Variant {variant.name}: the torch engine cannot round experts. {_USE_VLLM}"

@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any
 
 from workbench import catalog
+from workbench.core.chat import Message, Tool
 from workbench.core.dtypes import short_dtype
 from workbench.core.errors import InputError, WorkbenchError
 from workbench.core.model_id import ModelId, model_that_ran
@@ -14,7 +15,7 @@ from workbench.core.progress import Progress
 from workbench.core.variants import Variant
 from workbench.engines.base import Needs, Resolved
 from workbench.engines.spec import EngineSpec
-from workbench.engines.tokenizer import Messages, Run, Tokenizer
+from workbench.engines.tokenizer import Run, Tokenizer
 from workbench.engines.vllm.client import Client
 from workbench.engines.vllm.session import VllmSession, prefix_caching_of, scoring_of
 
@@ -45,7 +46,7 @@ class ServerTokenizer(Tokenizer):
         return self._tokenize(prompt=text, add_special_tokens=special_tokens)
 
     def encode_chat(
-        self, messages: Messages, tools: Messages | None = None, **template_options: Any
+        self, messages: list[Message], tools: list[Tool] | None = None, **template_options: Any
     ) -> list[int]:
         return self._tokenize(
             messages=messages,
@@ -138,7 +139,7 @@ class AttachedEngine:
     ) -> VllmSession:
         client = self.clients[position]
         metrics = client.cache_config()
-        scored_by, warnings = scoring_of(self.model)
+        scored_by, warnings = scoring_of(self.model, timing=needs.top_k is None)
         if needs.top_k and not self._checked:
             self._check_endpoints(needs.top_k, replays=scored_by == "replay")
         if not ModelId.parse(client.served_model).same_checkpoint(ModelId.parse(self.spec.model)):
@@ -157,7 +158,7 @@ class AttachedEngine:
             settings_verified=False,
             kl_method="lower_bound",
             scored_by=scored_by,
-            weights_dtype=variant.weights,
+            weights_dtype=self._weights_dtype(variant),
             scale_source=variant.scale_source,
             engine_version=client.version(),
             served_model=client.served_model,
@@ -167,6 +168,11 @@ class AttachedEngine:
             warnings=warnings,
         )
         return VllmSession(client, resolved, needs)
+
+    def _weights_dtype(self, variant: Variant) -> str | None:
+        if self.model:
+            return variant.on_checkpoint(self.model.checkpoint_quantization).weights
+        return None if variant.weights == "auto" else variant.weights
 
     def _check_endpoints(self, top_k: int, replays: bool) -> None:
         """Ask every server once for all that the work needs, so that none fails hours into it."""

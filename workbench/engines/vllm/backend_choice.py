@@ -4,9 +4,10 @@ from dataclasses import dataclass, replace
 
 from workbench.catalog import Gpu, Model
 from workbench.core import remedies
+from workbench.core.dtypes import is_plain
 from workbench.core.flags import VllmFlags
 from workbench.core.releases import Version
-from workbench.memory.backends import PLAIN_KV_DTYPES, accepted_backends, needs_flashinfer
+from workbench.memory.backends import accepted_backends, needs_flashinfer
 from workbench.memory.refusals import backend_refusals
 
 
@@ -22,7 +23,7 @@ class Backends:
         if flags.attention_backend:
             return flags.attention_backend
         # The 8-bit cache is what is being judged, so it keeps its kernel if it can.
-        every = sorted([*compared, flags], key=lambda f: f.kv_cache_dtype in PLAIN_KV_DTYPES)
+        every = sorted([*compared, flags], key=lambda f: is_plain(f.kv_cache_dtype))
         usable = [self._usable(each) for each in every]
         shared = next((name for name in usable[0] if all(name in own for own in usable)), None)
         if shared:

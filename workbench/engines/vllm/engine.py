@@ -18,7 +18,7 @@ from workbench.engines.vllm.arguments import check_not_reserved
 from workbench.engines.vllm.host import read_host
 from workbench.engines.vllm.launcher import require_launcher
 from workbench.engines.vllm.launches import Launcher
-from workbench.engines.vllm.objections import objections
+from workbench.engines.vllm.objections import objections, too_few_gpus
 from workbench.engines.vllm.server import Server, WarmServers
 from workbench.engines.vllm.session import VllmSession, prefix_caching_of, scoring_of
 
@@ -71,7 +71,7 @@ class VllmEngine:
             download.fetch(self.spec.model, weights=True, remote_code=self.spec.trust_remote_code)
         progress.phase("load", f"starting vLLM for {variant.name}")
         server = self.warm.get(launch, progress)
-        resolved = self._resolved(variant, server)
+        resolved = self._resolved(variant, server, timing=needs.top_k is None)
         outcome = (resolved.weights_dtype, resolved.resolved_kv_dtype, resolved.scale_source)
         self._refuse_twin(
             (*outcome, variant.model_dtype, variant.skip),
@@ -81,6 +81,8 @@ class VllmEngine:
         return VllmSession(server.client, resolved, needs, server)
 
     def _check_machine(self) -> None:
+        if not self.spec.launch_anyway and (cause := too_few_gpus(self.spec, self.host)):
+            raise InputError(f"{cause}\n{doctor.OVERRIDE}")
         checks = [*doctor.machine_checks(self.host), *doctor.download_checks(self.spec.model)]
         if not self.spec.launch_anyway:
             doctor.refuse_failures(checks)
@@ -105,7 +107,7 @@ class VllmEngine:
                 "vLLM 0.35, or a checkpoint without KV scales." * forced
             )
 
-    def _resolved(self, variant: Variant, server: Server) -> Resolved:
+    def _resolved(self, variant: Variant, server: Server, timing: bool = False) -> Resolved:
         startup, flags = server.startup, server.launch.flags
         metrics = server.client.cache_config()
         dtype = short_dtype(startup.dtype or variant.model_dtype)
@@ -116,7 +118,7 @@ class VllmEngine:
             kv_dtype = "fp8" if has_scales else dtype
         kv_dtype = short_dtype(kv_dtype) if kv_dtype else None
         checkpoint = self.model.checkpoint_quantization if self.model else startup.quantization
-        scored_by, warnings = scoring_of(self.model)
+        scored_by, warnings = scoring_of(self.model, timing)
         if kv_dtype and kv_dtype != variant.kv:
             warnings += (f"{variant.name} asked for a {variant.kv} cache, and got {kv_dtype}.",)
         backend_note = self.launcher.backend_note(variant, server.launch)

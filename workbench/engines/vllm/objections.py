@@ -1,15 +1,40 @@
 """Why an experiment's servers would not start, and what would. It is asked before the download."""
 
+import re
 from dataclasses import replace
 
 from workbench.core.errors import InputError
 from workbench.core.variants import SET_BY_VARIANTS, Variant, precision_pairs
 from workbench.engines.base import Needs
+from workbench.engines.spec import EngineSpec
+from workbench.engines.vllm.host import Host
 from workbench.engines.vllm.launches import Launcher
+from workbench.engines.vllm.variant_flags import with_extra_flags
 from workbench.memory.plan import Plan
 
 _MOST_OFFERS = 3
 _SHORT_OF_MEMORY = ("no_memory", "context", "state_blocks", "utilization", "over_the_card")
+# Arguments that let a server use the GPUs of other machines.
+_OTHER_MACHINES = re.compile(
+    r"(?<!\S)(--(distributed-executor|data-parallel)-backend[= ](ray|external-launcher)"
+    r"|(--nnodes|-n)[= ](?!1\b)\d+)(?!\S)"
+)
+
+
+def too_few_gpus(spec: EngineSpec, host: Host) -> str | None:
+    """Why this machine's cards cannot hold the tensor and pipeline sizes, if they cannot."""
+    flags = with_extra_flags(spec).flags
+    # A CPU build splits a model between processes, and needs no cards.
+    if host.gpu is None or flags.gpu_count <= len(host.gpus):
+        return None
+    if _OTHER_MACHINES.search(" ".join(spec.extra_args).replace("_", "-")):
+        return None
+    return (
+        f"A tensor-parallel size of {flags.tensor_parallel_size or 1} and a pipeline-parallel size "
+        f"of {flags.pipeline_parallel_size or 1} need {flags.gpu_count} GPUs, and this machine "
+        f"shows {len(host.gpus)}. Lower them, or use a cluster with "
+        "--distributed-executor-backend ray or --nnodes."
+    )
 
 
 def objections(launcher: Launcher, needs: Needs) -> list[str]:

@@ -59,8 +59,11 @@ class VllmSession:
         return [future.result() for future in futures]
 
 
-def scoring_of(model: Model | None) -> tuple[str, tuple[str, ...]]:
+def scoring_of(model: Model | None, timing: bool = False) -> tuple[str, tuple[str, ...]]:
     """How a server's tokens should be scored, and what to tell the user about it."""
+    if timing:
+        # No token is scored, so there is nothing to warn of.
+        return scoring_of(model)[0], ()
     if model is None:
         return "replay", (
             "The architecture is unknown. If it uses latent attention (MLA), vLLM's replay does "

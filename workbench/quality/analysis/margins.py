@@ -1,5 +1,6 @@
 """How much change is acceptable."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from pydantic import Field
@@ -20,3 +21,9 @@ class Margins(Checked):
     task_drop: float = _field("task_drop")
     confidence: float = _field("confidence")
     min_prompts: int = _field("min_prompts")
+
+
+def with_changes(margins: Margins | Mapping[str, float] | None, **changes: float | None) -> Margins:
+    """These margins, or the default ones, with each change that is not None."""
+    given = {name: value for name, value in changes.items() if value is not None}
+    return Margins.checked(**dict(margins or {}) | given)

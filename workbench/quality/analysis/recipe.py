@@ -1,7 +1,9 @@
-"""Choosing a cache recipe from a diagnosis's trials, and saying what the trials show."""
+"""Choosing a cache recipe from a diagnosis's trials, and what the trials show."""
 
 import pandas as pd
 
+from workbench.core import notes
+from workbench.core.notes import Note
 from workbench.quality.analysis.margins import Margins
 
 # A simpler setting is preferred until another has less than this share of its KL.
@@ -40,48 +42,51 @@ def best_skip(trials: pd.DataFrame, margins: Margins) -> str:
     return str(best["variant"].iloc[0])
 
 
-def findings(trials: pd.DataFrame, ranges: pd.DataFrame) -> list[str]:
+def findings(trials: pd.DataFrame, ranges: pd.DataFrame) -> list[Note]:
     kl = trials.set_index("label")["mean_kl_nats"]
     return [
-        f"The largest cached magnitude is {ranges['largest_magnitude'].max():.3g}. "
-        f"{_percent(ranges['saturated_share'].mean())} of the cache saturates, and "
-        f"{_percent(ranges['underflow_share'].mean())} underflows to zero.",
-        f"Rounding the keys alone gives a mean KL of {kl['keys only']:.2g} nats, and the values "
-        f"alone {kl['values only']:.2g}.",
+        notes.info(
+            "cache_range",
+            largest=ranges["largest_magnitude"].max(),
+            saturated_share=ranges["saturated_share"].mean(),
+            underflow_share=ranges["underflow_share"].mean(),
+        ),
+        notes.info("cache_parts", keys_nats=kl["keys only"], values_nats=kl["values only"]),
         _scales_finding(trials),
         _skip_finding(trials),
-        f"For reference, an integer 8-bit cache gives {kl['int8']:.2g} and e5m2 gives "
-        f"{kl['e5m2']:.2g}. FP8 is not llama.cpp's Q8, which is an integer format.",
+        notes.info("cache_formats", int8_nats=kl["int8"], e5m2_nats=kl["e5m2"]),
     ]
 
 
-def _scales_finding(trials: pd.DataFrame) -> str:
+def _scales_finding(trials: pd.DataFrame) -> Note:
     scales = trials[trials["study"] == "scales"].set_index("variant")
     plain, best = scales.iloc[0], scales.loc[[best_scales(trials)]].iloc[0]
     if best["label"] == plain["label"]:
-        return (
-            f"Calibration does not help: mean KL is {plain['mean_kl_nats']:.2g} without it, and "
-            f"{scales['mean_kl_nats'].iloc[1:].min():.2g} at best with it."
+        return notes.info(
+            "cache_scales.no_help",
+            before_nats=plain["mean_kl_nats"],
+            after_nats=scales["mean_kl_nats"].iloc[1:].min(),
         )
-    return (
-        f"Calibration helps: mean KL falls from {plain['mean_kl_nats']:.2g} to "
-        f"{best['mean_kl_nats']:.2g} with {best['label']}."
+    return notes.info(
+        "cache_scales.help",
+        before_nats=plain["mean_kl_nats"],
+        after_nats=best["mean_kl_nats"],
+        trial=best["label"],
     )
 
 
-def _skip_finding(trials: pd.DataFrame) -> str:
+def _skip_finding(trials: pd.DataFrame) -> Note:
     curve = trials[trials["study"] == "skip"].sort_values("skipped_layers")
     layer_count = int((trials["study"] == "layer").sum())
     few = curve[curve["skipped_layers"] <= max(1, layer_count // 4)]
     none, some = few.iloc[0], few.iloc[-1]
     removed = 1 - some["mean_kl_nats"] / max(none["mean_kl_nats"], 1e-12)
-    lead = "Skipping layers helps" if removed >= _CONCENTRATED else "Skipping layers does little"
-    return (
-        f"{lead}: keeping the {some['skipped_layers']} most sensitive of {layer_count} in 16 bits "
-        f"takes mean KL from {none['mean_kl_nats']:.2g} to {some['mean_kl_nats']:.2g}, for "
-        f"{some['cache_share'] / none['cache_share'] - 1:.0%} more cache."
+    return notes.info(
+        "cache_skip",
+        helps=bool(removed >= _CONCENTRATED),
+        skipped=some["skipped_layers"],
+        layers=layer_count,
+        before_nats=none["mean_kl_nats"],
+        after_nats=some["mean_kl_nats"],
+        growth=some["cache_share"] / none["cache_share"] - 1,
     )
-
-
-def _percent(share: float) -> str:
-    return f"{share * 100:.2g}%" if 0 < share < 0.1 else f"{share:.0%}"

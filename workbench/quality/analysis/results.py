@@ -10,23 +10,20 @@ from typing import Any
 
 import pandas as pd
 
+from workbench.core import notes
 from workbench.core.model_id import model_that_ran
-from workbench.core.rows import records
-from workbench.core.variants import parse_variant
+from workbench.core.notes import Note
+from workbench.core.rows import ExperimentRow, RunRow, rows_of
+from workbench.core.variants import Variant, parse_variants
 from workbench.quality.analysis.figures import Figures, measure
 from workbench.quality.analysis.margins import Margins
 from workbench.quality.analysis.recipe import prompts_to_hold_out
 from workbench.quality.analysis.verdict import Verdict, judge
 
-EMULATION_CAVEAT = (
-    "This shows what the format costs. A real kernel can be worse than its format, so confirm a "
-    "pass on vLLM."
-)
-
 
 @dataclass(frozen=True)
 class Assessment:
-    run: dict[str, Any]
+    run: RunRow
     # True for the baseline, and for a variant that repeats it on the same server.
     is_control: bool
     figures: Figures
@@ -45,7 +42,7 @@ class Assessment:
 class Results:
     """One row of `experiments`, and that experiment's rows of the other tables."""
 
-    info: dict[str, Any]
+    info: ExperimentRow
     runs: pd.DataFrame
     prompts: pd.DataFrame
     outputs: pd.DataFrame
@@ -69,30 +66,34 @@ class Results:
         return dict(json.loads(self.info["spec_json"] or "{}"))
 
     @cached_property
-    def run_rows(self) -> list[dict[str, Any]]:
+    def run_rows(self) -> list[RunRow]:
         """The runs in order, with None for what is unknown."""
-        return records(self.runs.sort_values("position"))
+        return rows_of(RunRow, self.runs.sort_values("position"))
 
     @property
     def warnings(self) -> list[str]:
         noted = [text for texts in self.runs["warnings"].dropna() for text in texts]
-        if unfinished := list(self.info["variants"])[len(self.runs) :]:
-            noted.insert(0, f"Not finished: {', '.join(unfinished)}.")
+        if unfinished := tuple(self.info["variants"])[len(self.runs) :]:
+            noted.insert(0, notes.warning("runs_unfinished", variants=unfinished).text)
         return list(dict.fromkeys(noted))
 
-    def tokens_of(self, run: dict[str, Any]) -> pd.DataFrame:
+    def tokens_of(self, run: RunRow) -> pd.DataFrame:
         return self.tokens[self.tokens["run_id"] == str(run["run_id"])]
 
-    def outputs_of(self, run: dict[str, Any]) -> pd.DataFrame:
+    def outputs_of(self, run: RunRow) -> pd.DataFrame:
         return self.outputs[self.outputs["run_id"] == str(run["run_id"])]
 
-    def is_control(self, run: dict[str, Any]) -> bool:
+    def is_control(self, run: RunRow) -> bool:
         """Another server is a candidate, whatever it is declared as."""
         baseline, urls = self.run_rows[0], self._request.get("urls")
         same_server = not urls or urls[run["position"]] == urls[0]
-        return same_server and parse_variant(run["variant"]) == parse_variant(baseline["variant"])
+        return same_server and self.variant_of(run) == self.variant_of(baseline)
 
-    def name_of(self, run: dict[str, Any]) -> str:
+    def variant_of(self, run: RunRow) -> Variant:
+        """As it ran beside this baseline, whose 16-bit dtype it shares."""
+        return parse_variants([self.run_rows[0]["variant"], run["variant"]])[1]
+
+    def name_of(self, run: RunRow) -> str:
         """A run's variant, with its release, model or server where the runs differ in those."""
         return self._names[run["run_id"]]
 
@@ -109,10 +110,10 @@ class Results:
         uses = Counter(map(tuple, parts.values()))
         names = {}
         for run in self.run_rows:
-            variant, *notes = own = parts[run["run_id"]]
+            variant, *tags = own = parts[run["run_id"]]
             if uses[tuple(own)] > 1 and not self.is_control(run):
-                notes.append(f"run {run['position'] + 1}")
-            names[run["run_id"]] = f"{variant} ({', '.join(notes)})" if notes else variant
+                tags.append(f"run {run['position'] + 1}")
+            names[run["run_id"]] = f"{variant} ({', '.join(tags)})" if tags else variant
         return names
 
     def assess(self, margins: Margins | None = None) -> list[Assessment]:
@@ -135,28 +136,30 @@ class Results:
             assessments.append(Assessment(run, is_control, figures, verdict, self.name_of(run)))
         return assessments
 
-    def scope(self, run: dict[str, Any]) -> str:
-        """What a verdict holds for."""
+    def scope(self, run: RunRow) -> str:
+        """What a verdict holds for, in words."""
+        return self.scope_note(run).text
+
+    def scope_note(self, run: RunRow) -> Note:
         contexts, baseline = self.tokens_of(run)["context_tokens"], self.run_rows[0]
-        ran, against = (f"{self._model_of(r)} with {self._engine_of(r)}" for r in (run, baseline))
-        if ran != against:
-            ran += f" against {against}"
-        declared = "" if run["settings_verified"] else ", settings as declared and not verified"
-        caveat = f" {EMULATION_CAVEAT}" if run["origin"] == "emulated" else ""
-        return (
-            f"{run['origin'].capitalize()} for {ran}, backend {run['backend'] or 'unknown'}"
-            f"{declared}, at contexts of {contexts.min():,} to {contexts.max():,} tokens. Run it "
-            f"again after an upgrade, or for longer contexts.{caveat}"
+        return notes.info(
+            "verdict_scope",
+            origin=run["origin"],
+            ran=(self._model_of(run), self._engine_of(run)),
+            against=(self._model_of(baseline), self._engine_of(baseline)),
+            backend=run["backend"],
+            verified=bool(run["settings_verified"]),
+            context_tokens=(contexts.min(), contexts.max()),
         )
 
-    def _model_of(self, run: dict[str, Any]) -> str:
+    def _model_of(self, run: RunRow) -> str:
         return model_that_ran(self.info["model"], run["served_model"])
 
-    def _engine_of(self, run: dict[str, Any]) -> str:
+    def _engine_of(self, run: RunRow) -> str:
         release = run["engine_version"] or "of an unknown release"
         return f"vLLM {release}" if self.info["engine"] == "vllm" else release
 
-    def prompts_by_divergence(self, run: dict[str, Any]) -> pd.DataFrame:
+    def prompts_by_divergence(self, run: RunRow) -> pd.DataFrame:
         """The prompts, worst first by the KL of their whole output."""
         by_prompt = self.tokens_of(run).fillna({"kl_nats": math.inf}).groupby("prompt_index")
         figures = by_prompt.agg(

@@ -1,12 +1,14 @@
 """Objective scoring of one output. Generated code is parsed, and never run."""
 
 import ast
+import difflib
 import json
 import re
 import unicodedata
 import warnings
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, TypedDict, cast
 
 from workbench.core.prompt import Prompt
 
@@ -14,10 +16,35 @@ _NUMBER = re.compile(r"(?:(?<![\w)])-)?\d+(?:,\d{3})*(?:\.\d+)?")
 _FENCED = re.compile(r"```[^\n]*\n(.*?)(?:```|\Z)", re.DOTALL)
 _XML_CALL = re.compile(r"<function=([\w.-]+)>(.*?)</function>", re.DOTALL)
 _XML_ARGUMENT = re.compile(r"<parameter=([\w.-]+)>(.*?)</parameter>", re.DOTALL)
+# "arithmatic" and "toolcall" are this close to a task's name; "decode" and "coding" are not.
+_NEAR_MISS = 0.85
+
+
+@dataclass(frozen=True)
+class Task:
+    """A row of `TASKS`, which is at the end of this file."""
+
+    name: str
+    # Whether an answer is right for a prompt.
+    score: Callable[[str, Prompt], bool]
+    # Why an expected answer could never be met, if it could not.
+    check: Callable[[Any], str | None]
+
+
+class _Named(TypedDict, total=False):
+    """An expected definition or call."""
+
+    name: str
+    parameters: list[str]
+    methods: list[str]
+    arguments: dict[str, Any]
 
 
 def task_of(prompt: Prompt) -> str | None:
-    return prompt.task or ("answer" if prompt.expected is not None else None)
+    """The name that its scores are grouped by: a task's, or the user's own category."""
+    if _spelled(prompt) in TASKS:
+        return _spelled(prompt)
+    return (prompt.task or "").strip() or (_TEXT.name if prompt.expected is not None else None)
 
 
 def is_correct(prompt: Prompt, output: str) -> bool | None:
@@ -26,33 +53,64 @@ def is_correct(prompt: Prompt, output: str) -> bool | None:
         return None
     # Reasoning is not the answer, and reasoning that never ends leaves none.
     answer = output.rpartition("</think>")[2].partition("<think>")[0]
-    if prompt.task == "arithmetic":
-        return _last_number(answer) == _last_number(str(prompt.expected))
-    if prompt.task == "code":
-        return _defines(answer, _named(prompt.expected))
-    if prompt.task == "tool_call":
-        return _calls(answer, _named(prompt.expected), prompt.tools or [])
+    return TASKS.get(_spelled(prompt), _TEXT).score(answer, prompt)
+
+
+def expectation_problem(prompt: Prompt) -> str | None:
+    """Why a prompt's expected answer could never be met, or would be scored the wrong way."""
+    if prompt.expected is None:
+        return None
+    name = _spelled(prompt)
+    if name not in TASKS and (meant := _near_miss(name)):
+        return (
+            f"the task {prompt.task!r} is unknown. Did you mean {meant}? The tasks are "
+            f"{', '.join(TASKS)}, and a plainly different name is scored as text"
+        )
+    return TASKS.get(name, _TEXT).check(prompt.expected)
+
+
+def own_categories(prompts: Iterable[Prompt]) -> tuple[str, ...]:
+    """The names that are no task's, among prompts that are scored. Those are scored as text."""
+    names = (task_of(prompt) for prompt in prompts if prompt.expected is not None)
+    return tuple(name for name in dict.fromkeys(names) if name and name not in TASKS)
+
+
+def _spelled(prompt: Prompt) -> str:
+    return "_".join((prompt.task or "").casefold().replace("-", " ").split())
+
+
+def _near_miss(name: str) -> str | None:
+    # A slip in the name of a task that is scored as text changes no score.
+    names = [task.name for task in TASKS.values() if task.score is not _TEXT.score]
+    swapped = [known for known in names if sorted(known) == sorted(name)]
+    return next(iter(swapped or difflib.get_close_matches(name, names, 1, _NEAR_MISS)), None)
+
+
+def _needs_text(expected: Any) -> str | None:
+    problem = "an object as the expected answer needs the task code or tool_call"
+    return problem if isinstance(expected, dict) else None
+
+
+def _needs_number(expected: Any) -> str | None:
+    return "its expected answer has no number" if _last_number(str(expected)) is None else None
+
+
+def _needs_name(expected: Any) -> str | None:
+    named = isinstance(_named(expected).get("name"), str)
+    return None if named else 'its expected answer must be a name, or an object with a "name"'
+
+
+def _mentions_all(answer: str, prompt: Prompt) -> bool:
     wanted = prompt.expected if isinstance(prompt.expected, list) else [prompt.expected]
     return all(_mentions(answer, str(part)) for part in wanted)
 
 
-def expectation_problem(prompt: Prompt) -> str | None:
-    """Why a prompt's expected answer could never be met, if it could not."""
-    expected = prompt.expected
-    if expected is None:
-        return None
-    if prompt.task == "arithmetic":
-        return "its expected answer has no number" if _last_number(str(expected)) is None else None
-    if prompt.task in ("code", "tool_call"):
-        named = isinstance(_named(expected).get("name"), str)
-        return None if named else 'its expected answer must be a name, or an object with a "name"'
-    if isinstance(expected, dict):
-        return "an object as the expected answer needs the task code or tool_call"
-    return None
+def _ends_on_the_number(answer: str, prompt: Prompt) -> bool:
+    return _last_number(answer) == _last_number(str(prompt.expected))
 
 
-def _named(expected: Any) -> dict[str, Any]:
-    return expected if isinstance(expected, dict) else {"name": expected}
+def _named(expected: Any) -> _Named:
+    return cast(_Named, expected) if isinstance(expected, dict) else {"name": expected}
 
 
 def _last_number(text: str) -> float | None:
@@ -72,7 +130,8 @@ def _folded(text: str) -> str:
     return re.sub(r"(?<=\d),(?=\d{3}\b)", "", text)
 
 
-def _defines(answer: str, expected: dict[str, Any]) -> bool:
+def _defines(answer: str, prompt: Prompt) -> bool:
+    expected = _named(prompt.expected)
     for source in _FENCED.findall(answer) or [answer]:
         try:
             with warnings.catch_warnings(action="ignore"):
@@ -84,7 +143,7 @@ def _defines(answer: str, expected: dict[str, Any]) -> bool:
     return False
 
 
-def _is_definition(node: ast.AST, expected: dict[str, Any]) -> bool:
+def _is_definition(node: ast.AST, expected: _Named) -> bool:
     if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
         parameters = [argument.arg for argument in node.args.args]
         return node.name == expected["name"] and expected.get("parameters") in (None, parameters)
@@ -94,9 +153,10 @@ def _is_definition(node: ast.AST, expected: dict[str, Any]) -> bool:
     return False
 
 
-def _calls(answer: str, expected: dict[str, Any], tools: list[dict[str, Any]]) -> bool:
+def _calls(answer: str, prompt: Prompt) -> bool:
     """The first call must be to the right tool, with arguments that fit its schema."""
-    functions = [tool.get("function", tool) for tool in tools]
+    expected = _named(prompt.expected)
+    functions: list[Any] = [tool.get("function", tool) for tool in prompt.tools or []]
     schemas = {function.get("name"): function.get("parameters") or {} for function in functions}
     name, arguments = next(_tool_calls(answer, schemas), (None, None))
     if name != expected["name"] or not isinstance(arguments, dict):
@@ -147,3 +207,16 @@ def _json(text: str) -> Any:
         return json.JSONDecoder().raw_decode(text.strip())[0]
     except (ValueError, RecursionError):
         return None
+
+
+_TEXT = Task("answer", _mentions_all, _needs_text)
+TASKS = {
+    task.name: task
+    for task in (
+        _TEXT,
+        Task("arithmetic", _ends_on_the_number, _needs_number),
+        Task("code", _defines, _needs_name),
+        Task("tool_call", _calls, _needs_name),
+        Task("needle", _mentions_all, _needs_text),
+    )
+}

@@ -4,9 +4,13 @@ import math
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Literal
 
 from scipy import special
 
+from workbench.core import notes
+from workbench.core.notes import Note
+from workbench.core.rows import VerdictName
 from workbench.quality.analysis.collapse import NOT_A_NUMBER
 from workbench.quality.analysis.figures import Figures
 from workbench.quality.analysis.intervals import Interval
@@ -17,19 +21,22 @@ _HOPELESS_PROMPTS = 10_000
 
 @dataclass(frozen=True)
 class Verdict:
-    name: str
-    reason: str
+    name: VerdictName
+    why: Note
     # For `inconclusive`. None when no practical number would settle it.
     more_prompts: int | None = None
+
+    @property
+    def reason(self) -> str:
+        return self.why.text
 
 
 @dataclass(frozen=True)
 class _Check:
-    label: str
+    measure: Literal["kl", "kl_bound", "clear_flips", "logprob_loss"]
     interval: Interval
     margin: float
     noise: Interval | None
-    is_share: bool = False
     # A proxy can hold back approval, but proves no damage.
     can_degrade: bool = True
 
@@ -50,10 +57,16 @@ class _Check:
         """Shown to be outside. A control whose upper bound alone is over just lacks prompts."""
         return (self.noise or self.interval).low > self.margin
 
-    def words(self, relation: str) -> str:
-        value, low, high, margin = map(self._shown, (*self.interval, self.margin))
-        bounds = f" ({low} to {high})" if self.interval.bounded else ""
-        return f"{self.label} {value}{bounds} {relation} the margin of {margin}"
+    def note(self, relation: Literal["inside", "above", "straddles"]) -> Note:
+        value, low, high = self.interval
+        return notes.info(
+            "margin_check",
+            measure=self.measure,
+            value=value,
+            bounds=(low, high) if self.interval.bounded else None,
+            relation=relation,
+            margin=self.margin,
+        )
 
     def prompts_to_decide(self, prompts: int) -> float:
         """An interval shrinks with the square root of the prompts, if the estimate holds."""
@@ -65,16 +78,15 @@ class _Check:
         reach = high - value if value <= self.margin else value - low
         return prompts * (reach / max(abs(self.margin - value), 1e-12)) ** 2
 
-    def undecided_words(self) -> str:
+    def undecided_note(self) -> Note:
         if self.outside and self.noise:
-            return (
-                f"{self.words('is above')}, but so few tokens leave room for up to "
-                f"{self._shown(self.noise.high)} from the baseline's own noise"
+            return notes.info(
+                "margin_check.within_noise",
+                check=self.note("above"),
+                measure=self.measure,
+                noise=self.noise.high,
             )
-        return self.words("is above" if self.interval.low > self.margin else "straddles")
-
-    def _shown(self, number: float) -> str:
-        return f"{number:.1%}" if self.is_share else f"{number:.2g}"
+        return self.note("above" if self.interval.low > self.margin else "straddles")
 
 
 def judge(
@@ -90,67 +102,56 @@ def judge(
     """
     checks = _checks(figures, margins, exact_kl, control)
     outside = [check for check in checks if check.outside]
-    damage = [check.words("is above") for check in outside if not check.within_noise]
+    damage = [check.note("above") for check in outside if not check.within_noise]
     damage += [
-        f"{task.task} fell from {task.baseline_right} to {task.right} right of {task.prompts}"
-        for task in figures.tasks
-        if task.status == "degraded"
+        notes.warning(
+            "task_fell", task=t.task, before=t.baseline_right, after=t.right, prompts=t.prompts
+        )
+        for t in figures.tasks
+        if t.status == "degraded"
     ]
     if _collapsed(figures, margins):
-        damage.append(_collapse_words(figures))
+        damage.append(_collapse_note(figures))
     baseline = control or figures
-    if baseline.baseline_broken_tokens or _broken_words(baseline):
-        return _bad_baseline("gave logprobs that were missing or not finite numbers")
+    if baseline.baseline_broken_tokens or _broken_notes(baseline):
+        return Verdict("inconclusive", notes.warning("bad_baseline.broken"))
     # Whatever else is wrong follows from these.
-    damage = _broken_words(figures)[:1] or damage
+    damage = _broken_notes(figures)[:1] or damage
     if damage and control is not None:
-        return Verdict("degraded", _sentence(damage))
+        return Verdict("degraded", notes.warning("verdict.degraded", clauses=tuple(damage)))
     # Two servers that are broken in the same way agree perfectly. Small models loop by themselves.
     if (blank := sum(kind != "loop" for kind in baseline.collapses)) * 2 > baseline.outputs:
-        outputs = _count(baseline.outputs, "output")
-        return _bad_baseline(f"wrote nothing, or one symbol over and over, in {blank} of {outputs}")
+        why = notes.warning("bad_baseline.blank", blank=blank, outputs=baseline.outputs)
+        return Verdict("inconclusive", why)
     if damage or any(check.baseline_outside for check in outside):
-        return Verdict(
-            "inconclusive",
-            "The baseline differs from itself by more than the margins allow, so more prompts will "
-            "not settle this. Widen the margins, or use batch-invariant kernels.",
-        )
+        return Verdict("inconclusive", notes.warning("bad_baseline.noisy"))
     remarks = _remarks(figures)
     if all(check.inside for check in checks) and figures.prompts >= margins.min_prompts:
-        return Verdict("within_margin", _sentence([c.words("is inside") for c in checks] + remarks))
+        clauses = (*(check.note("inside") for check in checks), *remarks)
+        return Verdict("within_margin", notes.info("verdict.within_margin", clauses=clauses))
     return _inconclusive(figures.prompts, checks, margins, remarks, prompts_to_give)
 
 
-def _broken_words(figures: Figures) -> list[str]:
-    counts = {
-        "token": (figures.broken_tokens, figures.tokens),
-        "output": (figures.collapses.count(NOT_A_NUMBER), figures.outputs),
-    }
-    return [
-        f"the logprobs of {broken:,} of {_count(every, noun)} were missing or not finite numbers"
-        for noun, (broken, every) in counts.items()
-        if broken
-    ]
-
-
-def _bad_baseline(fault: str) -> Verdict:
-    return Verdict("inconclusive", f"The baseline {fault}, so nothing can be judged against it.")
+def _broken_notes(figures: Figures) -> list[Note]:
+    found = []
+    if broken := figures.broken_tokens:
+        found.append(notes.warning("broken_logprobs.tokens", broken=broken, of=figures.tokens))
+    if broken := figures.collapses.count(NOT_A_NUMBER):
+        found.append(notes.warning("broken_logprobs.outputs", broken=broken, of=figures.outputs))
+    return found
 
 
 def _checks(
     figures: Figures, margins: Margins, exact_kl: bool, control: Figures | None
 ) -> list[_Check]:
     kl_noise, flip_noise = (control.kl_nats, control.clear_flips) if control else (None, None)
-    kl_label = "mean KL" if exact_kl else "a lower bound on mean KL of"
     checks = [
-        _Check(kl_label, figures.kl_nats, margins.kl_nats, kl_noise),
-        _Check("a clear-flip rate of", figures.clear_flips, margins.flip_share, flip_noise, True),
+        _Check("kl" if exact_kl else "kl_bound", figures.kl_nats, margins.kl_nats, kl_noise),
+        _Check("clear_flips", figures.clear_flips, margins.flip_share, flip_noise),
     ]
     if not exact_kl:
-        label = "the logprob loss, a proxy for KL, of"
-        checks.append(
-            _Check(label, figures.logprob_loss_nats, margins.kl_nats, None, can_degrade=False)
-        )
+        loss = figures.logprob_loss_nats
+        checks.append(_Check("logprob_loss", loss, margins.kl_nats, None, can_degrade=False))
     return checks
 
 
@@ -158,16 +159,15 @@ def _inconclusive(
     prompts: int,
     checks: list[_Check],
     margins: Margins,
-    remarks: list[str],
+    remarks: list[Note],
     prompts_to_give: Callable[[int], int],
 ) -> Verdict:
     open_checks = [check for check in checks if not check.inside and check.interval.bounded]
-    reasons = [check.undecided_words() for check in open_checks]
+    reasons = [check.undecided_note() for check in open_checks]
     if prompts < margins.min_prompts:
-        counted = "1 prompt is" if prompts == 1 else f"{prompts} prompts are"
-        reasons.insert(0, f"{counted} too few to approve, which takes {margins.min_prompts}")
+        reasons.insert(0, notes.info("too_few_prompts", prompts=prompts, least=margins.min_prompts))
     if not reasons:
-        return Verdict("inconclusive", "The engine returned too few logprobs to judge.")
+        return Verdict("inconclusive", notes.warning("verdict.too_few_logprobs"))
     # One check outside its margin decides; approval needs every check inside.
     over = [check for check in open_checks if check.interval.value > check.margin]
     proving = [check.prompts_to_decide(prompts) for check in over if check.can_degrade]
@@ -179,13 +179,12 @@ def _inconclusive(
         # So few prompts widen the intervals far more than the square-root rule allows for.
         needed = 0
     needed = max(needed, margins.min_prompts, prompts + 1)
-    reason = _sentence(reasons + remarks)
+    clauses = (*reasons, *remarks)
     if needed > _HOPELESS_PROMPTS:
-        advice = "More prompts are unlikely to settle it; look at the tasks that you care about."
-        return Verdict("inconclusive", f"{reason} {advice}")
+        return Verdict("inconclusive", notes.info("verdict.hopeless", clauses=clauses))
     judged = prompts + math.ceil(float(f"{needed - prompts:.2g}"))
     more = prompts_to_give(judged) - prompts_to_give(prompts)
-    return Verdict("inconclusive", f"{reason} It needs about {_count(more, 'more prompt')}.", more)
+    return Verdict("inconclusive", notes.info("verdict.open", clauses=clauses, more=more), more)
 
 
 def _collapsed(figures: Figures, margins: Margins) -> bool:
@@ -201,30 +200,16 @@ def _collapsed(figures: Figures, margins: Margins) -> bool:
     return bool(widespread or sign_test_p < (1 - margins.confidence) / 2)
 
 
-def _collapse_words(figures: Figures) -> str:
-    kinds = ", ".join(kind for kind, _ in Counter(figures.new_collapses).most_common())
-    return (
-        f"{len(figures.new_collapses)} of {_count(figures.outputs, 'output')} collapsed ({kinds}) "
-        "where the baseline's did not"
-    )
+def _collapse_note(figures: Figures) -> Note:
+    new = figures.new_collapses
+    kinds = tuple(kind for kind, _ in Counter(new).most_common())
+    return notes.warning("collapsed", count=len(new), outputs=figures.outputs, kinds=kinds)
 
 
-def _remarks(figures: Figures) -> list[str]:
-    remarks = [_collapse_words(figures)] if figures.new_collapses else []
-    meanings = {
-        "undecided": "tasks still undecided",
-        "uninformative": "uninformative, as the baseline fails them",
-    }
-    for status, meaning in meanings.items():
-        if names := [task.task for task in figures.tasks if task.status == status]:
-            remarks.append(f"{meaning}: {', '.join(names)}")
+def _remarks(figures: Figures) -> list[Note]:
+    remarks = [_collapse_note(figures)] if figures.new_collapses else []
+    if names := tuple(task.task for task in figures.tasks if task.status == "undecided"):
+        remarks.append(notes.info("tasks_open.undecided", names=names))
+    if names := tuple(task.task for task in figures.tasks if task.status == "uninformative"):
+        remarks.append(notes.info("tasks_open.uninformative", names=names))
     return remarks
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def _sentence(clauses: list[str]) -> str:
-    text = "; ".join(clauses)
-    return f"{text[0].upper()}{text[1:]}."

@@ -2,13 +2,13 @@
 
 import math
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TypedDict
 
 import pandas as pd
 
 from workbench.core.errors import InputError
 from workbench.core.progress import Progress
-from workbench.core.variants import Variant, parse_variant
+from workbench.core.variants import Variant
 from workbench.engines.torch.engine import TorchEngine
 from workbench.engines.torch.ranges import RangeCounter
 from workbench.quality.analysis.divergence import token_columns
@@ -21,11 +21,26 @@ from workbench.quality.spec import QualitySpec
 
 _FEWEST_PROMPTS = 4
 _SKIPPED_SHARES = (0, 1 / 16, 1 / 8, 1 / 4, 3 / 8, 1 / 2)
+# Each trial's `scales` and `granularity`, simplest first.
 _SCALES = {
-    "default scales": "",
-    "calibrated scales": ",scales=dataset",
-    "calibrated scales for each head": ",scales=dataset,granularity=head",
+    "default scales": (None, "tensor"),
+    "calibrated scales": ("dataset", "tensor"),
+    "calibrated scales for each head": ("dataset", "head"),
 }
+
+
+class TrialRow(TypedDict):
+    """A trial's columns of the `cache_trials` table."""
+
+    study: str
+    label: str
+    variant: str
+    layer: int | None
+    skipped_layers: int
+    cache_share: float
+    mean_kl_nats: float
+    kl_high_nats: float
+    clear_flip_share: float
 
 
 def run_diagnosis(
@@ -46,19 +61,24 @@ def run_diagnosis(
     trials.start(baseline)
     ranges = trials.ranges(studied)
     for part in ("keys", "values"):
-        trials.add("part", f"{part} only", f"{studied.name},only={part}")
-    trials.add("format", "int8", f"{baseline.weights}/int8")
-    trials.add("format", "e5m2", f"{baseline.weights}/fp8_e5m2")
-    for label, options in _SCALES.items():
-        trials.add("scales", label, f"{baseline.weights}/fp8{options}")
-    scaled = best_scales(trials.table())
+        trials.add("part", f"{part} only", studied.changed(only=part))
+    # The kernel's way of rounding is no choice of the user's, so every FP8 trial keeps it.
+    trials.add("format", "int8", baseline.changed(kv="int8"))
+    e5m2 = studied.changed(kv="fp8_e5m2", scales=None, granularity="tensor", query=None)
+    trials.add("format", "e5m2", e5m2)
+    by_name = {}
+    for label, (scales, granularity) in _SCALES.items():
+        variant = studied.changed(scales=scales, granularity=granularity)
+        by_name[variant.name] = variant
+        trials.add("scales", label, variant)
+    scaled = by_name[best_scales(trials.table())]
     for layer in layers:
-        others = [other for other in layers if other != layer]
-        trials.add("layer", f"layer {layer}", _skipping(scaled, others), layer)
+        others = frozenset(layers) - {layer}
+        trials.add("layer", f"layer {layer}", scaled.changed(skip=others), layer)
     by_layer = trials.table().query("study == 'layer'").sort_values("mean_kl_nats", ascending=False)
     for count in skipped_counts:
         worst = by_layer["layer"].astype(int).tolist()[:count]
-        trials.add("skip", f"{count} layers skipped", _skipping(scaled, worst))
+        trials.add("skip", f"{count} layers skipped", scaled.changed(skip=frozenset(worst)))
 
     table = trials.table()
     recipe = best_skip(table, spec.margins)
@@ -84,7 +104,7 @@ class _Trials:
     progress: Progress
     kept: Kept
     baseline: list[Outcome] = field(default_factory=list)
-    rows: list[dict[str, Any]] = field(default_factory=list)
+    rows: list[TrialRow] = field(default_factory=list)
 
     def start(self, baseline: Variant) -> None:
         batches = self._passes(baseline, baseline.name).baseline()
@@ -99,11 +119,11 @@ class _Trials:
         self.engine.watch(variant, sequences, counter, self.progress)
         return counter.table()
 
-    def add(self, study: str, label: str, name: str, layer: int | None = None) -> None:
+    def add(self, study: str, label: str, variant: Variant, layer: int | None = None) -> None:
         if any((row["study"], row["label"]) == (study, label) for row in self.rows):
             self.progress.expect(-len(self.workload.cases))
             return
-        variant, margins = parse_variant(name), self.spec.margins
+        margins = self.spec.margins
         replays = self._passes(variant, label).replays(self.baseline)
         tokens = pd.concat(
             pd.DataFrame(token_columns(outcome.reference, scores)).assign(cluster=case.cluster)
@@ -119,7 +139,7 @@ class _Trials:
             {
                 "study": study,
                 "label": label,
-                "variant": name,
+                "variant": variant.name,
                 "layer": layer,
                 "skipped_layers": len(variant.skip),
                 "cache_share": 1 - rounded_share * (0.25 if variant.only else 0.5),
@@ -163,7 +183,3 @@ def _split(workload: Prepared) -> tuple[Prepared, Prepared]:
         replace(workload, cases=[case for case in workload.cases if case.cluster in choosing]),
         replace(workload, cases=[case for case in workload.cases if case.cluster not in choosing]),
     )
-
-
-def _skipping(name: str, layers: list[int]) -> str:
-    return f"{name},skip={'+'.join(map(str, sorted(layers)))}" if layers else name

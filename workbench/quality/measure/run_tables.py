@@ -1,10 +1,11 @@
 """One run's outcomes as rows of the `outputs`, `tokens` and `vocabulary` tables."""
 
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 import pandas as pd
 
+from workbench.core.rows import RunRow
 from workbench.engines.tokenizer import Tokenizer
 from workbench.quality.analysis.collapse import NOT_A_NUMBER, collapse_of
 from workbench.quality.analysis.divergence import first_divergence, token_columns
@@ -13,8 +14,20 @@ from workbench.quality.measure.passes import Outcome
 from workbench.quality.prompts.cases import Case
 
 
+class OutputRow(TypedDict):
+    """One output's columns of the `outputs` table."""
+
+    text: str
+    token_ids: list[int]
+    pieces: list[str]
+    finish_reason: str | None
+    first_divergence: int | None
+    correct: bool | None
+    collapse: str | None
+
+
 def run_tables(
-    run: dict[str, Any],
+    run: RunRow,
     cases: list[Case],
     baseline: list[Outcome],
     outcomes: list[Outcome],
@@ -29,7 +42,7 @@ def run_tables(
     tokenizer.learn(s.token_ids for outcome in outcomes for s in (outcome.own, outcome.reference))
     outputs, tokens = [], []
     for index, (case, before, outcome) in enumerate(zip(cases, baseline, outcomes, strict=True)):
-        outputs.append({"prompt_index": index} | _output(case, before, outcome, tokenizer))
+        outputs.append({"prompt_index": index, **_output(case, before, outcome, tokenizer)})
         columns = token_columns(outcome.reference, outcome.replayed)
         reference = outcome.reference.first(len(outcome.replayed.token_ids))
         columns["prompt_index"] = index
@@ -50,9 +63,7 @@ def run_tables(
     return {name: table.assign(**ids) for name, table in tables.items()}
 
 
-def _output(
-    case: Case, baseline: Outcome, outcome: Outcome, tokenizer: Tokenizer
-) -> dict[str, Any]:
+def _output(case: Case, baseline: Outcome, outcome: Outcome, tokenizer: Tokenizer) -> OutputRow:
     own = outcome.own
     pieces = tokenizer.pieces(own.token_ids)
     text = "".join(pieces[:-1] if own.finish_reason == "stop" else pieces)

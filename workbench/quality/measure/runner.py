@@ -3,17 +3,20 @@
 import textwrap
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
 
 import pandas as pd
 
 from workbench import store
+from workbench.core import notes
 from workbench.core.model_id import model_that_ran
+from workbench.core.notes import Note
 from workbench.core.progress import Progress
+from workbench.core.rows import ExperimentRow, RunRow
 from workbench.core.variants import Variant
 from workbench.engines.base import Engine, Needs, Resolved
 from workbench.engines.records import experiment_row, run_row
 from workbench.quality.analysis.results import Results
+from workbench.quality.analysis.tasks import TASKS, own_categories
 from workbench.quality.measure.kept import Kept
 from workbench.quality.measure.passes import UNITS_PER_CASE, Outcome, Passes
 from workbench.quality.measure.run_tables import run_tables
@@ -82,6 +85,7 @@ def compare(
     )
     baseline: list[Outcome] = []
     baseline_tables: dict[str, pd.DataFrame] = {}
+    baseline_backend = None
     for position, variant in enumerate(spec.parsed_variants):
         resolved, outcomes = _run(
             engine, variant, position, workload, baseline, progress, kept.part(str(position))
@@ -91,11 +95,13 @@ def compare(
         tables = run_tables(run, cases, baseline, outcomes, workload.renderer.tokenizer)
         if position == 0:
             info["model"] = model_that_ran(spec.model, resolved.served_model)
-            run["warnings"] += _workload_warnings(spec, workload, tables["outputs"])
+            baseline_backend = resolved.backend
+            warnings = _workload_warnings(spec, workload, tables["outputs"])
         else:
-            run["warnings"] += _backend_warnings(baseline_tables["runs"].iloc[0].to_dict(), run)
+            warnings = _backend_warnings(variant, resolved.backend, baseline_backend)
+        run["warnings"] += [note.text for note in warnings]
+        run |= _summary(info, prompts, baseline_tables, tables | {"runs": pd.DataFrame([run])})
         tables["runs"] = pd.DataFrame([run])
-        tables["runs"] = tables["runs"].assign(**_summary(info, prompts, baseline_tables, tables))
         if position == 0:
             baseline_tables = dict(tables)
             tables |= {"experiments": pd.DataFrame([info]), "prompts": prompts, **(findings or {})}
@@ -142,11 +148,11 @@ def _in_words(cases: list[Case]) -> str:
 
 
 def _summary(
-    info: dict[str, Any],
+    info: ExperimentRow,
     prompts: pd.DataFrame,
     baseline: dict[str, pd.DataFrame],
     tables: dict[str, pd.DataFrame],
-) -> dict[str, Any]:
+) -> RunRow:
     both = {name: pd.concat([baseline.get(name), table]) for name, table in tables.items()}
     assessment = Results(info=info, prompts=prompts, **both).assess()[-1]
     return {
@@ -157,25 +163,23 @@ def _summary(
     }
 
 
-def _workload_warnings(spec: QualitySpec, workload: Prepared, outputs: pd.DataFrame) -> list[str]:
-    warnings = []
+def _workload_warnings(spec: QualitySpec, workload: Prepared, outputs: pd.DataFrame) -> list[Note]:
+    found = []
     if spec.chat_template and not workload.renderer.templated:
-        warnings.append("The model has no chat template, so the prompts were sent as plain text.")
+        found.append(notes.warning("no_chat_template"))
     if any(case.tool_format == "system prompt" for case in workload.cases):
-        warnings.append("The chat template does not render tools, so a system prompt listed them.")
+        found.append(notes.warning("tools_as_text"))
+    if names := own_categories(case.prompt for case in workload.cases):
+        found.append(notes.warning("own_categories", names=names, tasks=tuple(TASKS)))
     cut_off = ((outputs["finish_reason"] == "length") & ~outputs["correct"].fillna(True)).sum()
     if cut_off:
-        warnings.append(
-            f"The limit of {spec.max_tokens} tokens cut off {cut_off} of the baseline's wrong "
-            "answers. For a fair score, allow more output tokens or turn thinking off."
-        )
-    return warnings
+        found.append(notes.warning("answers_cut_off", max_tokens=spec.max_tokens, count=cut_off))
+    return found
 
 
-def _backend_warnings(baseline: Mapping[Any, Any], run: dict[str, Any]) -> list[str]:
-    if baseline["backend"] == run["backend"] or not (baseline["backend"] and run["backend"]):
+def _backend_warnings(variant: Variant, backend: str | None, baseline: str | None) -> list[Note]:
+    if backend == baseline or not (backend and baseline):
         return []
     return [
-        f"{run['variant']} ran on {run['backend']} and the baseline on {baseline['backend']}, so "
-        "the difference includes the kernel's. On vLLM, pin one with --attention-backend."
+        notes.warning("kernels_differ", variant=variant, backend=backend, baseline_backend=baseline)
     ]

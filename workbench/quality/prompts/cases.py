@@ -5,7 +5,7 @@ import itertools
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypedDict
 
 from workbench.core.errors import InputError
 from workbench.core.prompt import Prompt
@@ -17,6 +17,22 @@ from workbench.quality.prompts.rendering import Renderer, calls_of, text_of
 from workbench.quality.spec import QualitySpec
 
 _MOST_NAMED = 5
+
+
+class PromptRow(TypedDict):
+    """A case's columns of the `prompts` table."""
+
+    cluster: int
+    text: str
+    task: str | None
+    language: str | None
+    expected_json: str | None
+    prompt_tokens: int
+    prompt_sha256: str
+    recorded: bool
+    tool_format: str | None
+    needle_context_tokens: int | None
+    needle_depth: float | None
 
 
 @dataclass(frozen=True)
@@ -36,8 +52,7 @@ class Case:
         # A replay on vLLM has to ask for one token more.
         return len(self.token_ids) + max(max_tokens, len(self.recorded_ids or ())) + 1
 
-    def row(self) -> dict[str, Any]:
-        """Its columns of the `prompts` table."""
+    def row(self) -> PromptRow:
         expected = self.prompt.expected
         return {
             "cluster": self.cluster,

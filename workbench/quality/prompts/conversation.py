@@ -1,12 +1,11 @@
 """Conversations and tool lists, from the forms that people keep them in to OpenAI's."""
 
 import json
-from typing import Any
+from typing import Any, cast
 
+from workbench.core.chat import Function, Message, Tool, ToolCall
 from workbench.core.errors import InputError
 from workbench.core.text import parse_json
-
-Message = dict[str, Any]
 
 _ROLES = {
     **dict.fromkeys(("system", "developer"), "system"),
@@ -36,7 +35,7 @@ def read_messages(turns: Any, where: str) -> list[Message]:
     ]
 
 
-def read_tools(tools: Any, where: str) -> list[dict[str, Any]] | None:
+def read_tools(tools: Any, where: str) -> list[Tool] | None:
     tools = _unpacked(tools, where)
     if not isinstance(tools, list):
         raise InputError(f"{where}: tools must be a list.")
@@ -60,19 +59,22 @@ def _messages(turn: Any, where: str) -> list[Message]:
     if _ROLES[speaker] == "tool" and not (isinstance(content, str) or _is_parts(content)):
         content = json.dumps(content, ensure_ascii=False)
     parts = content if isinstance(content, list) else [content or ""]
-    results = [
-        {"role": "tool", "content": _text(part.get("content") or "", where)}
-        | ({"tool_call_id": part["tool_use_id"]} if "tool_use_id" in part else {})
-        for part in _of_type(parts, "tool_result")
-    ]
+    results = [_result(part, where) for part in _of_type(parts, "tool_result")]
     calls = calls + _of_type(parts, "tool_use")
     message: Message = {"role": _ROLES[speaker], "content": _text(parts, where)}
-    message |= {key: turn[key] for key in _KEPT if isinstance(turn.get(key), str)}
+    message |= cast(Message, {key: turn[key] for key in _KEPT if isinstance(turn.get(key), str)})
     if thoughts := _of_type(parts, "thinking"):
         message["reasoning_content"] = "\n".join(str(part.get("thinking", "")) for part in thoughts)
     if calls:
         message["tool_calls"] = [_call(call, where) for call in calls]
     return results if results and not message["content"] else [*results, message]
+
+
+def _result(part: dict[str, Any], where: str) -> Message:
+    message: Message = {"role": "tool", "content": _text(part.get("content") or "", where)}
+    if "tool_use_id" in part:
+        message["tool_call_id"] = part["tool_use_id"]
+    return message
 
 
 def _text(content: Any, where: str) -> str:
@@ -90,19 +92,19 @@ def _text(content: Any, where: str) -> str:
     return "\n".join(texts)
 
 
-def _call(call: Any, where: str) -> dict[str, Any]:
+def _call(call: Any, where: str) -> ToolCall:
     function = _function(call, f"{where}: a tool call")
     arguments = function.get("arguments", function.get("input", function.get("parameters", {})))
     if not isinstance(arguments, str):
         arguments = json.dumps(arguments, ensure_ascii=False)
-    known = {"id": call["id"]} if "id" in call else {}
-    return known | {
+    read: ToolCall = {
         "type": "function",
         "function": {"name": function["name"], "arguments": arguments},
     }
+    return {"id": call["id"], **read} if "id" in call else read
 
 
-def _tool(tool: Any, where: str) -> dict[str, Any]:
+def _tool(tool: Any, where: str) -> Tool:
     function = {
         "parameters" if key == "input_schema" else key: value
         for key, value in _function(tool, where).items()
@@ -110,7 +112,7 @@ def _tool(tool: Any, where: str) -> dict[str, Any]:
     }
     if not isinstance(function.get("parameters", {}), dict):
         raise InputError(f"{where}: its parameters must be a JSON Schema object.")
-    return {"type": "function", "function": function}
+    return {"type": "function", "function": cast(Function, function)}
 
 
 def _function(value: Any, what: str) -> dict[str, Any]:

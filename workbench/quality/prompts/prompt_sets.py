@@ -3,6 +3,7 @@
 import json
 from typing import Any
 
+from workbench.core.chat import Message
 from workbench.core.errors import InputError
 from workbench.core.paths import DATA_DIR
 from workbench.core.prompt import Prompt
@@ -57,7 +58,7 @@ def _read(name: str) -> list[Prompt]:
     content = json.loads((DATA_DIR / "prompts" / f"{name}.json").read_text(encoding="utf-8"))
     prompts = []
     for number, row in enumerate(content["prompts"], start=1):
-        messages = [{"role": "user", "content": row["prompt"]}]
+        messages: list[Message] = [{"role": "user", "content": row["prompt"]}]
         if "reply" in row:
             messages.append({"role": "assistant", "content": row["reply"]})
         prompts.append(

@@ -4,16 +4,17 @@ import json
 from functools import cached_property
 from typing import Any
 
+from workbench.core.chat import Call, Message, Tool, ToolCall
 from workbench.core.errors import InputError
 from workbench.core.prompt import Prompt
-from workbench.engines.tokenizer import Messages, Tokenizer
+from workbench.engines.tokenizer import Tokenizer
 
 _TOOLS_PROMPT = (
     "You can call these tools:\n{tools}\n"
     'To call one, reply with JSON only: {{"name": "the tool", "arguments": {{...}}}}'
 )
 _PROBE_NAME = "probe_tool_name"
-_PROBE_TOOL = {
+_PROBE_TOOL: Tool = {
     "type": "function",
     "function": {
         "name": _PROBE_NAME,
@@ -55,14 +56,14 @@ class Renderer:
         if self.tool_format(prompt) == "system prompt":
             messages, tools = _tools_as_text(messages, tools), None
         if not self.templated:
-            return self.tokenizer.encode("\n\n".join(message["content"] for message in messages))
+            return self.tokenizer.encode("\n\n".join(map(text_of, messages)))
         messages = [_with_json_arguments(message) for message in messages]
         return self.tokenizer.encode_chat(
             messages, tools, add_generation_prompt=cue, **self._options
         )
 
 
-def text_of(message: dict[str, Any]) -> str:
+def text_of(message: Message) -> str:
     content = message.get("content") or ""
     if isinstance(content, str):
         return content
@@ -71,12 +72,12 @@ def text_of(message: dict[str, Any]) -> str:
     return "\n".join(part["text"] for part in content)
 
 
-def calls_of(message: dict[str, Any]) -> list[dict[str, Any]]:
+def calls_of(message: Message) -> list[Call]:
     """A message's tool calls, each with its `name` and its parsed `arguments`."""
-    calls = []
+    calls: list[Call] = []
     for call in message.get("tool_calls") or []:
         try:
-            function = call.get("function", call)
+            function: Any = call.get("function", call)
             arguments = function.get("arguments") or {}
             arguments = json.loads(arguments) if isinstance(arguments, str) else arguments
             calls.append({"name": function["name"], "arguments": arguments})
@@ -85,11 +86,11 @@ def calls_of(message: dict[str, Any]) -> list[dict[str, Any]]:
     return calls
 
 
-def _with_json_arguments(message: dict[str, Any]) -> dict[str, Any]:
+def _with_json_arguments(message: Message) -> Message:
     """Calls in OpenAI's own form, which is what a server accepts."""
     if not message.get("tool_calls"):
         return message
-    calls = [
+    calls: list[ToolCall] = [
         {
             "id": given.get("id") or f"call{index:05}",
             "type": "function",
@@ -102,20 +103,20 @@ def _with_json_arguments(message: dict[str, Any]) -> dict[str, Any]:
     return message | {"tool_calls": calls}
 
 
-def _tools_as_text(messages: Messages, tools: Messages | None) -> Messages:
+def _tools_as_text(messages: list[Message], tools: list[Tool] | None) -> list[Message]:
     """Tools go in the system prompt, calls become JSON replies, and results the user's words."""
-    written: Messages = []
+    written: list[Message] = []
     if tools:
         listed = (json.dumps(tool.get("function", tool), ensure_ascii=False) for tool in tools)
         written.append({"role": "system", "content": _TOOLS_PROMPT.format(tools="\n".join(listed))})
     for message in messages:
         calls = [json.dumps(call, ensure_ascii=False) for call in calls_of(message)]
-        role, text = message["role"], "\n".join(filter(None, [message["content"], *calls]))
+        role, text = message["role"], "\n".join(filter(None, [text_of(message), *calls]))
         if role == "tool":
             role, text = "user", f"Tool result: {text}"
         if written and written[-1]["role"] == role != "assistant":
             # Strict templates refuse two turns in a row from one speaker.
-            written[-1]["content"] += f"\n\n{text}"
+            written[-1]["content"] = f"{text_of(written[-1])}\n\n{text}"
         else:
             written.append({"role": role, "content": text})
     return written

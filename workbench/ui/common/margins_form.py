@@ -2,8 +2,8 @@
 
 import streamlit as st
 
-from workbench.quality.analysis.margin_choices import MARGINS
-from workbench.quality.analysis.margins import Margins
+from workbench.api.experiment import Margins
+from workbench.api.margin_choices import MARGINS
 from workbench.ui.common import state
 
 

@@ -5,14 +5,11 @@ from typing import Any
 
 import streamlit as st
 
-from workbench import store
-from workbench.api.experiment import Experiment
+from workbench.api.experiment import Assessment, Experiment, Margins
+from workbench.api.jobs import finished_runs
 from workbench.api.quality import experiment
-from workbench.api.results import list_experiments, title
+from workbench.api.results import list_experiments, listed_rows, title
 from workbench.core.paths import home
-from workbench.core.rows import records
-from workbench.quality.analysis.margins import Margins
-from workbench.quality.analysis.results import Assessment
 from workbench.ui.common import choices, state
 from workbench.ui.common.text import plain
 from workbench.views.quality import quality_tables, token_view
@@ -25,7 +22,7 @@ _COMPONENT_SCRIPT = (
 
 def pick_experiment() -> Experiment | None:
     """The one in the URL, or else the newest."""
-    listed = records(list_experiments(include_demo=True))
+    listed = listed_rows(list_experiments(include_demo=True))
     titles = {
         row["experiment_id"]: f"{title(row)}, {row['created_at']:%Y-%m-%d %H:%M:%S} UTC"
         for row in listed
@@ -46,12 +43,12 @@ def pick_experiment() -> Experiment | None:
 
 def open_experiment(experiment_id: str) -> Experiment | None:
     """None while it has no finished run."""
-    finished = tuple(store.read("runs", ["run_id"], experiment_id=experiment_id)["run_id"])
+    finished = finished_runs(experiment_id)
     return _opened(str(home()), experiment_id, finished) if finished else None
 
 
 @st.cache_resource(max_entries=4, show_spinner="Opening the experiment")
-def _opened(store_folder: str, experiment_id: str, finished_runs: tuple[str, ...]) -> Experiment:
+def _opened(store_folder: str, experiment_id: str, finished: tuple[str, ...]) -> Experiment:
     return experiment(experiment_id)
 
 

@@ -4,9 +4,7 @@ from typing import Any
 
 import streamlit as st
 
-from workbench.quality.analysis.accumulation import ACCUMULATOR_BITS
-from workbench.quality.analysis.margins import Margins
-from workbench.quality.analysis.results import Assessment, Results
+from workbench.api.experiment import Assessment, Experiment, Margins
 from workbench.ui.common.text import plain
 from workbench.ui.compare.comparison import show_reason
 from workbench.views.quality import quality_charts, quality_tables
@@ -23,7 +21,7 @@ _TERMS = {
 }
 
 
-def show_statistics(result: Results, assessments: list[Assessment], margins: Margins) -> None:
+def show_statistics(result: Experiment, assessments: list[Assessment], margins: Margins) -> None:
     terms = {name: st.column_config.TextColumn(help=text) for name, text in _TERMS.items()}
     st.dataframe(quality_tables.verdict_table(assessments), hide_index=True, column_config=terms)
     for assessment in assessments[1:]:
@@ -32,7 +30,7 @@ def show_statistics(result: Results, assessments: list[Assessment], margins: Mar
     st.caption(f"Intervals are {margins.confidence:.0%}, paired, seeded and clustered by prompt.")
 
 
-def show_tasks(result: Results, assessments: list[Assessment]) -> None:
+def show_tasks(result: Experiment, assessments: list[Assessment]) -> None:
     tasks = quality_tables.task_table(assessments)
     if tasks.empty:
         st.info(
@@ -49,7 +47,7 @@ def show_tasks(result: Results, assessments: list[Assessment]) -> None:
         st.dataframe(changed, hide_index=True)
 
 
-def show_why(result: Results, assessments: list[Assessment], margins: Margins) -> None:
+def show_why(result: Experiment, assessments: list[Assessment], margins: Margins) -> None:
     if lines := quality_tables.diagnosis_lines(result, assessments):
         st.markdown(f"**{plain(lines[-1])}**")
         commands = quality_tables.recipe_commands(result, assessments)
@@ -62,17 +60,11 @@ def show_why(result: Results, assessments: list[Assessment], margins: Margins) -
             "prompt set or a file on Run and press **Find the cause**."
         )
     st.markdown("**Why the kernel matters at long context**")
-    st.caption(
-        "A model of the kernel, not a measurement. It adds up attention's products in a "
-        f"{ACCUMULATOR_BITS}-bit accumulator, which loses more of each as the sum grows. Moving "
-        "the sum to float32 every 128 tokens keeps the error flat. vLLM's blog of 2026-04-22 "
-        "reports such a fault on Hopper: a 128k needle test fell from 91% to 13%, and the fix "
-        "brought it back to 89%."
-    )
+    st.caption(quality_tables.ACCUMULATION_CAPTION)
     st.plotly_chart(quality_charts.accumulation_chart())
 
 
-def show_engine(result: Results) -> None:
+def show_engine(result: Experiment) -> None:
     st.dataframe(quality_tables.engine_table(result), hide_index=True)
     for run in result.run_rows:
         if run["command"]:

@@ -4,14 +4,19 @@ from typing import Any
 
 import streamlit as st
 
-from workbench import catalog
 from workbench.api.launch import default_engine, model_source, possible_pairs, too_large_to_emulate
+from workbench.api.machine import this_machine
+from workbench.api.run_choices import (
+    ALLOWED,
+    API_KEY_VARIABLE,
+    DEFAULT_MODEL,
+    allowed_arguments,
+    catalogue_name,
+    model_names,
+)
 from workbench.core.errors import InputError
 from workbench.core.flags import VllmFlags
 from workbench.core.variants import FOUR_PAIRS, SET_BY_VARIANTS, parse_variant
-from workbench.engines.spec import API_KEY_VARIABLE, DEFAULT_MODEL
-from workbench.engines.vllm.arguments import ALLOWED, check_allowed, split_arguments
-from workbench.engines.vllm.launcher import INSTALL_COMMAND, launch_command
 from workbench.ui.common import state
 from workbench.ui.common.access import read_only
 from workbench.ui.common.text import plain
@@ -46,12 +51,12 @@ def engine_form() -> dict[str, Any]:
 
 
 def show_machine_note() -> None:
-    if catalog.detect_gpus() and not launch_command():
+    if command := this_machine().install_command:
         st.info(
             "This machine has a GPU but no vLLM, so runs are emulated in torch. For vLLM's real "
             "kernels and timings, start the app like this:"
         )
-        st.code(INSTALL_COMMAND, language="bash")
+        st.code(command, language="bash")
 
 
 def show_size_note(model: str) -> None:
@@ -64,15 +69,15 @@ def show_size_note(model: str) -> None:
 
 def _model() -> str:
     typed: str = state.get("model", DEFAULT_MODEL)
-    chosen = catalog.catalogue_name(typed) or typed
+    chosen = catalogue_name(typed) or typed
     st.selectbox(
         "Model",
-        list(dict.fromkeys([chosen, DEFAULT_MODEL, *catalog.model_names()])),
+        list(dict.fromkeys([chosen, DEFAULT_MODEL, *model_names()])),
         accept_new_options=True,
         help="Choose one, or type a Hugging Face id or a folder.",
         **state.bound("model", chosen, clears=("variants", "weights_gib")),
     )
-    if read_only() and not catalog.catalogue_name(chosen):
+    if read_only() and not catalogue_name(chosen):
         raise InputError("A read-only app shows only the models of its catalogue.")
     return chosen
 
@@ -120,8 +125,7 @@ def _vllm_settings() -> dict[str, Any]:
         placeholder="--tensor-parallel-size 2",
         help=f"Allowed here: {', '.join(f'`{name}`' for name in ALLOWED)}.",
     )
-    extra_args = split_arguments(text)
-    check_allowed(extra_args, VllmFlags(**planned))
+    extra_args = allowed_arguments(text, VllmFlags(**planned))
     launch_anyway = st.checkbox(
         "Launch anyway",
         help="Start vLLM even when the planner or the launch checks say that it cannot.",

@@ -2,10 +2,9 @@
 
 import streamlit as st
 
-from workbench import jobs, store
+from workbench.api import jobs
+from workbench.api.jobs import EngineSpec, Job
 from workbench.core.environment import idle_s
-from workbench.engines.spec import EngineSpec
-from workbench.jobs import Job
 from workbench.ui.common import state
 from workbench.ui.common.access import read_only
 from workbench.ui.common.text import errors_shown, plain
@@ -52,7 +51,7 @@ def show_ending(job: Job) -> None:
         help="Go on from the last finished prompt",
         disabled=read_only(),
     ):
-        state.put(job=jobs.resume(job.job_id).job_id)
+        state.put(job=jobs.requeue(job.job_id).job_id)
         st.rerun()
     if job.state != "done" and (log := job.log_tail()):
         with st.expander("Log"):
@@ -61,7 +60,7 @@ def show_ending(job: Job) -> None:
 
 def link_to_timings(job: Job) -> None:
     """A job that stopped early may still have finished some of its runs."""
-    if len(store.read("runs", ["run_id"], experiment_id=job.job_id)):
+    if jobs.finished_runs(job.job_id):
         target = {"speed_experiment": job.job_id}
         st.page_link("pages/speed.py", label="See it on Speed", query_params=target)
 

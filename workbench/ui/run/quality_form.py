@@ -4,12 +4,11 @@ from typing import Any
 
 import streamlit as st
 
+from workbench.api.experiment import Margins
+from workbench.api.prompts import open_upload
 from workbench.api.quality import quality_spec
+from workbench.api.run_choices import MAX_OUTPUT_TOKENS, PROMPT_SETS, QualitySpec
 from workbench.core.errors import InputError
-from workbench.quality.analysis.margins import Margins
-from workbench.quality.prompts.prompt_file import read_prompt_file
-from workbench.quality.prompts.prompt_sets import PROMPT_SETS
-from workbench.quality.spec import MAX_OUTPUT_TOKENS, QualitySpec
 from workbench.ui.common import choices, state
 from workbench.ui.common.access import READ_ONLY_HELP, read_only
 from workbench.ui.common.margins_form import margins_form
@@ -55,7 +54,7 @@ def upload_form(engine: dict[str, Any]) -> QualitySpec | None:
     if upload is None:
         return None
     field = st.text_input("Column that holds the prompt", placeholder="found by its name")
-    file = read_prompt_file(upload.getvalue(), upload.name, field.strip() or None)
+    file = open_upload(upload.getvalue(), upload.name, field.strip() or None)
     st.caption(plain(f"Read {len(file.prompts)} prompts, as {file.form}."))
     for note in file.notes:
         st.warning(plain(note))

@@ -2,25 +2,58 @@
 
 import math
 import shlex
-from typing import Any
+from typing import TypedDict
 
 import pandas as pd
 
 from workbench.core.flags import VllmFlags, for_variant
-from workbench.core.variants import parse_variant
+from workbench.core.origin import Origin
+from workbench.core.rows import VerdictName
+from workbench.core.variants import parse_variants
+from workbench.quality.analysis.accumulation import ACCUMULATOR_BITS
 from workbench.quality.analysis.intervals import Interval
 from workbench.quality.analysis.recipe import findings
 from workbench.quality.analysis.results import Assessment, Results
+from workbench.views.sentences.words import listed
 
 VERDICT_WORDS = {
     "within_margin": "within margin",
     "degraded": "degraded",
     "inconclusive": "inconclusive",
 }
+ACCUMULATION_CAPTION = (
+    "A model of the kernel, not a measurement. It adds up attention's products in a "
+    f"{ACCUMULATOR_BITS}-bit accumulator, which loses more of each as the sum grows. Moving "
+    "the sum to float32 every 128 tokens keeps the error flat. vLLM's blog of 2026-04-22 "
+    "reports such a fault on Hopper: a 128k needle test fell from 91% to 13%, and the fix "
+    "brought it back to 89%."
+)
 
 
-def listed(names: list[str]) -> str:
-    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+class SummaryRow(TypedDict):
+    """A row of `Experiment.summary`. KL is in nats."""
+
+    name: str
+    label: str
+    control: bool
+    origin: Origin
+    engine_version: str | None
+    served_model: str | None
+    verdict: VerdictName
+    mean_kl: float
+    mean_kl_range: tuple[float, float]
+    kl_method: str | None
+    p99_kl: float
+    top1_agreement: float
+    clear_flip_share: float
+    near_tie_flip_share: float
+    perplexity_ratio: float
+    prompts: int
+    tokens: int
+    broken_tokens: int
+    more_prompts: int | None
+    reason: str
+    scope: str
 
 
 def headline(assessments: list[Assessment]) -> str:
@@ -34,7 +67,7 @@ def headline(assessments: list[Assessment]) -> str:
     return f"Against {baseline}, {'; '.join(clauses)}."
 
 
-def summary_rows(results: Results, assessments: list[Assessment]) -> list[dict[str, Any]]:
+def summary_rows(results: Results, assessments: list[Assessment]) -> list[SummaryRow]:
     """Plain numbers for programs. The baseline's row holds its control."""
     return [
         {
@@ -135,8 +168,8 @@ def engine_table(results: Results) -> pd.DataFrame:
     }
     table = pd.DataFrame({"Setting": labels.values()})
     for run in results.run_rows:
-        shown = {key: "unknown" if run[key] is None else str(run[key]) for key in labels}
-        if not parse_variant(run["variant"]).kv_quantized:
+        shown = {key: "unknown" if run.get(key) is None else str(run.get(key)) for key in labels}
+        if not results.variant_of(run).kv_quantized:
             shown["scale_source"] = "not used"
         if results.info["engine"] != "vllm":
             shown["served_model"] = "no server"
@@ -149,11 +182,12 @@ def diagnosis_lines(results: Results, assessments: list[Assessment]) -> list[str
     trials, ranges = results.cache_trials, results.cache_ranges
     if trials is None or ranges is None:
         return []
+    found = [note.text for note in findings(trials, ranges)]
     recipe = trials.loc[trials["chosen"], "variant"].iloc[0]
     tried = next((each for each in assessments if each.run["variant"] == recipe), None)
     if tried is None:
         advice = f"The recipe is {recipe}, but its confirmation did not finish."
-        return [*findings(trials, ranges), advice]
+        return [*found, advice]
     best = best_held_out(assessments[1:])
     name = best.run["variant"]
     lead = {
@@ -167,7 +201,7 @@ def diagnosis_lines(results: Results, assessments: list[Assessment]) -> list[str
             f"{tried.figures.kl_nats.value:.2g} against {best.figures.kl_nats.value:.2g}."
         )
     held_out = f"On {best.figures.prompts} prompts that did not choose it"
-    return [*findings(trials, ranges), f"{lead} {held_out}: {best.verdict.reason}"]
+    return [*found, f"{lead} {held_out}: {best.verdict.reason}"]
 
 
 def best_held_out(candidates: list[Assessment]) -> Assessment:
@@ -186,7 +220,7 @@ def recipe_commands(results: Results, assessments: list[Assessment]) -> list[str
     if any(each.run["variant"] == name for each in assessments):
         best = best_held_out(assessments[1:])
         name = (assessments[0] if best.verdict.name == "degraded" else best).run["variant"]
-    variant = parse_variant(name)
+    variant = parse_variants([assessments[0].run["variant"], name])[1]
     model, commands = results.info["model"], []
     if variant.scales == "dataset":
         calibrate = ["kv-workbench", "calibrate", model, "calibrated"]

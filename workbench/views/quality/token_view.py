@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from workbench.core.rows import RunRow
 from workbench.core.scores import common_prefix_length
 from workbench.quality.analysis.results import Results
 from workbench.views.theme import variant_colour
@@ -41,7 +42,7 @@ class TokenView:
 
 def build(
     results: Results,
-    runs: list[dict[str, Any]],
+    runs: list[RunRow],
     prompt_index: int | None = None,
     near_tie_nats: float | None = None,
 ) -> TokenView:
@@ -86,7 +87,7 @@ def build(
     )
 
 
-def _worst_prompts(results: Results, runs: list[dict[str, Any]]) -> list[int]:
+def _worst_prompts(results: Results, runs: list[RunRow]) -> list[int]:
     rows = results.tokens[results.tokens["run_id"].isin([run["run_id"] for run in runs])]
     ranked = rows["kl_nats"].fillna(np.inf).groupby(rows["prompt_index"]).agg(["sum", "size"])
     ranked = ranked.sort_values("sum", ascending=False, kind="stable")
@@ -94,7 +95,7 @@ def _worst_prompts(results: Results, runs: list[dict[str, Any]]) -> list[int]:
     return [int(index) for index in ranked.index[:count]]
 
 
-def _named(results: Results, run: dict[str, Any]) -> dict[str, Any]:
+def _named(results: Results, run: RunRow) -> dict[str, Any]:
     name = results.name_of(run)
     return {"name": name, "colour": variant_colour(name), "position": run["position"]}
 

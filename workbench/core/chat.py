@@ -1,0 +1,42 @@
+"""Chat messages and tools in OpenAI's format. Keys that are not listed pass through untouched."""
+
+from typing import Any, Required, TypedDict
+
+
+class TextPart(TypedDict):
+    type: str
+    text: str
+
+
+class Call(TypedDict):
+    name: str
+    # JSON text for a server, and the object itself for a chat template.
+    arguments: Any
+
+
+class ToolCall(TypedDict, total=False):
+    id: str
+    type: str
+    function: Required[Call]
+
+
+class Message(TypedDict, total=False):
+    role: Required[str]
+    content: str | list[TextPart] | None
+    tool_calls: list[ToolCall]
+    tool_call_id: str
+    name: str
+    reasoning_content: str
+    reasoning: str
+
+
+class Function(TypedDict, total=False):
+    name: Required[str]
+    description: str
+    # A JSON Schema.
+    parameters: dict[str, Any]
+
+
+class Tool(TypedDict):
+    type: str
+    function: Function
