@@ -15,7 +15,7 @@ from workbench.core.variants import FOUR_PAIRS, parse_variant
 from workbench.performance.analysis.matching import gpu_label
 from workbench.performance.analysis.speed_findings import load_note
 from workbench.performance.benchmark_file import BenchmarkResult, read_benchmark
-from workbench.performance.points import SpeedPointRow
+from workbench.performance.points import SpeedPointRow, row_of
 from workbench.performance.published import Published as Published
 from workbench.performance.published import published_comparisons as published_comparisons
 
@@ -172,18 +172,16 @@ def _tables(
         }
         place: RunRow = {"run_id": f"{experiment_id}-{len(runs)}", "position": len(runs)}
         run = runs.setdefault(tuple(settings.values()), shared | settings | place)
-        points.append(
-            {
-                **result.point,
-                "experiment_id": experiment_id,
-                "run_id": run["run_id"],
-                "sweep": "imported",
-                "start_index": 0,
-                "repeat_index": 0,
-                "result_sha256": result.sha256,
-                "gpu_count": gpu_count,
-            }
-        )
+        own: SpeedPointRow = {
+            "experiment_id": experiment_id,
+            "run_id": run["run_id"],
+            "sweep": "imported",
+            "start_index": 0,
+            "repeat_index": 0,
+            "result_sha256": result.sha256,
+            "gpu_count": gpu_count,
+        }
+        points.append(row_of(result.point, own))
     loads = dict.fromkeys(load_note(point).text for point in points if "input_tokens" in point)
     experiment = {
         **shared,

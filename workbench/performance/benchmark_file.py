@@ -128,7 +128,10 @@ def _timings(run: formats.VllmRun) -> list[Timing]:
     if not (run.input_lens and run.output_lens and run.ttfts and run.itls):
         return []
     errors = run.errors or [None] * len(run.ttfts)
-    if len({*map(len, (run.input_lens, run.output_lens, run.ttfts, run.itls, errors))}) > 1:
+    if (
+        len({len(run.input_lens), len(run.output_lens), len(run.ttfts), len(run.itls), len(errors)})
+        > 1
+    ):
         raise ValueError("its lists of single requests differ in length")
     requests = zip(run.input_lens, run.output_lens, run.ttfts, run.itls, errors, strict=True)
     return [

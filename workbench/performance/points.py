@@ -107,6 +107,10 @@ class LoadSummary(MainFigures):
     itl_p50_ms_range: Range
 
 
+def row_of(figures: LoadFigures, place: SpeedPointRow) -> SpeedPointRow:
+    return cast(SpeedPointRow, figures) | place
+
+
 def timed_variant(point: TimedPoint) -> Variant:
     return parse_variant(point["variant_name"])
 

@@ -64,7 +64,3 @@ def published_for(model: str, gpu: str) -> list[Published]:
         and each.gpu == gpu
         and ModelId.parse(each.model).same_speed(ModelId.parse(model))
     ]
-
-
-def same_speed(first: str, second: str) -> bool:
-    return ModelId.parse(first).same_speed(ModelId.parse(second))

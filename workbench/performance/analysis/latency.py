@@ -2,16 +2,16 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 
-from workbench.performance.points import LoadFigures
+from workbench.performance.points import LoadFigures, TimedPoint
 
 METRICS = ("ttft", "tpot", "itl")
 PERCENTILES = (50, 95, 99)
 
-Point = dict[str, Any]
+Point = TimedPoint
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from workbench.engines.vllm.session import VllmSession
 from workbench.performance.measure import load_generator, vllm_bench
 from workbench.performance.measure.load_monitor import watching
 from workbench.performance.measure.spec import SLACK_TOKENS, SpeedLoad, SpeedSpec
-from workbench.performance.points import LoadFigures, SpeedPointRow
+from workbench.performance.points import LoadFigures, SpeedPointRow, row_of
 
 _WARM_UP_OUTPUT_TOKENS = 8
 
@@ -126,15 +126,11 @@ class _Meter:
                 point = self._time(session, step, seed)
                 if point["failed_requests"] and session.server:
                     session.server.raise_if_crashed()
-                yield {
-                    # As asked for, unless the server's own counts follow.
-                    "input_tokens": load.input_len,
-                    "output_tokens": load.output_len,
-                    **point,
-                    "sweep": step.sweep,
-                    "concurrency": load.concurrency,
-                    "repeat_index": repeat,
-                }
+                # The lengths that were asked for stand only where the server counted none.
+                point.setdefault("input_tokens", load.input_len)
+                point.setdefault("output_tokens", load.output_len)
+                point["concurrency"] = load.concurrency
+                yield row_of(point, {"sweep": step.sweep, "repeat_index": repeat})
                 self.progress.advance(1)
 
     def _warm_up(self, session: VllmSession, step: SpeedLoad) -> None:
