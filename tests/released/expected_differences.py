@@ -7,6 +7,13 @@ the whole of a field's path, and the reason.
 ANY = r".*"
 # The verdict and its wording, but none of the figures.
 WORDS = r"verdict|summary|warnings|suggest.*|reasons|candidates\.\d\.ruled_out"
+TIMES = r"(itl|tpot|ttft)_ms|output_tokens_per_s|achieved_bandwidth_gb_s|cache_share|fp8_cache_.*"
+# Another backend has other CUDA graphs and kernels. Weights and bytes for each token stay.
+BACKEND = (
+    r"attention_backend|breakdown_gib\.(attention_cache|cuda_graphs|recurrent_state)|kv_pool_gib"
+    r"|(logged_)?kv_tokens|longest_context|max_concurrency.*|num_blocks|(capacity|running)_requests"
+    rf"|{TIMES}|{WORDS}"
+)
 
 EXPECTED = [
     (
@@ -16,7 +23,7 @@ EXPECTED = [
     ),
     (
         r"gemma-3-27b-it \| .* \| 0\.35\.0",
-        ANY,
+        BACKEND,
         "From 0.35, FlashInfer or FlashAttention takes Gemma 3's image tokens, and not Triton.",
     ),
     (
@@ -26,7 +33,7 @@ EXPECTED = [
     ),
     (
         r"gpt-oss-\d+b \| RTX 5090 \| 0\.3[45]",
-        ANY,
+        BACKEND,
         "From 0.34, FlashInfer takes gpt-oss's attention sinks at compute capability 12.",
     ),
     (
@@ -36,12 +43,12 @@ EXPECTED = [
     ),
     (
         r"gemma-4-26B-A4B \| B200 SXM \| .* nvfp4-weighed",
-        ANY,
+        BACKEND,
         "With --language-model-only, Gemma 4 no longer needs Triton for image tokens.",
     ),
     (
         r"H100 SXM \| .* nvfp4-weighed",
-        ANY,
+        BACKEND,
         "FlashAttention reads no nvfp4 cache, and FlashInfer does, on Hopper too.",
     ),
     (
@@ -60,13 +67,23 @@ EXPECTED = [
         "Triton's latent attention, like its other kernels, needs FP8 arithmetic for an FP8 cache.",
     ),
     (
-        r"^(speed|recommend|cost) \| .* ngram-gpu$",
-        ANY,
+        r"^speed \| .* ngram-gpu$",
+        rf"{TIMES}|warnings",
         "ngram_gpu has no draft layer, and the roofline charged for one.",
     ),
     (
         r"^(speed|recommend|cost) \| \S*(FP8|fp8|AWQ|GPTQ|NVFP4|gpt-oss|DeepSeek-(V3|R1)|Kimi-K2)",
         r"warnings|reasons",
         "The sentence on the first half of a variant's name goes, as the name now says it.",
+    ),
+    (
+        r"^(recommend|cost) \| .*(gemma-3-27b-it|gpt-oss-\d+b \| RTX 5090)",
+        ANY,
+        "These are made of the plans and speeds above, whose backend changed.",
+    ),
+    (
+        r"(Tesla T4|DeepSeek|GLM-5|(SmolLM2|gpt-oss)\S+ \| (?!B200)).* nvfp4-weighed",
+        WORDS,
+        "0.35 refuses nvfp4 on Turing, with latent attention, and off B200 with sinks or 64 dims.",
     ),
 ]

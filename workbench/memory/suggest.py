@@ -67,7 +67,7 @@ def _repairs(start: Sizing) -> list[Sizing]:
         other_backend = [{"attention_backend": "FLASHINFER"}]
     ways: dict[str, list[Changes]] = {
         "tensor_parallel": [
-            *({"tensor_parallel_size": size} for size in nearest),
+            *(Changes(tensor_parallel_size=size) for size in nearest),
             {"tensor_parallel_size": None, "pipeline_parallel_size": tp * start.settings.pp},
         ],
         "pipeline_parallel": [{"pipeline_parallel_size": None}],
@@ -125,7 +125,7 @@ def _utilization(plan: Sizing) -> Iterator[Changes]:
         taken_gib = plan.setup.others_gib + 1.5 * budget.overhead.context_gib
         highest = int(100 * (1 - taken_gib / budget.total_gib))
         steps = range(min(_HIGHEST_UTILIZATION, highest), now, -max(1, (100 - now) // 10))
-        yield from ({"gpu_memory_utilization": step / 100} for step in reversed(steps))
+        yield from (Changes(gpu_memory_utilization=step / 100) for step in reversed(steps))
 
 
 def _fixed_cache(plan: Sizing) -> Iterator[Changes]:
@@ -161,7 +161,7 @@ def _no_speculation(plan: Sizing) -> Iterator[Changes]:
 
 def _more_gpus(plan: Sizing) -> Iterator[Changes]:
     sizes = [s for s in valid_tensor_parallel_sizes(plan.setup.model) if plan.settings.tp < s <= 8]
-    yield from ({"tensor_parallel_size": size} for size in sizes)
+    yield from (Changes(tensor_parallel_size=size) for size in sizes)
     # One machine holds eight GPUs at most, and machines are joined by pipeline stages.
     widest: Changes = {"tensor_parallel_size": sizes[-1]} if sizes else {}
     for stages in (2, 3, 4, 8):

@@ -4,7 +4,6 @@ import contextlib
 import json
 import re
 import shlex
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -61,7 +60,7 @@ def read_command(text: str) -> ServeCommand:
     return ServeCommand(
         model=model,
         vllm_version=tag[1] if tag else None,
-        flags=VllmFlags(**values),
+        flags=VllmFlags.from_keywords(**values),
         ignored=tuple(map(option, others)),
         unplanned=tuple(option(name) for name in others if name.split(".")[0] in _UNPLANNED),
     )
@@ -116,7 +115,7 @@ def _after_image(words: list[str], index: int) -> int:
     return index + 1 + (words[index + 1 : index + 2] == ["serve"])
 
 
-def _split(arguments: list[str]) -> tuple[Mapping[str, object], list[str], dict[str, list[str]]]:
+def _split(arguments: list[str]) -> tuple[dict[str, object], list[str], dict[str, list[str]]]:
     """Known flags' values, words that belong to no flag, and the other flags' values."""
     values: dict[str, Any] = {}
     positional: list[str] = []
