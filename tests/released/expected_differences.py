@@ -12,7 +12,7 @@ TIMES = r"(itl|tpot|ttft)_ms|output_tokens_per_s|achieved_bandwidth_gb_s|cache_s
 BACKEND = (
     r"attention_backend|breakdown_gib\.(attention_cache|cuda_graphs|recurrent_state)|kv_pool_gib"
     r"|(logged_)?kv_tokens|longest_context|max_concurrency.*|num_blocks|(capacity|running)_requests"
-    rf"|{TIMES}|{WORDS}"
+    rf"|fits|{TIMES}|{WORDS}"
 )
 
 EXPECTED = [
