@@ -208,7 +208,7 @@ def test_the_default_sweep_is_capped_by_the_plan(engine_on):
     uncapped = launches_of(small.launcher, _room_for(spec.loads(40_960), 40_960))[0]
     assert small.launcher.plan(uncapped).max_concurrency < 1
     loads, notes = _loads(spec, small, 40_960)
-    assert 16_000 < loads[-1].input_tokens < 24_000 and "shortened" in notes[0]
+    assert 16_000 < loads[-1].load.input_len < 24_000 and "shortened" in notes[0].text
     for launch in launches_of(small.launcher, _room_for(loads, 40_960)):
         assert small.launcher.plan(launch).surely_fits
     assert _loads(spec, engine_on(host("H100"), spec), 40_960) == (spec.loads(None), [])

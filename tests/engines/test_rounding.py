@@ -110,7 +110,7 @@ def test_the_range_counters_follow_the_rounding(kind, rounding, lost):
     "options", ["int8,rounding=truncate", "bf16,rounding=truncate", "fp8,rounding=up"]
 )
 def test_only_an_fp8_cache_truncates(options):
-    with pytest.raises(InputError, match=r"needs an fp8|8-bit cache|one of nearest, truncate"):
+    with pytest.raises(InputError, match=r"needs an fp8|quantized cache|one of nearest, truncate"):
         parse_variant(f"bf16/{options}")
 
 

@@ -74,4 +74,4 @@ def _with_parsed_arguments(message: Message) -> Message:
     for call in message["tool_calls"]:
         arguments = json.loads(call["function"].get("arguments") or "{}")
         calls.append(call | {"function": call["function"] | {"arguments": arguments}})
-    return message | {"tool_calls": calls}
+    return {**message, "tool_calls": calls}

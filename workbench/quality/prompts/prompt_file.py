@@ -38,7 +38,7 @@ def read_prompt_file(data: bytes, name: str, field: str | None = None) -> Prompt
         if len(prompts) == MAX_PROMPTS:
             raise InputError(f"{name} holds more than the limit of {MAX_PROMPTS:,} prompts.")
         prompt, left_out = to_prompt(record, field)
-        length = sum(len(message["content"]) for message in prompt.messages)
+        length = sum(len(message["content"] or "") for message in prompt.messages)
         if length > MAX_PROMPT_CHARACTERS:
             raise InputError(
                 f"{record.where}: the prompt is too long, at {length:,} characters. "

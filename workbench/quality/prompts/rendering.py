@@ -100,7 +100,7 @@ def _with_json_arguments(message: Message) -> Message:
             zip(message["tool_calls"], calls_of(message), strict=True)
         )
     ]
-    return message | {"tool_calls": calls}
+    return {**message, "tool_calls": calls}
 
 
 def _tools_as_text(messages: list[Message], tools: list[Tool] | None) -> list[Message]:
