@@ -43,3 +43,5 @@ class _Finder(MetaPathFinder, Loader):
 def install() -> None:
     # First, so that a folder of stale bytecode from an earlier checkout cannot stand in.
     sys.meta_path.insert(0, _Finder())
+    # A bare `import workbench` has always brought this one.
+    importlib.import_module(f"{__package__}.errors")

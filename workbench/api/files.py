@@ -3,8 +3,9 @@
 import dataclasses
 import os
 import uuid
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, TypedDict, Unpack, get_args
 
 import pyarrow as pa
 
@@ -13,6 +14,7 @@ from workbench.api.results import find_experiment
 from workbench.core import text
 from workbench.core.errors import InputError, WorkbenchError
 from workbench.core.origin import Origin
+from workbench.core.rows import VerdictName
 from workbench.core.variants import parse_variant
 from workbench.store import archive, schema
 from workbench.store.demo import DEMO_ID
@@ -22,20 +24,42 @@ from workbench.store.reads import holding
 class Imported(dict[str, Any]):
     """What a file held. `kind` is experiment, log or benchmark."""
 
-    def __init__(self, facts: dict[str, Any], lines: list[str]) -> None:
+    def __init__(self, facts: Mapping[str, object], lines: list[str]) -> None:
         super().__init__(facts)
         self.lines = lines
 
 
-def import_file(path: str | Path, **labels: str | None) -> Imported:
+class Labels(TypedDict, total=False):
+    """What a log or a benchmark result may not record."""
+
+    gpu: str | None
+    gpu_count: int | str | None
+    variant: str | None
+    model: str | None
+    vllm_version: str | None
+
+
+def import_file(
+    path: str | Path,
+    *,
+    gpu: str | None = None,
+    gpu_count: int | str | None = None,
+    variant: str | None = None,
+    model: str | None = None,
+    vllm_version: str | None = None,
+) -> Imported:
     """Keep an exported experiment, a vLLM start-up log or a benchmark result, once.
 
-    Give `gpu`, `variant`, `model` or `vllm_version` where the file does not record them.
+    The keywords give what the file does not record. A log rarely names its `gpu`, and a benchmark
+    result seldom has its `gpu`, `gpu_count` or `variant` (such as `bf16/fp8`).
     """
+    labels = Labels(
+        gpu=gpu, gpu_count=gpu_count, variant=variant, model=model, vllm_version=vllm_version
+    )
     return import_bytes(text.read_bytes(path, _limit_bytes(path)), Path(path).name, **labels)
 
 
-def import_bytes(data: bytes, name: str, **labels: str | None) -> Imported:
+def import_bytes(data: bytes, name: str, **labels: Unpack[Labels]) -> Imported:
     if archive.is_archive(data):
         return _import_experiment(data, name)
     from workbench.api.benchmarks import import_benchmark
@@ -49,8 +73,9 @@ def import_bytes(data: bytes, name: str, **labels: str | None) -> Imported:
         result = import_benchmark(content, name, **labels)
         return Imported(dataclasses.asdict(result) | {"stored": result.stored}, [str(result)])
     if not read_log(content).is_empty:
-        known = {key: labels.get(key) for key in ("gpu", "model", "vllm_version")}
-        facts = import_log(content, name, **known)
+        facts = import_log(
+            content, name, labels.get("gpu"), labels.get("model"), labels.get("vllm_version")
+        )
         return Imported(facts, startup_lines(facts))
     if name.lower().endswith(".json"):
         # Its own error says more than the one below.
@@ -62,7 +87,10 @@ def import_bytes(data: bytes, name: str, **labels: str | None) -> Imported:
 
 
 def export_experiment(experiment_id: str, path: str | Path | None = None) -> Path:
-    """Write an experiment to one file, which `import_file` reads on another machine."""
+    """Write an experiment to one file, which `import_file` reads on another machine.
+
+    `experiment_id` may be `latest`. Without a `path`, the file is named for the experiment.
+    """
     experiment_id = find_experiment(experiment_id)["experiment_id"]
     return write_file(path or export_name(experiment_id), export_bytes(experiment_id))
 
@@ -129,7 +157,7 @@ def _check_usable(experiment_id: str, tables: dict[str, pa.Table], name: str) ->
             if row["origin"] not in get_args(Origin):
                 raise ValueError(f"the origin {row['origin']!r} is not known")
         for run in runs:
-            if run["verdict"] not in (None, "within_margin", "degraded", "inconclusive"):
+            if run["verdict"] not in (None, *get_args(VerdictName)):
                 raise ValueError(f"the verdict {run['verdict']!r} is not known")
             if not run["run_id"].startswith(f"{experiment_id}-"):
                 raise ValueError(f"run {run['run_id']!r} belongs to another experiment")

@@ -12,8 +12,9 @@ import pyarrow as pa
 from workbench import store
 from workbench.core.errors import InputError
 from workbench.core.paths import DATA_DIR
-from workbench.performance.published import published_comparisons
-from workbench.store import guarded, reads
+from workbench.performance.published import published_comparisons as published_comparisons
+from workbench.store import guarded, reads, reference
+from workbench.store.guarded import Answer as Answer
 
 MAX_NAME_CHARACTERS = 200
 _PUBLISHED_FIGURES = ("concurrency", "ttft_ms", "tpot_ms", "output_tokens_per_s")
@@ -25,8 +26,12 @@ def sql(
     timeout_s: float = guarded.DEFAULT_TIMEOUT_S,
     demo: bool = False,
 ) -> pd.DataFrame:
-    """Query the results, read-only and within limits. `demo` queries the shipped experiment."""
-    found = answer(query, max_rows, timeout_s, demo)
+    """Query the results with DuckDB's SQL, read-only and within limits.
+
+    `query` may also be a saved query's name. Rows past `max_rows` are left out, with a warning.
+    `demo` queries the shipped experiment in place of your own results.
+    """
+    found = answer(named_or_sql(query), max_rows, timeout_s, demo)
     if found.truncated:
         warnings.warn(f"{found.truncation_note} Raise max_rows, or use connect().", stacklevel=2)
     return found.frame
@@ -37,7 +42,7 @@ def answer(
     max_rows: int = guarded.DEFAULT_ROWS,
     timeout_s: float = guarded.DEFAULT_TIMEOUT_S,
     demo: bool = False,
-) -> guarded.Answer:
+) -> Answer:
     return guarded.run(guarded.Request(query, max_rows, timeout_s, demo, published_tables()))
 
 
@@ -61,6 +66,17 @@ def published_tables() -> dict[str, pa.Table]:
         for point in each.points
     ]
     return {"published_speeds": pa.Table.from_pylist(rows)}
+
+
+def table_reference() -> dict[str, reference.TableReference]:
+    """What each table and column holds."""
+    return reference.tables()
+
+
+def named_or_sql(text: str) -> str:
+    """The saved query of this name, or else the text itself, which SQL always is."""
+    is_sql = text.lower().split()[:1] in (["select"], ["from"], ["with"])
+    return text if is_sql else (shipped_queries() | saved_queries()).get(text, text)
 
 
 def shipped_queries() -> dict[str, str]:

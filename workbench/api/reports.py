@@ -3,7 +3,6 @@
 import math
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 from workbench import catalog, store
 from workbench.api.files import write_file
@@ -11,9 +10,10 @@ from workbench.api.measurements import measurements
 from workbench.api.quality import experiment
 from workbench.api.report_advice import card_advice
 from workbench.api.results import find_experiment, title
-from workbench.core.rows import records
+from workbench.core.load import Load
+from workbench.core.rows import ListedExperiment, RunRow, rows_of
 from workbench.quality.analysis.margins import Margins
-from workbench.quality.analysis.results import Assessment
+from workbench.views.decision import report_advice
 from workbench.views.decision.report import Advice, Report
 from workbench.views.decision.statement import statement_table
 from workbench.views.quality import quality_charts, quality_tables, token_view
@@ -44,18 +44,16 @@ def write_report(
     return write_file(path, text.encode())
 
 
-def _quality_report(info: dict[str, Any], gpu: str | None, changes: dict[str, Any]) -> Report:
+def _quality_report(info: ListedExperiment, gpu: str | None, changes: dict[str, float]) -> Report:
     result = experiment(info["experiment_id"])
     margins = Margins.checked(**result.margins.model_dump() | changes)
     assessments = result.assess(margins)
-    own = _verdict_advice(assessments)
+    own = report_advice.verdict_advice(assessments)
     diagnosis = quality_tables.diagnosis_lines(result, assessments)
     if diagnosis:
         own = Advice(diagnosis.pop(), [], quality_tables.recipe_commands(result, assessments))
-    load = {
-        "input_len": int(result.prompts["prompt_tokens"].max()),
-        "output_len": max(1, int(result.outputs["token_ids"].map(len).max())),
-    }
+    output_len = max(1, int(result.outputs["token_ids"].map(len).max()))
+    load = Load(int(result.prompts["prompt_tokens"].max()), output_len)
     verdicts = [
         each.run
         | {"model": info["model"], "baseline": info["variants"][0], "verdict": each.verdict.name}
@@ -80,7 +78,7 @@ def _quality_report(info: dict[str, Any], gpu: str | None, changes: dict[str, An
         Advice(first.sentence, [second.sentence, *card.reasons], first.commands),
         [quality_tables.headline(assessments), *reasons, *diagnosis],
         [
-            _margin_words(margins, result.margins),
+            report_advice.margin_words(margins, result.margins),
             result.scope(assessments[-1].run),
             *result.warnings,
         ],
@@ -93,19 +91,18 @@ def _quality_report(info: dict[str, Any], gpu: str | None, changes: dict[str, An
     )
 
 
-def _speed_report(info: dict[str, Any], gpu: str | None) -> Report:
+def _speed_report(info: ListedExperiment, gpu: str | None) -> Report:
     result = measurements(info["experiment_id"])
-    runs = records(store.read("runs", experiment_id=info["experiment_id"]).sort_values("position"))
+    runs = rows_of(
+        RunRow, store.read("runs", experiment_id=info["experiment_id"]).sort_values("position")
+    )
     advice = Advice("No load finished, so there is nothing to recommend.")
     if result.summary:
         busiest = max(
             result.summary, key=lambda row: (row["concurrency"] or 0, row["input_tokens"])
         )
-        load = {
-            "input_len": math.ceil(busiest["input_tokens"]),
-            "output_len": math.ceil(busiest["output_tokens"]),
-            "concurrency": busiest["concurrency"] or 1,
-        }
+        lengths = math.ceil(busiest["input_tokens"] or 1), math.ceil(busiest["output_tokens"] or 1)
+        load = Load(*lengths, concurrency=busiest["concurrency"] or 1)
         advice = card_advice(info, runs, gpu, load, gpu_count=result.rows[0]["gpu_count"])
     return Report(
         title(info),
@@ -116,37 +113,3 @@ def _speed_report(info: dict[str, Any], gpu: str | None) -> Report:
         statement_table(info, runs, None, result.rows),
         charts=[("", chart) for chart in result.figures()],
     )
-
-
-def _margin_words(margins: Margins, at_launch: Margins) -> str:
-    def shown(name: str, form: str) -> str:
-        now, before = getattr(margins, name), getattr(at_launch, name)
-        return f"{now:{form}}" + (f" ({before:{form}} at launch)" if now != before else "")
-
-    return (
-        f"The margins: mean KL {shown('kl_nats', 'g')} nats, a share of {shown('flip_share', 'g')} "
-        f"for clear flips and {shown('task_drop', 'g')} for a task's drop, near ties within "
-        f"{shown('near_tie_nats', 'g')} nats, intervals at {shown('confidence', 'g')}, and at "
-        f"least {shown('min_prompts', ',')} prompts to approve."
-    )
-
-
-def _verdict_advice(assessments: list[Assessment]) -> Advice:
-    baseline = assessments[0].run["variant"]
-
-    def named(verdict: str) -> str:
-        tried = (each for each in assessments if not each.is_control)
-        return " or ".join(each.label for each in tried if each.verdict.name == verdict)
-
-    steps = [
-        f"On quality, {baseline} can give way to {named('within_margin')}."
-        if named("within_margin")
-        else f"Stay on {baseline}: no other variant here is within the margins."
-    ]
-    if named("degraded"):
-        steps.append(f"Do not move to {named('degraded')}.")
-    if named("inconclusive"):
-        steps.append(f"The evidence does not settle {named('inconclusive')}.")
-    if assessments[0].run["origin"] == "emulated":
-        steps.append("This rests on emulated FP8, so confirm it on vLLM.")
-    return Advice(" ".join(steps))

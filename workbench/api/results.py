@@ -1,15 +1,15 @@
 """Listing, labelling, running again and deleting experiments."""
 
 import uuid
+from collections import defaultdict
 from collections.abc import Sequence
 from datetime import UTC, datetime
-from typing import Any
 
 import pandas as pd
 
 from workbench import store
 from workbench.core.errors import InputError
-from workbench.core.rows import records
+from workbench.core.rows import ListedExperiment, RunRow, rows_of
 from workbench.store.demo import DEMO_ID
 from workbench.store.reads import holding
 
@@ -36,7 +36,7 @@ ORDER BY e.created_at DESC, experiment_id
 
 
 def list_experiments(
-    include_demo: bool = False, *, search: str = "", tags: Sequence[str] = (), **equals: Any
+    include_demo: bool = False, *, search: str = "", tags: Sequence[str] = (), **equals: object
 ) -> pd.DataFrame:
     """The experiments, newest first, and then the shipped demo if asked for.
 
@@ -51,7 +51,7 @@ def list_experiments(
 
 
 def matching(
-    listed: pd.DataFrame, search: str = "", tags: Sequence[str] = (), **equals: Any
+    listed: pd.DataFrame, search: str = "", tags: Sequence[str] = (), **equals: object
 ) -> pd.DataFrame:
     for column, value in equals.items():
         if column not in listed:
@@ -60,11 +60,27 @@ def matching(
     if wanted := set(_tags(tags)):
         listed = listed.loc[[wanted <= set(each) for each in listed["tags"]]]
     if words := search.casefold().split():
-        listed = listed.loc[[all(w in _searched(row) for w in words) for row in records(listed)]]
+        listed = listed.loc[
+            [all(w in _searched(row) for w in words) for row in listed_rows(listed)]
+        ]
     return listed.reset_index(drop=True)
 
 
-def find_experiment(reference: str) -> dict[str, Any]:
+def listed_rows(listed: pd.DataFrame) -> list[ListedExperiment]:
+    return rows_of(ListedExperiment, listed)
+
+
+def listed_runs(listed: pd.DataFrame) -> list[tuple[ListedExperiment, RunRow]]:
+    """Every run of these experiments in order, with its id, variant and release."""
+    columns = ["experiment_id", "run_id", "position", "variant", "engine_version"]
+    both = [store.read("runs", columns), store.read("runs", columns, experiment_id=DEMO_ID)]
+    runs = defaultdict(list)
+    for run in rows_of(RunRow, pd.concat(both).sort_values("position")):
+        runs[run["experiment_id"]].append(run)
+    return [(row, run) for row in listed_rows(listed) for run in runs[row["experiment_id"]]]
+
+
+def find_experiment(reference: str) -> ListedExperiment:
     """An experiment's row of the listing, by its id or as `latest`."""
     listed = _listing_beside(reference)
     found = listed if reference == "latest" else listed[listed["experiment_id"] == reference]
@@ -72,7 +88,7 @@ def find_experiment(reference: str) -> dict[str, Any]:
         raise InputError(
             f"There is no experiment {reference!r}. `kv-workbench results` lists those there are."
         )
-    return records(found.head(1))[0]
+    return listed_rows(found.head(1))[0]
 
 
 def label_experiment(
@@ -107,7 +123,7 @@ def delete_experiment(experiment_id: str) -> None:
     jobs.forget(experiment_id)
 
 
-def title(row: dict[str, Any]) -> str:
+def title(row: ListedExperiment) -> str:
     """What to call a row of the listing."""
     model = row["model"].rstrip("/").rpartition("/")[2]
     return str(row["name"] or f"{model} on {row['workload'] or 'an unknown workload'}")
@@ -118,7 +134,7 @@ def _listing_beside(experiment_id: str) -> pd.DataFrame:
         return connection.execute(_LISTING).df()
 
 
-def _own(experiment_id: str) -> dict[str, Any]:
+def _own(experiment_id: str) -> ListedExperiment:
     if experiment_id == DEMO_ID:
         raise InputError("The demo ships with the workbench, and cannot be changed or deleted.")
     return find_experiment(experiment_id)
@@ -129,6 +145,8 @@ def _tags(tags: Sequence[str]) -> list[str]:
     return list(dict.fromkeys(filter(None, map(str.strip, given))))
 
 
-def _searched(row: dict[str, Any]) -> str:
-    texts = [row[name] for name in ("experiment_id", "name", "model", "device", "workload", "note")]
-    return " ".join(filter(None, [*texts, *(row["variants"] or ()), *row["tags"]])).casefold()
+def _searched(row: ListedExperiment) -> str:
+    texts = [row["experiment_id"], row["name"], row["model"], row["device"], row["workload"]]
+    return " ".join(
+        filter(None, [*texts, row["note"], *(row["variants"] or ()), *row["tags"]])
+    ).casefold()

@@ -3,14 +3,19 @@
 import pandas as pd
 
 from workbench import store
+from workbench.api.measurements import measurements
 from workbench.core.errors import InputError
 from workbench.core.model_id import ModelId, model_that_ran
-from workbench.core.rows import records
-from workbench.decision.run_pairs import RunPair, Side, compare
+from workbench.core.rows import rows_of
+from workbench.decision.run_pairs import PairedRun, RunPair, Side, compare
 
 
 def compare_runs(first_run_id: str, second_run_id: str) -> RunPair:
-    """Two runs by `run_id`. If they cannot be compared, the result's `summary` says why."""
+    """Any two stored runs side by side: their outputs, or their timings.
+
+    A run's id is its experiment's and its position, as in `demo-1`. If the two cannot be compared,
+    the result's `comparable` is false and its `summary` says why.
+    """
     first, second = _side(first_run_id), _side(second_run_id)
     one, other = (ModelId.parse(side.run["model"]) for side in (first, second))
     same = one.same_shape(other) if first.run["kind"] == "speed" else one.same_tuning(other)
@@ -25,11 +30,11 @@ def _side(run_id: str) -> Side:
     facts = store.read(
         "experiments", ["kind", "model", "device", "workload"], experiment_id=experiment_id
     )
-    run = records(runs)[0] | records(facts)[0]
+    [run] = rows_of(PairedRun, runs.join(facts))
     run["model"] = model_that_ran(run["model"], run["served_model"])
     if run["kind"] == "speed":
-        points = records(store.read("speed_points", experiment_id=experiment_id, run_id=run_id))
-        return Side(run, pd.DataFrame(), pd.DataFrame(), [run | point for point in points])
+        points = [p for p in measurements(experiment_id).rows if p["run_id"] == run_id]
+        return Side(run, pd.DataFrame(), pd.DataFrame(), points)
     prompts = store.read(
         "prompts", ["prompt_index", "prompt_sha256", "text"], experiment_id=experiment_id
     )

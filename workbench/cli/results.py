@@ -29,20 +29,22 @@ def register(commands: Commands) -> None:
 
 
 def list_results(args: argparse.Namespace) -> None:
-    from workbench.api.results import list_experiments, title
-    from workbench.core.rows import records
+    from workbench.api.results import list_experiments, listed_rows, title
 
-    rows = records(list_experiments(search=" ".join(args.words), tags=args.tag))
+    rows = listed_rows(list_experiments(search=" ".join(args.words), tags=args.tag))
     if args.json:
         print_json(rows)
     elif not rows:
         print("No experiments found. Make one with `kv-workbench run`, or see `report demo`.")
     else:
-        for row in rows:
-            row |= {"created_at": f"{row['created_at']:%Y-%m-%d %H:%M} UTC", "name": title(row)}
-            row |= {"verdict": row["verdict"] or "", "tags": ", ".join(row["tags"])}
-        columns = ["experiment_id", "created_at", "origin", "verdict", "name", "tags"]
-        print_table(columns, ([row[column] for column in columns] for row in rows))
+        cells = (
+            [
+                *(row["experiment_id"], f"{row['created_at']:%Y-%m-%d %H:%M} UTC", row["origin"]),
+                *(row["verdict"] or "", title(row), ", ".join(row["tags"])),
+            ]
+            for row in rows
+        )
+        print_table(["experiment_id", "created_at", "origin", "verdict", "name", "tags"], cells)
 
 
 def label(args: argparse.Namespace) -> None:

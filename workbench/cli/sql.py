@@ -22,14 +22,10 @@ def query(args: argparse.Namespace) -> None:
     from workbench.api.files import write_file
     from workbench.views.spreadsheet import to_csv, to_parquet
 
-    named = queries.shipped_queries() | queries.saved_queries()
-    # A saved query never stands in for SQL that happens to be its name.
-    is_sql = args.query.lower().split()[:1] in (["select"], ["from"], ["with"])
     limits = {
         key: value for key in ("max_rows", "timeout_s") if (value := vars(args)[key]) is not None
     }
-    statement = args.query if is_sql else named.get(args.query, args.query)
-    answer = queries.answer(statement, demo=args.demo, **limits)
+    answer = queries.answer(queries.named_or_sql(args.query), demo=args.demo, **limits)
     if answer.truncated:
         print(f"{answer.truncation_note} Raise --max-rows.", file=sys.stderr)
     for path, encode in ((args.csv, to_csv), (args.parquet, to_parquet)):

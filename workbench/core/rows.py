@@ -30,6 +30,27 @@ class ExperimentRow(TypedDict):
     workbench_version: str | None
 
 
+class ListedExperiment(TypedDict):
+    """A row of `list_experiments`."""
+
+    experiment_id: str
+    created_at: datetime
+    kind: str
+    name: str | None
+    model: str
+    engine: str | None
+    origin: Origin
+    device: str | None
+    workload: str | None
+    variants: list[str]
+    # That of its worst variant.
+    verdict: VerdictName | None
+    finished_runs: int
+    tags: list[str]
+    note: str | None
+    is_demo: bool
+
+
 class RunRow(TypedDict, total=False):
     """One that was read has every column. One that is saved may leave out the unknown ones."""
 

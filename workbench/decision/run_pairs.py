@@ -7,10 +7,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from workbench.core import notes
 from workbench.core.dtypes import PLAIN_DTYPES
+from workbench.core.notes import Note
+from workbench.core.rows import RunRow
 from workbench.core.scores import Scores, common_prefix_length
-from workbench.performance.analysis.latency import Point
-from workbench.performance.analysis.speed_findings import load_words, merge_repeats, same_load
+from workbench.performance.analysis.speed_findings import (
+    load_note,
+    merge_repeats,
+    same_load,
+)
+from workbench.performance.points import TimedPoint, figure_of
 from workbench.quality.analysis.divergence import kl_lower_bound
 from workbench.quality.analysis.intervals import mean_interval
 
@@ -37,27 +44,44 @@ _SPEED_FIGURES = {
 }
 
 
+class PairedRun(RunRow, total=False):
+    """A run, with these columns of its experiment."""
+
+    kind: str
+    model: str
+    device: str | None
+    workload: str | None
+
+
 @dataclass(frozen=True, eq=False)
 class Side:
-    """One run. `run` is its row, with its experiment's kind, model, device and workload."""
-
-    run: dict[str, Any]
+    run: PairedRun
     # The rows of `outputs`, with each prompt's prompt_sha256 and its text as `prompt`.
     outputs: pd.DataFrame
     tokens: pd.DataFrame
-    points: list[Point]
+    points: list[TimedPoint]
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class RunPair:
+    """Two runs side by side. `differences` has the settings in which they differ."""
+
     comparable: bool
-    # The answer in a sentence, or why there is none.
-    summary: str
+    # The answer, or why there is none.
+    answer: Note
     differences: pd.DataFrame
-    cautions: list[str] = field(default_factory=list)
+    doubts: list[Note] = field(default_factory=list)
     figures: pd.DataFrame = field(default_factory=pd.DataFrame)
     # For outputs: a row for each prompt that both ran, the most divergent first.
     prompts: pd.DataFrame = field(default_factory=pd.DataFrame)
+
+    @property
+    def summary(self) -> str:
+        return self.answer.text
+
+    @property
+    def cautions(self) -> list[str]:
+        return [note.text for note in self.doubts]
 
     def __repr__(self) -> str:
         return " ".join([self.summary, *self.cautions])
@@ -72,42 +96,38 @@ def compare(first: Side, second: Side, same_model: bool) -> RunPair:
         [
             [label, _setting(first, key), _setting(second, key)]
             for key, label in _SETTINGS.items()
-            if first.run[key] != second.run[key]
+            if first.run.get(key) != second.run.get(key)
         ],
         columns=["Setting", "First", "Second"],
     )
     timed = [side.run["kind"] == "speed" for side in (first, second)]
     if first.run["run_id"] == second.run["run_id"]:
-        return _refused("they are the same run", differences)
+        return _refused(notes.stop("pair.same_run"), differences)
     if timed[0] != timed[1]:
-        return _refused("one measured speed, and the other compared outputs", differences)
+        return _refused(notes.stop("pair.kinds"), differences)
     if not same_model:
-        models = f"{first.run['model']} and {second.run['model']}"
-        return _refused(f"they ran different models, {models}", differences)
+        models = first.run["model"], second.run["model"]
+        return _refused(notes.stop("pair.models", models=models), differences)
     return (_speeds if timed[0] else _outputs)(first, second, differences)
 
 
 def _setting(side: Side, key: str) -> str:
     if key == "scale_source" and side.run["kv_dtype"] in PLAIN_DTYPES:
         return "not used"
-    return "unknown" if side.run[key] is None else str(side.run[key])
+    return "unknown" if side.run.get(key) is None else str(side.run.get(key))
 
 
-def _refused(reason: str, differences: pd.DataFrame) -> RunPair:
-    return RunPair(False, f"These runs are not comparable: {reason}.", differences)
+def _refused(reason: Note, differences: pd.DataFrame) -> RunPair:
+    return RunPair(False, notes.stop("pair.not_comparable", reason=reason), differences)
 
 
-def _cautions(first: Side, second: Side) -> list[str]:
+def _cautions(first: Side, second: Side) -> list[Note]:
     causes = ("model", "variant", "device", "engine_version", "backend")
-    changed = [_SETTINGS[key] for key in causes if first.run[key] != second.run[key]]
-    cautions = []
-    if len(changed) > 1:
-        listed = ", ".join(changed).lower()
-        cautions.append(f"Several things differ ({listed}), so none alone explains a change.")
-    if first.run["origin"] != second.run["origin"]:
-        cautions.append(
-            f"The first is {first.run['origin']} and the second {second.run['origin']}."
-        )
+    changed = tuple(_SETTINGS[k].lower() for k in causes if first.run.get(k) != second.run.get(k))
+    cautions = [notes.warning("pair.several_causes", changed=changed)] if len(changed) > 1 else []
+    origins = first.run["origin"], second.run["origin"]
+    if origins[0] != origins[1]:
+        cautions.append(notes.warning("pair.origins", origins=origins))
     return cautions
 
 
@@ -118,33 +138,25 @@ def _speeds(first: Side, second: Side, differences: pd.DataFrame) -> RunPair:
         for side in (first, second)
     )
     rows = [
-        [f"{load_words(one)}, {one['output_tokens']:,} out", label, one[key], other[key]]
+        [f"{load_note(one)}, {one['output_tokens']:,} out", label, *values]
         for one in ones
         for other in others
         if same_load(one, other)
         for key, label in _SPEED_FIGURES.items()
-        if one[key] and other[key]
+        if all(values := (figure_of(one, key), figure_of(other, key)))
     ]
     if not rows:
-        loads = [
-            "; ".join(map(load_words, each[:3])) or "no finished load" for each in (ones, others)
-        ]
-        reason = "they share no load, in input length, output length and concurrency"
-        return _refused(
-            f"{reason}. The first ran {loads[0]}, and the second {loads[1]}", differences
-        )
+        loads = (tuple(map(load_note, each[:3])) for each in (ones, others))
+        return _refused(notes.stop("pair.no_shared_load", loads=tuple(loads)), differences)
     figures = pd.DataFrame(rows, columns=["Load", "Figure", "First", "Second"])
     figures["Second / first"] = figures["Second"] / figures["First"]
     lead = figures["Figure"].iloc[0]
     ratios = figures.loc[figures["Figure"] == lead, "Second / first"]
-    span = " to ".join(dict.fromkeys(f"{ratio:.2f}×" for ratio in (ratios.min(), ratios.max())))
-    loads_in_words = "the 1 load" if len(ratios) == 1 else f"the {len(ratios)} loads"
-    summary = (
-        f"{lead} of the second run is {span} that of the first, on {loads_in_words} they share."
-    )
+    span = float(ratios.min()), float(ratios.max())
+    summary = notes.info("pair.speeds", figure=lead, span=span, loads=len(ratios))
     cautions = _cautions(first, second)
     if any(point["failed_requests"] for point in first.points + second.points):
-        cautions.append("Some requests failed, and are left out of these figures.")
+        cautions.append(notes.warning("pair.failed_requests"))
     return RunPair(True, summary, differences, cautions, figures)
 
 
@@ -152,17 +164,12 @@ def _outputs(first: Side, second: Side, differences: pd.DataFrame) -> RunPair:
     ones, others = (side.outputs.drop_duplicates("prompt_sha256") for side in (first, second))
     shared = ones.merge(others, on="prompt_sha256", suffixes=("", "_2"))
     if shared.empty:
-        reason = "they have no prompt in common"
         if set(ones["prompt"]) & set(others["prompt"]):
-            reason = (
-                "their prompts read the same but became different tokens, through another "
-                "tokenizer, chat template, system prompt or date in the template"
-            )
-        return _refused(reason, differences)
+            return _refused(notes.stop("pair.other_tokens"), differences)
+        return _refused(notes.stop("pair.no_shared_prompt"), differences)
     for order, side in (("first", first), ("second", second)):
         if broken := int(side.tokens["kl_nats"].isna().sum()):
-            reason = f"the {order} has no finite logprobs for {broken:,} of its tokens"
-            return _refused(reason, differences)
+            return _refused(notes.stop("pair.broken", order=order, tokens=broken), differences)
     replays = [dict(iter(side.tokens.groupby("prompt_index"))) for side in (first, second)]
     prompts = pd.DataFrame(
         _one_prompt(row, replays[0][row["prompt_index"]], replays[1][row["prompt_index_2"]])
@@ -170,23 +177,20 @@ def _outputs(first: Side, second: Side, differences: pd.DataFrame) -> RunPair:
     ).sort_values("mean_kl_nats", ascending=False, ignore_index=True)
     counts = prompts["compared_tokens"]
     kl = mean_interval(prompts["mean_kl_nats"] * counts, counts, _CONFIDENCE)
-    bounds = f" ({kl.low:.2g} to {kl.high:.2g})" if kl.bounded else ""
-    same = int(prompts["first_divergence"].isna().sum())
-    summary = (
-        f"The two runs wrote the same text for {same} of {len(prompts)} shared prompts. On "
-        f"{counts.sum():,} tokens with the same context, their top tokens agree "
-        f"{1 - prompts['flips'].sum() / counts.sum():.1%} of the time, and mean KL from the first "
-        f"to the second is at least {kl.value:.2g}{bounds} nats."
+    summary = notes.info(
+        "pair.outputs",
+        same=int(prompts["first_divergence"].isna().sum()),
+        prompts=len(prompts),
+        tokens=int(counts.sum()),
+        agreement=float(1 - prompts["flips"].sum() / counts.sum()),
+        kl_nats=kl.value,
+        kl_range=(max(kl.low, 0.0), kl.high) if kl.bounded else None,
     )
     cautions = _cautions(first, second)
     if len(shared) < max(len(ones), len(others)):
-        cautions.append(
-            f"The runs have {len(ones)} and {len(others)} prompts; only shared ones count."
-        )
+        cautions.append(notes.warning("pair.other_prompts", counts=(len(ones), len(others))))
     if first.run["kl_method"] != second.run["kl_method"]:
-        cautions.append(
-            "One run's KL from its own baseline is exact, and the other's a lower bound."
-        )
+        cautions.append(notes.warning("pair.kl_methods"))
     figures = _own_figures(shared, replays)
     verdicts = (_setting(side, "verdict").replace("_", " ") for side in (first, second))
     figures.loc[len(figures)] = ["Verdict on all its prompts", *verdicts]

@@ -3,9 +3,8 @@
 import streamlit as st
 
 from workbench.api.machine import this_machine
-from workbench.api.results import list_experiments, title
-from workbench.core.rows import records
-from workbench.performance.published import published_comparisons
+from workbench.api.queries import published_comparisons
+from workbench.api.results import list_experiments, listed_rows, title
 from workbench.ui.common.access import READ_ONLY_HELP, read_only
 from workbench.ui.common.checkup import show_checkup
 from workbench.ui.common.text import errors_shown, plain
@@ -35,7 +34,7 @@ def _experiments() -> None:
     own = listed[~listed["is_demo"]]
     if own.empty:
         st.markdown("None of your own yet. Launch one on Run, or start with the demo.")
-    for row in records(own.head(_RECENT)) + records(listed[listed["is_demo"]]):
+    for row in listed_rows(own.head(_RECENT)) + listed_rows(listed[listed["is_demo"]]):
         with st.container(gap=None):
             open_link(row, plain(title(row)))
             st.caption(facts(row))

@@ -101,10 +101,6 @@ def load_note(point: LoadColumns) -> Note:
     )
 
 
-def load_words(point: LoadColumns) -> str:
-    return load_note(point).text
-
-
 def fit_lines(points: list[TimedPoint]) -> dict[str, Line]:
     lines = {}
     for label in variants_of(points):

@@ -2,19 +2,17 @@
 
 import json
 import math
-from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import compress
 from typing import Any
 
 import pandas as pd
 
 from workbench.core import notes
-from workbench.core.model_id import model_that_ran
 from workbench.core.notes import Note
 from workbench.core.rows import ExperimentRow, RunRow, rows_of
-from workbench.core.variants import Variant, parse_variants
+from workbench.core.variants import Variant
+from workbench.quality.analysis.arms import Arms
 from workbench.quality.analysis.figures import Figures, measure
 from workbench.quality.analysis.margins import Margins
 from workbench.quality.analysis.recipe import prompts_to_hold_out
@@ -83,38 +81,18 @@ class Results:
     def outputs_of(self, run: RunRow) -> pd.DataFrame:
         return self.outputs[self.outputs["run_id"] == str(run["run_id"])]
 
+    @cached_property
+    def arms(self) -> Arms:
+        return Arms(self.info, self.run_rows, self._request.get("urls") or [])
+
     def is_control(self, run: RunRow) -> bool:
-        """Another server is a candidate, whatever it is declared as."""
-        baseline, urls = self.run_rows[0], self._request.get("urls")
-        same_server = not urls or urls[run["position"]] == urls[0]
-        return same_server and self.variant_of(run) == self.variant_of(baseline)
+        return self.arms.is_control(run)
 
     def variant_of(self, run: RunRow) -> Variant:
-        """As it ran beside this baseline, whose 16-bit dtype it shares."""
-        return parse_variants([self.run_rows[0]["variant"], run["variant"]])[1]
+        return self.arms.variant_of(run)
 
     def name_of(self, run: RunRow) -> str:
-        """A run's variant, with its release, model or server where the runs differ in those."""
-        return self._names[run["run_id"]]
-
-    @cached_property
-    def _names(self) -> dict[str, str]:
-        marks = {
-            run["run_id"]: (self._model_of(run), self._engine_of(run)) for run in self.run_rows
-        }
-        differing = [len(set(values)) > 1 for values in zip(*marks.values(), strict=True)]
-        parts = {
-            run["run_id"]: [run["variant"], *compress(marks[run["run_id"]], differing)]
-            for run in self.run_rows
-        }
-        uses = Counter(map(tuple, parts.values()))
-        names = {}
-        for run in self.run_rows:
-            variant, *tags = own = parts[run["run_id"]]
-            if uses[tuple(own)] > 1 and not self.is_control(run):
-                tags.append(f"run {run['position'] + 1}")
-            names[run["run_id"]] = f"{variant} ({', '.join(tags)})" if tags else variant
-        return names
+        return self.arms.names[run["run_id"]]
 
     def assess(self, margins: Margins | None = None) -> list[Assessment]:
         """Every run's statistics and verdict. The baseline's are those of its control."""
@@ -145,19 +123,12 @@ class Results:
         return notes.info(
             "verdict_scope",
             origin=run["origin"],
-            ran=(self._model_of(run), self._engine_of(run)),
-            against=(self._model_of(baseline), self._engine_of(baseline)),
+            ran=self.arms.identity(run),
+            against=self.arms.identity(baseline),
             backend=run["backend"],
             verified=bool(run["settings_verified"]),
             context_tokens=(contexts.min(), contexts.max()),
         )
-
-    def _model_of(self, run: RunRow) -> str:
-        return model_that_ran(self.info["model"], run["served_model"])
-
-    def _engine_of(self, run: RunRow) -> str:
-        release = run["engine_version"] or "of an unknown release"
-        return f"vLLM {release}" if self.info["engine"] == "vllm" else release
 
     def prompts_by_divergence(self, run: RunRow) -> pd.DataFrame:
         """The prompts, worst first by the KL of their whole output."""

@@ -1,8 +1,11 @@
 """Download buttons. A file is made only when its button is pressed."""
 
+from typing import TYPE_CHECKING
+
 import streamlit as st
 
-from workbench.quality.analysis.margins import Margins
+if TYPE_CHECKING:
+    from workbench.api.experiment import Margins
 
 _ICON = ":material/download:"
 
@@ -13,7 +16,7 @@ def hide_raw_csv() -> None:
     st.html(f"<style>{button} {{ display: none; }}</style>")
 
 
-def report_buttons(experiment_id: str, margins: Margins | None = None) -> None:
+def report_buttons(experiment_id: str, margins: "Margins | None" = None) -> None:
     def made(form: str) -> bytes:
         from workbench.api.reports import report
 

@@ -1,12 +1,10 @@
 """The list of experiments, and what can be done with one."""
 
-from typing import Any
-
 import pandas as pd
 import streamlit as st
 
 from workbench.api import results
-from workbench.core.rows import records
+from workbench.core.rows import ListedExperiment
 from workbench.ui.common import state
 from workbench.ui.common.access import READ_ONLY_HELP, read_only
 from workbench.ui.common.downloads import report_buttons
@@ -21,7 +19,7 @@ _TERMS = {
 
 def show_experiments(listed: pd.DataFrame) -> None:
     with st.sidebar:
-        rows = records(_filtered(listed))
+        rows = results.listed_rows(_filtered(listed))
     if not rows:
         st.info("No experiment matches. Clear a filter in the sidebar.")
         return
@@ -45,7 +43,7 @@ def show_experiments(listed: pd.DataFrame) -> None:
         _show_one(rows[chosen])
 
 
-def open_link(row: dict[str, Any], label: str | None = None) -> None:
+def open_link(row: ListedExperiment, label: str | None = None) -> None:
     page, key = (
         ("speed", "speed_experiment") if row["kind"] == "speed" else ("compare", "experiment")
     )
@@ -57,7 +55,7 @@ def open_link(row: dict[str, Any], label: str | None = None) -> None:
     )
 
 
-def facts(row: dict[str, Any]) -> str:
+def facts(row: ListedExperiment) -> str:
     verdict = row["verdict"] and f"worst verdict: {row['verdict'].replace('_', ' ')}"
     origin = f"{row['origin']}, on {row['device'] or 'an unknown device'}"
     return plain(" · ".join(filter(None, [_when(row), origin, verdict])))
@@ -73,24 +71,29 @@ def show_import() -> None:
     with st.form("import", border=False):
         files = st.file_uploader("Files", accept_multiple_files=True)
         with st.expander("What a log or a benchmark result may not record"):
-            labels = {
-                "gpu": st.text_input("GPU (--gpu)", placeholder="H100"),
-                "variant": st.text_input("Weights/cache (--variant)", placeholder="bf16/fp8"),
-                "model": st.text_input("Model (--model)"),
-                "vllm_version": st.text_input("vLLM version"),
-            }
+            gpu = st.text_input("GPU (--gpu)", placeholder="H100")
+            variant = st.text_input("Weights/cache (--variant)", placeholder="bf16/fp8")
+            model = st.text_input("Model (--model)")
+            release = st.text_input("vLLM version")
         submitted = st.form_submit_button("Import", type="primary")
     if submitted and not files:
         st.info("Choose a file first.")
     for file in files if submitted else ():
         with errors_shown():
-            imported = import_bytes(file.getvalue(), file.name, **labels)
+            imported = import_bytes(
+                file.getvalue(),
+                file.name,
+                gpu=gpu,
+                variant=variant,
+                model=model,
+                vllm_version=release,
+            )
             st.success(plain("\n".join(imported.lines)))
             if "experiment_id" in imported:
                 open_link(results.find_experiment(imported["experiment_id"]))
 
 
-def _when(row: dict[str, Any]) -> str:
+def _when(row: ListedExperiment) -> str:
     return "shipped demo" if row["is_demo"] else f"{row['created_at']:%Y-%m-%d %H:%M} UTC"
 
 
@@ -122,7 +125,7 @@ def _filter(label: str, column: str, values: set[str]) -> str | None:
     return st.selectbox(label, sorted(values), None, placeholder="Any", **state.bound(key, shown))
 
 
-def _shown(row: dict[str, Any]) -> dict[str, Any]:
+def _shown(row: ListedExperiment) -> dict[str, object]:
     return {
         "Name": results.title(row),
         "When (UTC)": "shipped" if row["is_demo"] else f"{row['created_at']:%Y-%m-%d %H:%M}",
@@ -135,7 +138,7 @@ def _shown(row: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _show_one(row: dict[str, Any]) -> None:
+def _show_one(row: ListedExperiment) -> None:
     st.markdown(f"**{plain(results.title(row))}**")
     runs = f"{row['finished_runs']} of {len(row['variants'] or ())} runs finished"
     st.caption(f"{facts(row)} · {runs} · {plain(row['experiment_id'])}")
@@ -171,7 +174,7 @@ def _action(label: str, icon: str, experiment_id: str, refusal: str | None) -> b
     return pressed and not refusal
 
 
-def _identify(row: dict[str, Any]) -> None:
+def _identify(row: ListedExperiment) -> None:
     """Runs of one model and workload share a title."""
     st.text(f"{results.title(row)}\n{row['experiment_id']} · {_when(row)}")
 
@@ -185,7 +188,7 @@ def _run_again(experiment_id: str) -> None:
 
 
 @st.dialog("Name, tags and note")
-def _edit(row: dict[str, Any]) -> None:
+def _edit(row: ListedExperiment) -> None:
     _identify(row)
     with errors_shown(), st.form(f"labels-{row['experiment_id']}", border=False):
         name = st.text_input("Name", row["name"] or "")
@@ -197,7 +200,7 @@ def _edit(row: dict[str, Any]) -> None:
 
 
 @st.dialog("Delete this experiment?")
-def _delete(row: dict[str, Any]) -> None:
+def _delete(row: ListedExperiment) -> None:
     _identify(row)
     st.markdown("Its runs, prompts and outputs go too. Only an export can bring it back.")
     with errors_shown(), st.container(horizontal=True):

@@ -1,15 +1,11 @@
 """Choosing any two runs, and showing them side by side."""
 
-from typing import Any
-
 import pandas as pd
 import streamlit as st
 
-from workbench import store
 from workbench.api import results
 from workbench.api.run_pairs import compare_runs
-from workbench.core.rows import records
-from workbench.store.demo import DEMO_ID
+from workbench.core.rows import ListedExperiment, RunRow
 from workbench.ui.common import choices, state
 from workbench.ui.common.text import plain
 
@@ -25,7 +21,7 @@ _PROMPT_COLUMNS = {
 
 
 def show_run_pair(listed: pd.DataFrame) -> None:
-    titles = _run_titles(listed)
+    titles = {run["run_id"]: _run_title(row, run) for row, run in results.listed_runs(listed)}
     if len(titles) < 2:
         st.info("It takes two runs. Launch an experiment on Run, or import one.")
         return
@@ -58,18 +54,8 @@ def show_run_pair(listed: pd.DataFrame) -> None:
         st.dataframe(shown, hide_index=True, column_config=widths, placeholder="")
 
 
-def _run_titles(listed: pd.DataFrame) -> dict[str, str]:
-    columns = ["experiment_id", "run_id", "position", "variant", "engine_version"]
-    runs = pd.concat(
-        [store.read("runs", columns), store.read("runs", columns, experiment_id=DEMO_ID)]
-    )
-    rows = listed.reset_index(names="order").merge(runs, on="experiment_id")
-    ordered = records(rows.sort_values(["order", "position"]))
-    return {row["run_id"]: _run_title(row) for row in ordered}
-
-
-def _run_title(row: dict[str, Any]) -> str:
-    when, release = f"{row['created_at']:%Y-%m-%d %H:%M}", row["engine_version"]
+def _run_title(row: ListedExperiment, run: RunRow) -> str:
+    when, release = f"{row['created_at']:%Y-%m-%d %H:%M}", run["engine_version"]
     return " · ".join(
-        [row["variant"], results.title(row), when, release or "unknown release", row["run_id"]]
+        [run["variant"], results.title(row), when, release or "unknown release", run["run_id"]]
     )

@@ -4,8 +4,7 @@ import pandas as pd
 import streamlit as st
 
 from workbench.api import queries
-from workbench.store import reference
-from workbench.store.guarded import Answer
+from workbench.api.queries import Answer
 from workbench.ui.common import choices, state
 from workbench.ui.common.access import READ_ONLY_HELP, read_only
 from workbench.ui.common.text import errors_shown, plain
@@ -129,7 +128,7 @@ def _saving(query: str, own_name: str | None) -> None:
 
 
 def _schema_browser() -> None:
-    tables = reference.tables()
+    tables = queries.table_reference()
     published = queries.published_tables()
     name = st.selectbox("Table", [*tables, *published])
     if name in published:

@@ -10,6 +10,7 @@ import pandas as pd
 import plotly.graph_objects as go
 from plotly.offline import get_plotlyjs
 
+from workbench.core.rows import ListedExperiment
 from workbench.views.decision.statement import GAP
 from workbench.views.quality.token_view import TokenView
 
@@ -27,8 +28,7 @@ class Advice:
 @dataclass(frozen=True, repr=False, eq=False)
 class Report:
     title: str
-    # The experiment's row of the listing.
-    info: dict[str, Any]
+    info: ListedExperiment
     advice: Advice
     findings: list[str]
     cautions: list[str]

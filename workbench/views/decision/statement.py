@@ -7,9 +7,10 @@ from typing import Any
 
 import pandas as pd
 
+from workbench.core.rows import ListedExperiment, RunRow
 from workbench.core.variants import parse_variant
-from workbench.performance.analysis.latency import Point
-from workbench.performance.analysis.speed_findings import load_words
+from workbench.performance.analysis.speed_findings import load_note
+from workbench.performance.points import TimedPoint, figure_of
 from workbench.quality.analysis.results import Results
 
 GAP = "GAP: "
@@ -24,7 +25,7 @@ _TIMINGS = {
 
 
 def statement_table(
-    info: dict[str, Any], runs: list[dict[str, Any]], results: Results | None, points: list[Point]
+    info: ListedExperiment, runs: list[RunRow], results: Results | None, points: list[TimedPoint]
 ) -> pd.DataFrame:
     """A row for each item and a column for each run. A quality experiment has no `points`."""
     loads = list(dict.fromkeys(map(_load, points)))
@@ -42,7 +43,7 @@ def statement_table(
     return pd.DataFrame(columns).rename_axis("Item").reset_index()
 
 
-def _settings(info: dict[str, Any], run: dict[str, Any]) -> dict[str, str]:
+def _settings(info: ListedExperiment, run: RunRow) -> dict[str, str]:
     def stated(value: Any, words: Callable[[Any], str] = str) -> str:
         return _NOT_RECORDED if value is None else words(value)
 
@@ -70,7 +71,7 @@ def _settings(info: dict[str, Any], run: dict[str, Any]) -> dict[str, str]:
     }
 
 
-def _lengths(run: dict[str, Any], results: Results | None, points: list[Point]) -> dict[str, str]:
+def _lengths(run: RunRow, results: Results | None, points: list[TimedPoint]) -> dict[str, str]:
     if results:
         prompts = results.prompts["prompt_tokens"].tolist()
         outputs = results.outputs_of(run)["token_ids"].map(len).tolist()
@@ -79,7 +80,7 @@ def _lengths(run: dict[str, Any], results: Results | None, points: list[Point]) 
     return {"Actual prompt (tokens)": _span(prompts), "Actual output (tokens)": _span(outputs)}
 
 
-def _timings(points: list[Point], loads: list[str]) -> dict[str, str]:
+def _timings(points: list[TimedPoint], loads: list[str]) -> dict[str, str]:
     """The median of the repeats of each load."""
     by_load = defaultdict(list)
     for point in points:
@@ -94,7 +95,7 @@ def _timings(points: list[Point], loads: list[str]) -> dict[str, str]:
     return cells | {"Peak GPU memory (GiB)": f"{max(peaks):.1f}" if peaks else _NOT_MEASURED}
 
 
-def _accuracy(run: dict[str, Any], results: Results | None) -> dict[str, str]:
+def _accuracy(run: RunRow, results: Results | None) -> dict[str, str]:
     cells = {f"Accuracy: {words}": _NOT_MEASURED for words in _TASKS.values()}
     if results:
         tasks = results.prompts[["prompt_index", "task"]].fillna("expected answers")
@@ -105,15 +106,15 @@ def _accuracy(run: dict[str, Any], results: Results | None) -> dict[str, str]:
     return cells
 
 
-def _load(point: Point) -> str:
+def _load(point: TimedPoint) -> str:
     if not point["completed_requests"]:
         return f"a load that failed at concurrency {point['concurrency']}"
     prefix = {"prefix_hit": ", prefix hit", "prefix_miss": ", prefix miss"}.get(point["sweep"], "")
-    return f"{load_words(point)}, {point['output_tokens']:,.0f} out{prefix}"
+    return f"{load_note(point)}, {point['output_tokens']:,.0f} out{prefix}"
 
 
-def _known(points: list[Point], key: str) -> list[float]:
-    return [point[key] for point in points if point[key] is not None]
+def _known(points: list[TimedPoint], key: str) -> list[float]:
+    return [value for point in points if (value := figure_of(point, key)) is not None]
 
 
 def _span(values: list[float]) -> str:

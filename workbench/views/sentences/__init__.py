@@ -3,15 +3,15 @@
 A sentence is a format string over the note's values, or a function that takes them as keywords.
 """
 
+import importlib
+import pkgutil
+
 from workbench.core.notes import Note
-from workbench.views.sentences import decision, memory, performance, quality, results, timings
 from workbench.views.sentences.words import Sentence, fill
 
-SENTENCES: dict[str, Sentence] = {
-    key: sentence
-    for module in (memory, performance, timings, quality, decision, results)
-    for key, sentence in module.SENTENCES.items()
-}
+SENTENCES: dict[str, Sentence] = {}
+for _found in pkgutil.iter_modules(__path__):
+    SENTENCES |= getattr(importlib.import_module(f"{__name__}.{_found.name}"), "SENTENCES", {})
 
 
 def say(note: Note) -> str:

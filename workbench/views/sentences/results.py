@@ -1,5 +1,58 @@
-"""The sentences about pairs of runs, and reports."""
+"""The sentences about pairs of runs."""
 
+from workbench.core.notes import Note
 from workbench.views.sentences.words import Sentence
 
-SENTENCES: dict[str, Sentence] = {}
+
+def _no_shared_load(loads: tuple[tuple[Note, ...], ...]) -> str:
+    first, second = ("; ".join(map(str, each)) or "no finished load" for each in loads)
+    return (
+        "they share no load, in input length, output length and concurrency. The first ran "
+        f"{first}, and the second {second}"
+    )
+
+
+def _speeds(figure: str, span: tuple[float, float], loads: int) -> str:
+    ratios = " to ".join(dict.fromkeys(f"{ratio:.2f}×" for ratio in span))
+    shared = "the 1 load" if loads == 1 else f"the {loads} loads"
+    return f"{figure} of the second run is {ratios} that of the first, on {shared} they share."
+
+
+def _outputs(
+    same: int,
+    prompts: int,
+    tokens: int,
+    agreement: float,
+    kl_nats: float,
+    kl_range: tuple[float, float] | None,
+) -> str:
+    bounds = f" ({kl_range[0]:.2g} to {kl_range[1]:.2g})" if kl_range else ""
+    return (
+        f"The two runs wrote the same text for {same} of {prompts} shared prompts. On {tokens:,} "
+        f"tokens with the same context, their top tokens agree {agreement:.1%} of the time, and "
+        f"mean KL from the first to the second is at least {kl_nats:.2g}{bounds} nats."
+    )
+
+
+SENTENCES: dict[str, Sentence] = {
+    "pair.not_comparable": "These runs are not comparable: {reason}.",
+    "pair.same_run": "they are the same run",
+    "pair.kinds": "one measured speed, and the other compared outputs",
+    "pair.models": "they ran different models, {models:and}",
+    "pair.no_shared_load": _no_shared_load,
+    "pair.no_shared_prompt": "they have no prompt in common",
+    "pair.other_tokens": (
+        "their prompts read the same but became different tokens, through another tokenizer, chat "
+        "template, system prompt or date in the template"
+    ),
+    "pair.broken": "the {order} has no finite logprobs for {tokens:,} of its tokens",
+    "pair.speeds": _speeds,
+    "pair.outputs": _outputs,
+    "pair.several_causes": (
+        "Several things differ ({changed:commas}), so none alone explains a change."
+    ),
+    "pair.origins": "The first is {origins[0]} and the second {origins[1]}.",
+    "pair.failed_requests": "Some requests failed, and are left out of these figures.",
+    "pair.other_prompts": "The runs have {counts:and} prompts; only shared ones count.",
+    "pair.kl_methods": "The two runs found KL from their own baselines by different methods.",
+}
