@@ -1,11 +1,12 @@
 """The `kv-workbench` command. Each module adds its subcommands, and imports lazily."""
 
 import argparse
+import importlib
 import io
 import os
+import pkgutil
 import sys
 
-from workbench.cli import app, doctor, files, jobs, plan, prompts, results, run, speed, sql
 from workbench.core.errors import InputError, WorkbenchError
 from workbench.core.outside_text import printable
 
@@ -16,8 +17,9 @@ def build_parser() -> argparse.ArgumentParser:
         description="Should this model, on this GPU, for my prompts, move to FP8?",
     )
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for module in (app, doctor, plan, speed, run, jobs, prompts, results, sql, files):
-        module.register(commands)
+    for module in pkgutil.iter_modules(__path__):
+        if not module.name.startswith("_"):
+            importlib.import_module(f"{__name__}.{module.name}").register(commands)
     return parser
 
 
