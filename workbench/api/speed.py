@@ -1,17 +1,26 @@
 """Predicted speed."""
 
-import math
 from dataclasses import asdict, dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Unpack
 
 from workbench.api.memory import ModelReference, make_setup
 from workbench.catalog import Gpu
+from workbench.core import notes
 from workbench.core.errors import InputError
+from workbench.core.flags import FlagOptions
 from workbench.core.load import DEFAULT_ACCEPTANCE_RATE, Load
+from workbench.core.notes import Note
+from workbench.core.releases import Version
 from workbench.memory.setup import Setup
 from workbench.performance.predict.comparison import SpeedComparison, compare_caches
+from workbench.performance.predict.comparison import compare_pairs as compare_pairs
 from workbench.performance.predict.speed import Speed
 from workbench.performance.predict.speed_advice import unvalidated
+from workbench.performance.published import Published, published_for
+from workbench.views.performance.prediction import prediction_html, prediction_text
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 @dataclass(frozen=True, repr=False)
@@ -22,27 +31,46 @@ class SpeedPrediction(Speed):
     comparison: SpeedComparison
 
     @property
+    def warning_notes(self) -> list[Note]:
+        roofline = self.comparison.rooflines[self.variant]
+        found = self.comparison.advice_notes([self.variant])
+        if roofline.plan.verdict == "fails":
+            found.append(notes.stop("speed_would_not_start", problem=roofline.plan.problems[0]))
+        if parts := unvalidated(roofline):
+            found.append(notes.info("speed_not_validated", parts=tuple(parts)))
+        return found
+
+    @property
     def warnings(self) -> list[str]:
-        comparison, plan = self.comparison, self.comparison.rooflines[self.variant].plan
-        warnings = comparison.advice([self.variant])
-        if plan.verdict == "fails":
-            warnings.append(f"vLLM would not start. {plan.problems[0].text}")
-        if parts := unvalidated(comparison.rooflines[self.variant]):
-            warnings.append(f"Not validated for: {'; '.join(parts)}.")
-        return warnings
+        return [note.text for note in self.warning_notes]
+
+    @property
+    def answer_notes(self) -> list[Note]:
+        """Where an FP8 cache starts to pay."""
+        comparison = self.comparison
+        other, input_len = comparison.others[0], comparison.load.input_len
+        break_even = comparison.break_even(other).note(other, comparison.baseline)
+        tradeoff = comparison.tradeoff(other).note(other)
+        return [
+            notes.info("speed_answer.break_even", answer=break_even),
+            notes.info("speed_answer.tradeoff", input_len=input_len, answer=tradeoff),
+        ]
 
     @property
     def answers(self) -> list[str]:
-        """Where an FP8 cache starts to pay."""
-        comparison = self.comparison
-        other = comparison.others[0]
-        tradeoff = comparison.tradeoff(other).describe(other)
-        return [
-            f"For one request, {comparison.break_even(other).describe(other, comparison.baseline)}",
-            f"At {comparison.load.input_len:,} tokens in, {tradeoff}",
-        ]
+        return [note.text for note in self.answer_notes]
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_frame(self) -> "pd.DataFrame":
+        """The figures with a plain and with a quantized cache, a row for each."""
+        import pandas as pd
+
+        return pd.DataFrame(
+            {"variant": name, "origin": "predicted", **asdict(each), "fits": each.fits}
+            for name, each in self.comparison.speeds.items()
+        )
+
+    def to_dict(self) -> dict[str, object]:
+        """What `kv-workbench speed --json` prints."""
         comparison, setup = self.comparison, self.comparison.setup
         other = comparison.others[0]
         break_even = comparison.break_even(other)
@@ -61,22 +89,10 @@ class SpeedPrediction(Speed):
         }
 
     def __repr__(self) -> str:
-        setup, load = self.comparison.setup, self.comparison.load
-        peak_gb_s = setup.gpu.bandwidth_gb_s or math.nan
-        lines = [
-            f"{setup.model.name} ({self.variant}) on {setup.gpu.name}, {load.input_len:,} "
-            f"tokens in, {load.output_len:,} out, concurrency {load.concurrency:,}. Predicted:",
-            f"  Gap between tokens     {self.itl_ms:,.2f} ms",
-            f"  Time per output token  {self.tpot_ms:,.2f} ms",
-            f"  Time to first token    {self.ttft_ms:,.0f} ms",
-            f"  Throughput             {self.output_tokens_per_s:,.1f} output tokens/s",
-            f"  Bandwidth              {self.achieved_bandwidth_gb_s:,.0f} GB/s of the card's "
-            f"{peak_gb_s:,.0f} ({self.achieved_bandwidth_gb_s / peak_gb_s:.0%})",
-            "",
-            *self.answers,
-            *(f"Note: {warning}" for warning in self.warnings),
-        ]
-        return "\n".join(lines)
+        return prediction_text(self.comparison, self.variant, self.answers, self.warnings)
+
+    def _repr_html_(self) -> str:
+        return prediction_html(self.comparison, self.variant, self.answers, self.warnings)
 
 
 def speed(
@@ -87,18 +103,67 @@ def speed(
     output_len: int,
     concurrency: int = 1,
     acceptance_rate: float = DEFAULT_ACCEPTANCE_RATE,
-    **options: Any,
+    bandwidth_gb_s: float | None = None,
+    bf16_tflops: float | None = None,
+    gpu_memory_gib: float | None = None,
+    vllm_version: str | Version | None = None,
+    weights_gib: float | None = None,
+    measured_overhead: bool = False,
+    **flags: Unpack[FlagOptions],
 ) -> SpeedPrediction:
-    """Latency and throughput from a roofline model. The options are those of `speed_setup`."""
+    """Predict latency and throughput under a steady load. It needs no GPU.
+
+    Args:
+        model: A catalogue name, a Hugging Face id, a folder or a config.json.
+        gpu: Such as "H100" or "RTX 4090". By default, this machine's.
+        input_len: Tokens in each prompt.
+        output_len: Tokens in each output.
+        concurrency: Requests in flight at once.
+        acceptance_rate: With `speculative_config`, the chance that a draft token is accepted.
+        bandwidth_gb_s: The card's peak memory bandwidth, where the catalogue lacks it.
+        bf16_tflops: The card's dense peak, where the catalogue lacks it.
+        gpu_memory_gib: CUDA's total on each GPU. With it, `gpu` may be any name.
+        vllm_version: By default the installed release, else the newest known.
+        weights_gib: The weights on each GPU, in place of the estimate.
+        measured_overhead: Use the overhead of imported start-ups on this GPU and release.
+        **flags: vLLM's flags, such as `kv_cache_dtype="fp8"`.
+
+    Returns:
+        The figures of the set-up as given, and where an FP8 cache starts to pay.
+
+    Raises:
+        InputError: A name or a value is not understood, or the card's bandwidth is unknown.
+    """
     load = Load(input_len, output_len, concurrency, acceptance_rate)
-    return predict(speed_setup(model, gpu, **options), load)
+    setup = speed_setup(
+        model,
+        gpu,
+        bandwidth_gb_s=bandwidth_gb_s,
+        bf16_tflops=bf16_tflops,
+        gpu_memory_gib=gpu_memory_gib,
+        vllm_version=vllm_version,
+        weights_gib=weights_gib,
+        measured_overhead=measured_overhead,
+        **flags,
+    )
+    return predict(setup, load)
 
 
 def predict(setup: Setup, load: Load) -> SpeedPrediction:
     variant, comparison = compare_caches(setup, load)
-    return SpeedPrediction(
-        **vars(comparison.speeds[variant]), variant=variant, comparison=comparison
-    )
+    figures = vars(comparison.speeds[variant.name])
+    return SpeedPrediction(**figures, variant=variant.name, comparison=comparison)
+
+
+def published_beside(setup: Setup) -> list[Published]:
+    """What others have timed for the same model, card and execution mode."""
+    flags = setup.flags
+    return [
+        each
+        for each in published_for(setup.model.name, setup.gpu.name)
+        if flags.gpu_count == 1
+        and bool(each.flags.get("enforce_eager")) == bool(flags.enforce_eager)
+    ]
 
 
 def speed_setup(
@@ -107,18 +172,32 @@ def speed_setup(
     *,
     bandwidth_gb_s: float | None = None,
     bf16_tflops: float | None = None,
-    **options: Any,
+    gpu_memory_gib: float | None = None,
+    vllm_version: str | Version | None = None,
+    weights_gib: float | None = None,
+    measured_overhead: bool = False,
+    **flags: Unpack[FlagOptions],
 ) -> Setup:
     """As for a memory plan, with the card's peak rates where the catalogue lacks them."""
-    return with_rates(make_setup(model, gpu, **options), bandwidth_gb_s, bf16_tflops)
+    setup = make_setup(
+        model,
+        gpu,
+        gpu_memory_gib=gpu_memory_gib,
+        vllm_version=vllm_version,
+        weights_gib=weights_gib,
+        measured_overhead=measured_overhead,
+        **flags,
+    )
+    return with_rates(setup, bandwidth_gb_s, bf16_tflops)
 
 
 def with_rates(setup: Setup, bandwidth_gb_s: float | None, bf16_tflops: float | None) -> Setup:
-    rates: dict[str, Any] = {"bandwidth_gb_s": bandwidth_gb_s, "bf16_tflops": bf16_tflops}
-    given = {name: rate for name, rate in rates.items() if rate is not None}
-    for name, rate in given.items():
-        if not 0.01 <= rate <= 1e6:
-            raise InputError(
-                f"--{name.replace('_', '-')} must be from 0.01 to 1,000,000, not {rate}."
-            )
-    return replace(setup, gpu=replace(setup.gpu, **given)) if given else setup
+    for option, rate in {"--bandwidth-gb-s": bandwidth_gb_s, "--bf16-tflops": bf16_tflops}.items():
+        if rate is not None and not 0.01 <= rate <= 1e6:
+            raise InputError(f"{option} must be from 0.01 to 1,000,000, not {rate}.")
+    gpu = replace(
+        setup.gpu,
+        bandwidth_gb_s=bandwidth_gb_s or setup.gpu.bandwidth_gb_s,
+        bf16_tflops=bf16_tflops or setup.gpu.bf16_tflops,
+    )
+    return replace(setup, gpu=gpu)

@@ -3,6 +3,9 @@
 import math
 from dataclasses import dataclass
 
+from workbench.core import notes
+from workbench.core.notes import Note
+
 _NOTICEABLY_SLOWER = 1.005
 
 CAPACITY_ADVICE = "Speed follows only when reading the cache dominates a step."
@@ -11,6 +14,8 @@ EAGER_ADVICE = (
     "kernel, which hides what FP8 saves and charges for the kernels that it adds. Drop "
     "--enforce-eager before you decide."
 )
+CAPACITY_NOTE = notes.info("speed_follows_cache")
+EAGER_NOTE = notes.warning("eager_hides_fp8")
 
 
 @dataclass(frozen=True)
@@ -23,25 +28,28 @@ class BreakEven:
     # None when unknown. An end is None where it lies outside the span.
     interval_tokens: tuple[float | None, float | None] | None = None
 
-    def describe(self, variant: str, baseline: str) -> str:
-        first, last = self.span_tokens
+    def note(self, variant: str, baseline: str) -> Note:
+        """`variant` and `baseline` are what to call the two."""
         if self.tokens is None:
-            pace = {True: "faster than", False: "slower than", None: "no differently from"}
-            return (
-                f"{variant} decodes {pace[self.faster_at_end]} {baseline} from {first:,.0f} to "
-                f"{last:,.0f} tokens of context (break-even: none in this range)."
+            return notes.info(
+                "break_even.none",
+                variant=variant,
+                baseline=baseline,
+                faster=self.faster_at_end,
+                span_tokens=self.span_tokens,
             )
-        interval = "too few points for an interval"
-        if self.interval_tokens:
-            low, high = self.interval_tokens
-            interval = (
-                f"range {f'under {first:,.0f}' if low is None else _rounded(low)} "
-                f"to {f'over {last:,.0f}' if high is None else _rounded(high)}"
-            )
-        return (
-            f"{variant} decodes faster than {baseline} {'above' if self.faster_at_end else 'below'}"
-            f" about {_rounded(self.tokens)} tokens of context ({interval})."
+        return notes.info(
+            "break_even.found",
+            variant=variant,
+            baseline=baseline,
+            faster_above=self.faster_at_end,
+            tokens=self.tokens,
+            interval_tokens=self.interval_tokens,
+            span_tokens=self.span_tokens,
         )
+
+    def describe(self, variant: str, baseline: str) -> str:
+        return self.note(variant, baseline).text
 
 
 @dataclass(frozen=True)
@@ -66,21 +74,14 @@ class Tradeoff:
         # The first token comes from prefill, so it gains nothing.
         return 1 + math.ceil(loss_ms / gain_ms) if gain_ms > 0 else None
 
-    def describe(self, variant: str) -> str:
-        payback = self.payback_output_tokens
-        if not self.prefill_is_slower:
-            outcome = ""
-        elif payback is None:
-            outcome = " No output length repays the slower prefill."
-        else:
-            outcome = f" An output of {payback:,} tokens or more repays the slower prefill."
-        return (
-            f"{variant} changes the time to first token by "
-            f"{self.ttft_ms / self.baseline_ttft_ms - 1:+.1%} and the gap between tokens by "
-            f"{self.itl_ms / self.baseline_itl_ms - 1:+.1%}.{outcome}"
+    def note(self, variant: str) -> Note:
+        return notes.info(
+            "prefill_and_decode",
+            variant=variant,
+            ttft_change=self.ttft_ms / self.baseline_ttft_ms - 1,
+            itl_change=self.itl_ms / self.baseline_itl_ms - 1,
+            payback_tokens=self.payback_output_tokens,
         )
 
-
-def _rounded(tokens: float) -> str:
-    """Two figures: a ratio of two small differences supports no more."""
-    return f"{float(f'{tokens:.2g}'):,.0f}"
+    def describe(self, variant: str) -> str:
+        return self.note(variant).text

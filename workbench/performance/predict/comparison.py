@@ -4,19 +4,19 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from workbench.core.dtypes import PLAIN_DTYPES
+from workbench.core import notes
+from workbench.core.dtypes import is_plain
 from workbench.core.load import Load
+from workbench.core.notes import Note
 from workbench.core.origin import Origin
+from workbench.core.variants import Variant
 from workbench.memory.pairs import pairs_of, setup_for, variant_of
 from workbench.memory.plan import make_plan
-from workbench.memory.settings import DTYPE_BYTES
 from workbench.memory.setup import Setup
 from workbench.performance.break_even import BreakEven, Tradeoff
 from workbench.performance.predict import speed_advice
 from workbench.performance.predict.roofline import Roofline, build_roofline
 from workbench.performance.predict.speed import Speed, predict_break_even, predict_speed
-
-OVERRULED = "the checkpoint forces an FP8 cache"
 
 
 @dataclass(frozen=True)
@@ -27,13 +27,20 @@ class Timed:
     ttft_ms: float
     tpot_ms: float
     output_tokens_per_s: float
-    caveats: tuple[str, ...] = ()  # what is assumed in applying a stored timing here
+    caveat_notes: tuple[Note, ...] = ()  # what is assumed in applying a stored timing here
+
+    @property
+    def caveats(self) -> tuple[str, ...]:
+        return tuple(map(str, self.caveat_notes))
 
 
 @dataclass(frozen=True)
 class SpeedComparison:
+    """Everything is keyed by the variant's name, and the first is the baseline."""
+
     load: Load
-    rooflines: dict[str, Roofline]  # by variant; the first is the baseline
+    rooflines: dict[str, Roofline]
+    variants: dict[str, Variant]
 
     @property
     def baseline(self) -> str:
@@ -54,8 +61,21 @@ class SpeedComparison:
     @cached_property
     def cache_only(self) -> list[str]:
         """The variants that keep the baseline's weights and narrow its cache."""
-        weights = self.baseline.partition("/")[0]
-        return [name for name in self.others if name.startswith(f"{weights}/")]
+        weights = self.variants[self.baseline].weights
+        return [name for name in self.others if self.variants[name].weights == weights]
+
+    def as_served(self, stored: Variant) -> Variant:
+        """A stored variant as this checkpoint runs it: bf16/fp8 is mxfp4/fp8 on gpt-oss."""
+        model = self.setup.model
+        variant = stored.on_checkpoint(model.checkpoint_quantization)
+        # Without scales of the checkpoint's own, `scales=none` changes nothing.
+        unscaled = variant.scales == 1 and not model.checkpoint_kv_fp8
+        return variant.changed(scales=None) if unscaled else variant
+
+    def name_of(self, stored: Variant) -> str | None:
+        """The variant here that a stored or published result is about, if any."""
+        served = self.as_served(stored)
+        return next((name for name, each in self.variants.items() if each == served), None)
 
     @cached_property
     def speeds(self) -> dict[str, Speed]:
@@ -67,8 +87,8 @@ class SpeedComparison:
 
     def is_overruled(self, variant: str) -> bool:
         """Whether vLLM would give an FP8 cache to a variant that asks for a plain one."""
-        asks_plain = variant.partition("/")[2] in PLAIN_DTYPES
-        return asks_plain and self.rooflines[variant].plan.settings.kv_dtype not in DTYPE_BYTES
+        given = self.rooflines[variant].plan.settings.kv_dtype
+        return not self.variants[variant].kv_quantized and not is_plain(given)
 
     def timed_pair(self, variant: str, measured: dict[str, Timed]) -> tuple[Timed, Timed]:
         """The baseline's figures and a variant's: measured where both are, else predicted.
@@ -97,31 +117,58 @@ class SpeedComparison:
     def _alone(self) -> dict[str, Speed]:
         return self.at(1)
 
-    def advice(self, variants: Iterable[str] = ()) -> list[str]:
-        """A sentence that holds for only some of the variants names them."""
+    def most_throughput(self) -> Note:
+        speeds, concurrency = self.speeds, self.load.concurrency
+        best = max(speeds, key=lambda name: (speeds[name].fits, speeds[name].output_tokens_per_s))
+        rate = speeds[best].output_tokens_per_s
+        if not speeds[best].fits:
+            return notes.warning("most_throughput.none")
+        if best == self.baseline or not speeds[self.baseline].fits:
+            return notes.info(
+                "most_throughput.alone", concurrency=concurrency, variant=best, tokens_per_s=rate
+            )
+        return notes.info(
+            "most_throughput.against",
+            concurrency=concurrency,
+            variant=best,
+            tokens_per_s=rate,
+            baseline=self.baseline,
+            baseline_tokens_per_s=speeds[self.baseline].output_tokens_per_s,
+        )
+
+    def advice_notes(self, variants: Iterable[str] = ()) -> list[Note]:
+        """A note that holds for only some of the variants names them."""
         chosen = list(variants or self.rooflines)
-        holders: dict[str, list[str]] = {}
+        holders: dict[Note, list[str]] = {}
         for name in chosen:
-            for text in speed_advice.load_advice(
-                self.rooflines[name], self.load, self.speeds[name]
-            ):
-                holders.setdefault(text, []).append(name)
+            roofline, speed = self.rooflines[name], self.speeds[name]
+            for note in speed_advice.load_advice(roofline, self.load, speed):
+                holders.setdefault(note, []).append(name)
         advice = [
-            text if names == chosen else f"{', '.join(names)}: {text}"
-            for text, names in holders.items()
+            note if names == chosen else _only_for(names, note) for note, names in holders.items()
         ]
         if self.is_overruled(self.baseline):
-            return [f"On this release {OVERRULED}, so every variant here has one.", *advice]
+            return [notes.warning("every_cache_overruled"), *advice]
         for name in self.cache_only[:1]:
             advice += speed_advice.capacity_advice(self.speeds[self.baseline], self.speeds[name])
         return advice
 
+    def advice(self, variants: Iterable[str] = ()) -> list[str]:
+        return [note.text for note in self.advice_notes(variants)]
+
+    @property
+    def unvalidated_notes(self) -> tuple[Note, ...]:
+        parts = map(speed_advice.unvalidated, self.rooflines.values())
+        return tuple(dict.fromkeys(part for each in parts for part in each))
+
     @property
     def unvalidated(self) -> list[str]:
-        parts = (
-            part for each in self.rooflines.values() for part in speed_advice.unvalidated(each)
-        )
-        return list(dict.fromkeys(parts))
+        return [note.text for note in self.unvalidated_notes]
+
+
+def _only_for(names: list[str], note: Note) -> Note:
+    named = notes.info("only_for_variants", variants=tuple(names), note=note)
+    return replace(named, severity=note.severity)
 
 
 def compare_pairs(setup: Setup, load: Load, skip_windows: bool = False) -> SpeedComparison:
@@ -130,24 +177,24 @@ def compare_pairs(setup: Setup, load: Load, skip_windows: bool = False) -> Speed
     `skip_windows` adds an FP8 cache that leaves sliding-window layers alone, where there are any.
     """
     pairs = pairs_of(setup, skip_windows)
-    return _compare({pair.name: setup_for(setup, pair) for pair in pairs}, load)
+    return _compare({pair: setup_for(setup, pair) for pair in pairs}, load)
 
 
-def compare_caches(setup: Setup, load: Load) -> tuple[str, SpeedComparison]:
-    """The set-up exactly as given, by name, beside the same with the other kind of cache."""
+def compare_caches(setup: Setup, load: Load) -> tuple[Variant, SpeedComparison]:
+    """The set-up exactly as given, with its variant, beside the same with the other kind of cache."""
     own = variant_of(setup)
     if not own.kv_quantized:
         fp8 = setup.with_flags(kv_cache_dtype="fp8")
-        return own.name, _compare({own.name: setup, variant_of(fp8).name: fp8}, load)
+        return own, _compare({own: setup, variant_of(fp8): fp8}, load)
     plain = own.changed(kv=own.plain, skip=frozenset())
     twin = setup.with_flags(kv_cache_dtype=plain.kv_dtype.name, kv_cache_dtype_skip_layers=None)
-    return own.name, _compare({plain.name: twin, own.name: setup}, load)
+    return own, _compare({plain: twin, own: setup}, load)
 
 
-def _compare(setups: dict[str, Setup], load: Load) -> SpeedComparison:
+def _compare(setups: dict[Variant, Setup], load: Load) -> SpeedComparison:
     """The length and batch limits that the user left open are fitted to the load."""
     rooflines = {}
-    for name, setup in setups.items():
+    for variant, setup in setups.items():
         if (setup.flags.max_model_len or -1) < 0:
             # The model's own limit may not fit where this load does.
             rounded_up = -(-load.total_len // 1024) * 1024
@@ -157,5 +204,5 @@ def _compare(setups: dict[str, Setup], load: Load) -> SpeedComparison:
         if too_few_states and not setup.flags.max_num_seqs and plan.blocks_low:
             # vLLM's default would not start, and no more requests than this could run anyway.
             plan = make_plan(setup.with_flags(max_num_seqs=plan.blocks_low))
-        rooflines[name] = build_roofline(plan)
-    return SpeedComparison(load, rooflines)
+        rooflines[variant.name] = build_roofline(plan)
+    return SpeedComparison(load, rooflines, {variant.name: variant for variant in setups})

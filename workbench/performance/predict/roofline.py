@@ -9,9 +9,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from workbench.catalog import Format, Layer
+from workbench.core.dtypes import is_plain
 from workbench.memory.layers import CacheLayer, cache_layers
 from workbench.memory.plan import Plan
-from workbench.memory.settings import DTYPE_BYTES
+from workbench.memory.speculation import draft_layers
 from workbench.memory.weights import Weights, weight_bytes
 from workbench.performance.predict.rates import Rates, sustained_rates
 
@@ -78,6 +79,7 @@ class Roofline:
     state_bytes: float  # of one request
     kernels: float
     fp8_cache_kernels: float
+    has_draft_layers: bool
 
     @property
     def has_slow_fp8_prefill(self) -> bool:
@@ -161,10 +163,9 @@ class Roofline:
 
     def _drafting(self) -> float:
         """A draft token costs about one layer and the 16-bit output head, as in MTP and EAGLE."""
-        setup = self.plan.setup
-        if setup.flags.speculation.get("method") in ("ngram", "suffix"):
+        if not self.has_draft_layers:
             return 0.0
-        layers = len(setup.model.layers)
+        layers = len(self.plan.setup.model.layers)
         read_bytes = self.weights.dense / layers + 2 * self._head_parameters
         each_s = read_bytes / (self.rates.bytes_per_s * _WEIGHTS_SHARE)
         return self.plan.settings.speculative_tokens * (each_s + self.kernels / layers * _KERNEL_S)
@@ -187,6 +188,7 @@ def build_roofline(plan: Plan) -> Roofline:
         state_bytes=sum(cache.state_bytes for cache in caches),
         kernels=sum(_kernels(layer, weights, plan) for layer in plan.setup.model.layers),
         fp8_cache_kernels=fp8_layers * _fp8_cache_kernels(plan),
+        has_draft_layers=bool(draft_layers(plan.setup)),
     )
 
 
@@ -196,7 +198,7 @@ def _overlapped(memory_s: float, compute_s: float) -> float:
 
 
 def _is_narrow(cache: CacheLayer) -> bool:
-    return cache.kv_dtype not in DTYPE_BYTES
+    return not is_plain(cache.kv_dtype)
 
 
 def _on_flash_attention_3(plan: Plan) -> bool:

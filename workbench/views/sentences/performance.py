@@ -1,5 +1,124 @@
-"""The sentences about predicted and measured speed."""
+"""The sentences about predicted speed, and about break-evens of any origin."""
 
+from workbench.core.notes import Note
+from workbench.performance.break_even import CAPACITY_ADVICE, EAGER_ADVICE
 from workbench.views.sentences.words import Sentence
 
-SENTENCES: dict[str, Sentence] = {}
+OVERRULED = "the checkpoint forces an FP8 cache"
+
+
+def _no_break_even(
+    variant: str, baseline: str, faster: bool | None, span_tokens: tuple[float, float]
+) -> str:
+    pace = {True: "faster than", False: "slower than", None: "no differently from"}[faster]
+    return (
+        f"{variant} decodes {pace} {baseline} from {span_tokens[0]:,.0f} to "
+        f"{span_tokens[1]:,.0f} tokens of context (break-even: none in this range)."
+    )
+
+
+def _break_even(
+    variant: str,
+    baseline: str,
+    faster_above: bool,
+    tokens: float,
+    interval_tokens: tuple[float | None, float | None] | None,
+    span_tokens: tuple[float, float],
+) -> str:
+    interval = "too few points for an interval"
+    if interval_tokens:
+        (low, high), (first, last) = interval_tokens, span_tokens
+        interval = (
+            f"range {f'under {first:,.0f}' if low is None else _rounded(low)} "
+            f"to {f'over {last:,.0f}' if high is None else _rounded(high)}"
+        )
+    return (
+        f"{variant} decodes faster than {baseline} {'above' if faster_above else 'below'}"
+        f" about {_rounded(tokens)} tokens of context ({interval})."
+    )
+
+
+def _rounded(tokens: float) -> str:
+    """Two figures: a ratio of two small differences supports no more."""
+    return f"{float(f'{tokens:.2g}'):,.0f}"
+
+
+def _prefill_and_decode(
+    variant: str, ttft_change: float, itl_change: float, payback_tokens: int | None
+) -> str:
+    outcome = ""
+    if payback_tokens is None:
+        outcome = " No output length repays the slower prefill."
+    elif payback_tokens:
+        outcome = f" An output of {payback_tokens:,} tokens or more repays the slower prefill."
+    return (
+        f"{variant} changes the time to first token by {ttft_change:+.1%} and the gap between "
+        f"tokens by {itl_change:+.1%}.{outcome}"
+    )
+
+
+def parts_listed(parts: tuple[Note, ...]) -> str:
+    return "; ".join(part.text for part in parts)
+
+
+_MOST = (
+    "Predicted: at concurrency {concurrency:,}, {variant} gives the most, "
+    "{tokens_per_s:,.0f} output tokens a second"
+)
+
+SENTENCES: dict[str, Sentence] = {
+    "break_even.none": _no_break_even,
+    "break_even.found": _break_even,
+    "prefill_and_decode": _prefill_and_decode,
+    "speed_answer.break_even": "For one request, {answer}",
+    "speed_answer.tradeoff": "At {input_len:,} tokens in, {answer}",
+    "most_throughput.none": "One request does not fit under any variant.",
+    "most_throughput.alone": _MOST + ".",
+    "most_throughput.against": _MOST + ", against {baseline_tokens_per_s:,.0f} for {baseline}.",
+    "only_for_variants": "{variants:commas}: {note}",
+    "speed_would_not_start": "vLLM would not start. {problem}",
+    "load_does_not_fit": (
+        "One request of {total_len:,} tokens does not fit in memory, so these figures are a "
+        "what-if. The memory plan shows what would fit."
+    ),
+    "load_waits.cache": (
+        "Cache capacity limits this load: the cache holds {capacity_requests:,.1f} of the "
+        "{concurrency:,} requests, and the others wait or are preempted."
+    ),
+    "load_waits.admission": (
+        "About {running_requests:,} of the {concurrency:,} requests run at once, and the others "
+        "wait: --max-num-seqs or the rate of prefill admits no more."
+    ),
+    "load_too_long": (
+        "vLLM would refuse these requests: they have {total_len:,} tokens, and the limit for "
+        "{model} is {limit_tokens:,}."
+    ),
+    "every_cache_overruled": f"On this release {OVERRULED}, so every variant here has one.",
+    "speed_follows_cache": CAPACITY_ADVICE,
+    "capacity_over_speed": (
+        "Here an FP8 cache buys capacity ({capacity_ratio:.1f} times the requests) more than "
+        "speed. {why} Under this load it takes {cache_share:.0%} of one."
+    ),
+    "eager_hides_fp8": EAGER_ADVICE,
+    "wide_head_prefill": (
+        "At head size {head_size}, an FP8 cache is known to slow prefill on FlashAttention 3: "
+        "attention takes about {slowdown} times as long. With long prompts and short outputs, it "
+        "can be slower end to end although it decodes faster."
+    ),
+    "speculation_what_if": (
+        "Speculation is a what-if: {draft_tokens} draft tokens a step, each accepted "
+        "{acceptance_rate:.0%} of the time. A gap holds several tokens."
+    ),
+    "speed_not_validated": lambda parts: f"Not validated for: {parts_listed(parts)}.",
+    "unvalidated.gpu": "this GPU (only {tested:commas})",
+    "unvalidated.compute": "its compute rate, which is unknown and guessed from its bandwidth",
+    "unvalidated.release": "releases before {since[0]}.{since[1]}",
+    "unvalidated.gpus": "several GPUs",
+    "unvalidated.experts": "experts, beyond single requests to gpt-oss-20b",
+    "unvalidated.latent": "latent attention",
+    "unvalidated.recurrent": "recurrent layers",
+    "unvalidated.checkpoint": "quantized checkpoints",
+    "unvalidated.fp8_weights": "FP8 weights without FP8 arithmetic",
+    "unvalidated.eager": "eager mode, whose launch cost comes from one machine",
+    "unvalidated.speculation": "speculation",
+}
