@@ -8,10 +8,13 @@ from hypothesis import strategies as st
 from workbench import catalog
 from workbench.api.speed import speed, speed_setup
 from workbench.cli import main
+from workbench.core.dtypes import KV_DTYPES
 from workbench.core.errors import InputError
 from workbench.core.load import Load
+from workbench.core.variants import parse_variant
 from workbench.performance.predict.comparison import compare_pairs
 from workbench.performance.published import published_comparisons
+from workbench.views.performance import charts
 
 LLAMA = "Llama-3.1-8B-Instruct"
 WITH_A_MODEL = [each for each in published_comparisons() if each.model]
@@ -31,11 +34,12 @@ def comparison_of(published):
 
 @pytest.mark.parametrize("published", [p for p in WITH_A_MODEL if p.lines], ids=lambda p: p.title)
 def test_published_lines_are_met_within_5_percent(published):
-    rooflines = comparison_of(published).rooflines
+    comparison = comparison_of(published)
     for line in published.lines:
+        roofline = comparison.rooflines[comparison.label_of(line["variant"])]
         for tokens in (500, 20_000, 120_000):
             expected_ms = line["intercept_ms"] + line["slope_ms_per_token"] * tokens
-            step_ms = 1000 * rooflines[line["variant"]].step(1, tokens).seconds
+            step_ms = 1000 * roofline.step(1, tokens).seconds
             assert step_ms == pytest.approx(expected_ms, rel=0.05)
 
 
@@ -43,7 +47,8 @@ def test_the_range_holds_every_published_break_even():
     cases = [(p, *each) for p in WITH_A_MODEL for each in p.break_even_tokens.items()]
     assert len(cases) == 5
     for published, variant, tokens in cases:
-        low, high = comparison_of(published).break_even(variant).interval_tokens
+        comparison = comparison_of(published)
+        low, high = comparison.break_even(comparison.label_of(variant)).interval_tokens
         assert low < tokens < high
 
 
@@ -51,7 +56,7 @@ def test_the_range_is_narrow_enough_to_tell_published_models_apart():
     """On the H100 the blog found 7,010 tokens for Llama, and 22,109 for gpt-oss."""
     llama, gpt_oss = (p for p in WITH_A_MODEL if p.gpu == "H100 SXM" and p.break_even_tokens)
     _, llama_high = comparison_of(llama).break_even("bf16/fp8").interval_tokens
-    gpt_oss_low, _ = comparison_of(gpt_oss).break_even("bf16/fp8").interval_tokens
+    gpt_oss_low, _ = comparison_of(gpt_oss).break_even("mxfp4/fp8").interval_tokens
     assert llama_high < gpt_oss.break_even_tokens["bf16/fp8"]
     assert gpt_oss_low > llama.break_even_tokens["bf16/fp8"]
 
@@ -90,7 +95,8 @@ def test_experts_are_read_as_the_batch_reaches_them():
 
 def test_windows_and_recurrent_layers_do_not_add_to_the_slope():
     def bytes_per_token(model):
-        roofline = predicted(model, "H200").comparison.rooflines["bf16/bf16"]
+        prediction = predicted(model, "H200")
+        roofline = prediction.comparison.rooflines[prediction.variant]
         return roofline.step(1, 9001).moved_bytes - roofline.step(1, 9000).moved_bytes
 
     assert bytes_per_token("gpt-oss-20b") == pytest.approx(12 * 8 * 64 * 2 * 2)
@@ -122,6 +128,53 @@ def test_speculation_pays_only_when_drafts_are_accepted():
     never, always = (predicted("Qwen3.6-27B", acceptance_rate=a, **drafts) for a in (0, 1))
     assert never.tpot_ms > predicted("Qwen3.6-27B").tpot_ms > always.tpot_ms
     assert always.tpot_ms == pytest.approx(always.itl_ms / 3)
+
+
+@pytest.mark.parametrize(
+    ("method", "drafts"), [("ngram", False), ("ngram_gpu", False), ("mtp", True)]
+)
+def test_only_a_draft_layer_costs_time_to_draft(method, drafts):
+    config = json.dumps({"method": method, "num_speculative_tokens": 3})
+    drafting = predicted("Qwen3.6-27B", speculative_config=config)
+    # Without a draft layer, a step only checks three more tokens.
+    assert (drafting.itl_ms > 1.05 * predicted("Qwen3.6-27B").itl_ms) == drafts
+
+
+@pytest.mark.parametrize("model", [LLAMA, "gpt-oss-20b", "Qwen3.6-27B-FP8"])
+@pytest.mark.parametrize("kv_dtype", ["auto", *KV_DTYPES])
+def test_run_takes_every_variant_that_speed_prints(model, kv_dtype):
+    model = "DeepSeek-V3.2" if kv_dtype.endswith("_mla") else model
+    prediction = predicted(model, "B200", kv_cache_dtype=kv_dtype)
+    assert f"({prediction.variant})" in repr(prediction)
+    assert len(prediction.comparison.variants) == 2
+    for name, variant in prediction.comparison.variants.items():
+        assert parse_variant(name) == variant
+
+
+@pytest.mark.parametrize(
+    ("model", "gpu", "options", "names"),
+    [
+        ("Qwen3-0.6B", "T4", {}, ["fp16/fp16", "fp16/fp8"]),
+        ("gpt-oss-20b", "H100", {}, ["mxfp4/bf16", "mxfp4/fp8"]),
+        (
+            "gpt-oss-20b",
+            "H100",
+            {"kv_cache_dtype": "fp8", "kv_cache_dtype_skip_layers": ["sliding_window"]},
+            ["mxfp4/bf16", "mxfp4/fp8,skip=sliding_window"],
+        ),
+    ],
+)
+def test_variants_are_named_by_what_vllm_serves(model, gpu, options, names):
+    assert list(predicted(model, gpu, **options).to_frame()["variant"]) == names
+    pairs = compare_pairs(speed_setup(model, gpu), Load(1000, 128))
+    assert pairs.baseline == names[0]
+
+
+def test_published_lines_for_gpt_oss_are_drawn_beside_their_predictions():
+    published = next(p for p in WITH_A_MODEL if p.lines and "gpt-oss" in p.model)
+    for chart in (charts.context_figure, charts.bandwidth_figure):
+        names = {trace.name for trace in chart(comparison_of(published), [], published.lines).data}
+        assert {"mxfp4/fp8 predicted", "mxfp4/fp8 published fit"} <= names
 
 
 def test_head_size_256_slows_prefill_on_hopper_only():

@@ -11,8 +11,9 @@ from workbench.core.flags import FlagOptions
 from workbench.core.load import DEFAULT_ACCEPTANCE_RATE, Load
 from workbench.core.notes import Note
 from workbench.core.releases import Version
-from workbench.memory.setup import Setup
-from workbench.performance.predict.comparison import SpeedComparison, compare_caches
+from workbench.memory.setup import Setup as Setup
+from workbench.performance.predict.comparison import SpeedComparison as SpeedComparison
+from workbench.performance.predict.comparison import compare_caches
 from workbench.performance.predict.comparison import compare_pairs as compare_pairs
 from workbench.performance.predict.speed import Speed
 from workbench.performance.predict.speed_advice import unvalidated

@@ -9,8 +9,8 @@ from workbench.cli._setup import add_setup_arguments, setup_from
 from workbench.core.outside_text import printable
 
 if TYPE_CHECKING:
+    from workbench.api.speed import Setup
     from workbench.core.load import Load
-    from workbench.memory.setup import Setup
 
 _LISTS = {
     "concurrencies": "the concurrency sweep; with no value, none (default: 8 32 64)",

@@ -6,12 +6,13 @@ from functools import cached_property
 
 from workbench.core import notes
 from workbench.core.dtypes import is_plain
+from workbench.core.errors import InputError
 from workbench.core.load import Load
 from workbench.core.notes import Note
 from workbench.core.origin import Origin
-from workbench.core.variants import Variant
+from workbench.core.variants import Variant, parse_variant
 from workbench.memory.pairs import pairs_of, setup_for, variant_of
-from workbench.memory.plan import make_plan
+from workbench.memory.plan import Plan
 from workbench.memory.setup import Setup
 from workbench.performance.break_even import BreakEven, Tradeoff
 from workbench.performance.predict import speed_advice
@@ -76,6 +77,13 @@ class SpeedComparison:
         """The variant here that a stored or published result is about, if any."""
         served = self.as_served(stored)
         return next((name for name, each in self.variants.items() if each == served), None)
+
+    def label_of(self, label: str) -> str:
+        """What to call a stored or published series beside these predictions."""
+        try:
+            return self.name_of(parse_variant(label)) or label
+        except InputError:
+            return label  # a rerun's, say, which is more than a variant
 
     @cached_property
     def speeds(self) -> dict[str, Speed]:
@@ -181,7 +189,7 @@ def compare_pairs(setup: Setup, load: Load, skip_windows: bool = False) -> Speed
 
 
 def compare_caches(setup: Setup, load: Load) -> tuple[Variant, SpeedComparison]:
-    """The set-up exactly as given, with its variant, beside the same with the other kind of cache."""
+    """The set-up as given, with its variant, beside the same with the other kind of cache."""
     own = variant_of(setup)
     if not own.kv_quantized:
         fp8 = setup.with_flags(kv_cache_dtype="fp8")
@@ -199,10 +207,10 @@ def _compare(setups: dict[Variant, Setup], load: Load) -> SpeedComparison:
             # The model's own limit may not fit where this load does.
             rounded_up = -(-load.total_len // 1024) * 1024
             setup = setup.with_flags(max_model_len=min(rounded_up, setup.model.max_model_len))
-        plan = make_plan(setup)
+        plan = Plan(setup)
         too_few_states = any(problem.code == "state_blocks" for problem in plan.problems)
         if too_few_states and not setup.flags.max_num_seqs and plan.blocks_low:
             # vLLM's default would not start, and no more requests than this could run anyway.
-            plan = make_plan(setup.with_flags(max_num_seqs=plan.blocks_low))
+            plan = Plan(setup.with_flags(max_num_seqs=plan.blocks_low))
         rooflines[variant.name] = build_roofline(plan)
     return SpeedComparison(load, rooflines, {variant.name: variant for variant in setups})

@@ -16,7 +16,6 @@ _CACHE_MATTERS = 0.2
 WIDE_HEAD_NOTE = notes.warning(
     "wide_head_prefill", head_size=WIDE_HEAD, slowdown=WIDE_HEAD_PREFILL_SLOWDOWN
 )
-WIDE_HEAD_ADVICE = WIDE_HEAD_NOTE.text
 
 
 def has_wide_heads(model: Model) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import streamlit as st
 
-from workbench.performance.predict.comparison import SpeedComparison
+from workbench.api.speed import SpeedComparison
 from workbench.ui.common.text import plain
 
 

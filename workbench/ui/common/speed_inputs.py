@@ -5,7 +5,8 @@ from typing import Any, TypeVar
 import streamlit as st
 
 from workbench.api import measurements, recommendation
-from workbench.api.speed import with_rates
+from workbench.api.measurements import TimedPoint
+from workbench.api.speed import Setup, with_rates
 from workbench.core.flags import VllmFlags
 from workbench.core.load import (
     DEFAULT_ACCEPTANCE_RATE,
@@ -15,8 +16,6 @@ from workbench.core.load import (
 )
 from workbench.core.paths import home
 from workbench.core.variants import SET_BY_VARIANTS
-from workbench.memory.setup import Setup
-from workbench.performance.analysis.latency import Point
 from workbench.ui.common import pickers, state
 
 Number = TypeVar("Number", int, float)
@@ -94,18 +93,18 @@ def _rates(setup: Setup) -> list[float | None]:
     return rates
 
 
-def stored_points(fresh: bool = False) -> list[Point]:
+def stored_points(fresh: bool = False) -> list[TimedPoint]:
     if fresh:
         _points.clear()
     return _points(str(home()))
 
 
-def stored_results() -> tuple[list[Point], list[dict[str, Any]]]:
+def stored_results() -> tuple[list[TimedPoint], list[dict[str, Any]]]:
     return stored_points(), _verdicts(str(home()))
 
 
 @st.cache_resource(ttl=_FRESH_FOR_S, show_spinner=False)
-def _points(folder: str) -> list[Point]:
+def _points(folder: str) -> list[TimedPoint]:
     return measurements.stored_points()
 
 

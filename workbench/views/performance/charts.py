@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import plotly.graph_objects as go
@@ -45,7 +46,7 @@ def context_figure(
         Series(name, "predicted", contexts, [1000 * each.step(1, x).seconds for x in contexts])
         for name, each in comparison.rooflines.items()
     ]
-    series += _decode_series(points, lines, contexts)
+    series += _as_served(comparison, _decode_series(points, lines, contexts))
     axis = {"range": [0, contexts[-1] * 1.01]}
     return overlay(
         series, _CONTEXT, _GAP, shapes=break_even_marks(break_even, "predicted"), xaxis=axis
@@ -60,7 +61,7 @@ def bandwidth_figure(
     timed = [
         Series(name, "predicted", contexts, [1000 * each.step(1, x).seconds for x in contexts])
         for name, each in comparison.rooflines.items()
-    ] + _decode_series(points, lines, contexts)
+    ] + _as_served(comparison, _decode_series(points, lines, contexts))
     series = []
     for each in timed:
         if roofline := comparison.rooflines.get(each.variant):
@@ -91,8 +92,8 @@ def load_figure(
         for name in comparison.rooflines
         if comparison.speeds[name].fits or not any(s.fits for s in comparison.speeds.values())
     ]
-    series += _series(rows, _concurrency, column)
-    series += _published_series(published, figure)
+    timed = _series(rows, _concurrency, column) + _published_series(published, figure)
+    series += _as_served(comparison, timed)
     # Both span decades, and a linear axis would hide what happens at low concurrency.
     y_axis = (
         {"rangemode": "tozero"}
@@ -151,6 +152,11 @@ def _bars(rows: list[LoadSummary]) -> list[go.Figure]:
         ]
         figures += [theme.figure(traces, "", title, showlegend=True, bargap=0.5)] if traces else []
     return figures
+
+
+def _as_served(comparison: SpeedComparison, series: list[Series]) -> list[Series]:
+    """Under the names, and so in the colours, of the predictions that they lie beside."""
+    return [replace(each, variant=comparison.label_of(each.variant)) for each in series]
 
 
 def _contexts(

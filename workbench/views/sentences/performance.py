@@ -1,7 +1,6 @@
 """The sentences about predicted speed, and about break-evens of any origin."""
 
 from workbench.core.notes import Note
-from workbench.performance.break_even import CAPACITY_ADVICE, EAGER_ADVICE
 from workbench.views.sentences.words import Sentence
 
 OVERRULED = "the checkpoint forces an FP8 cache"
@@ -72,6 +71,18 @@ SENTENCES: dict[str, Sentence] = {
     "prefill_and_decode": _prefill_and_decode,
     "speed_answer.break_even": "For one request, {answer}",
     "speed_answer.tradeoff": "At {input_len:,} tokens in, {answer}",
+    "speed_view.one_request": "Predicted: for one request, {answer}",
+    "speed_view.loaded": "Predicted: with {concurrency:,} requests at once, {answer}",
+    "speed_view.from": lambda origin, answer: f"{origin.capitalize()}: {answer}",
+    "speed_view.claim": "Published ({source}): {claim}",
+    "speed_view.other_lengths": (
+        "Measured and published points are drawn when their prompt and output lengths match "
+        "the sidebar's. The Measurements and Published views have the others."
+    ),
+    "speed_view.bandwidth": (
+        "Predicted: decoding one request, {variant} reads {achieved_gb_s:,.0f} GB/s, "
+        "{share:.0%} of the card's peak."
+    ),
     "most_throughput.none": "One request does not fit under any variant.",
     "most_throughput.alone": _MOST + ".",
     "most_throughput.against": _MOST + ", against {baseline_tokens_per_s:,.0f} for {baseline}.",
@@ -94,12 +105,16 @@ SENTENCES: dict[str, Sentence] = {
         "{model} is {limit_tokens:,}."
     ),
     "every_cache_overruled": f"On this release {OVERRULED}, so every variant here has one.",
-    "speed_follows_cache": CAPACITY_ADVICE,
+    "speed_follows_cache": "Speed follows only when reading the cache dominates a step.",
     "capacity_over_speed": (
         "Here an FP8 cache buys capacity ({capacity_ratio:.1f} times the requests) more than "
         "speed. {why} Under this load it takes {cache_share:.0%} of one."
     ),
-    "eager_hides_fp8": EAGER_ADVICE,
+    "eager_hides_fp8": (
+        "These are eager-mode timings. Without CUDA graphs a step waits on the CPU to launch each "
+        "kernel, which hides what FP8 saves and charges for the kernels that it adds. Drop "
+        "--enforce-eager before you decide."
+    ),
     "wide_head_prefill": (
         "At head size {head_size}, an FP8 cache is known to slow prefill on FlashAttention 3: "
         "attention takes about {slowdown} times as long. With long prompts and short outputs, it "
