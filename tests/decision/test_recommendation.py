@@ -120,7 +120,7 @@ def test_results_under_the_same_load_replace_the_prediction():
 
 @pytest.mark.parametrize(
     ("model", "variants"),
-    [("Qwen3.6-27B-FP8", ["fp8/bf16", "fp8/fp8"]), ("gpt-oss-20b", ["bf16/bf16", "bf16/fp8"])],
+    [("Qwen3.6-27B-FP8", ["fp8/bf16", "fp8/fp8"]), ("gpt-oss-20b", ["mxfp4/bf16", "mxfp4/fp8"])],
 )
 def test_a_quantized_checkpoint_varies_its_cache_alone(model, variants, capsys):
     load = ["--input-len", "8000", "--output-len", "500", "--json"]
@@ -135,7 +135,7 @@ def test_a_plain_cache_is_not_offered_where_the_checkpoint_overrules_it():
         recommend("GLM-5.1-NVFP4", "B200", tensor_parallel_size=8, vllm_version=version, **SHORT)
         for version in ("0.20.1", "0.35.0")
     )
-    assert (old.variant, new.variant) == ("bf16/fp8", "bf16/bf16")
+    assert (old.variant, new.variant) == ("nvfp4/fp8", "nvfp4/bf16")
     assert "the checkpoint forces an FP8 cache" in " ".join(old.reasons)
 
 
@@ -213,3 +213,25 @@ def test_releases_are_not_repeats():
     for version, rate in rates.items():
         found = recommend(LLAMA, "H100", vllm_version=version, **SHORT)
         assert found.table[0]["output_tokens_per_s"] == rate
+
+
+def test_a_verdict_counts_for_the_weights_that_the_checkpoint_serves():
+    save_verdicts({"bf16/fp8": "degraded"}, model="openai/gpt-oss-20b")
+    found = recommend("gpt-oss-20b", "H100", **LONG)
+    assert found.variant == "mxfp4/bf16"
+    assert found.candidates[1].ruled_out_note.key == "ruled_out.degraded"
+
+
+def test_a_folder_that_is_named_like_the_model_does_not_count():
+    save_verdicts({"fp8/fp8": "degraded"}, model="/tuned/Llama-3.1-8B-Instruct")
+    assert recommend(LLAMA, "H100", **LONG).variant == "fp8/fp8"
+
+
+def test_it_shows_as_a_table_and_in_a_notebook():
+    save_verdicts({"bf16/fp8": "degraded"})
+    found = recommend(LLAMA, "H100", **LONG)
+    frame = found.to_frame().set_index("variant")
+    assert frame.index[frame["ruled_out"].notna()].tolist() == ["bf16/fp8", "fp8/fp8"]
+    html = found._repr_html_()
+    assert html.count("<tr>") == 5 and "<td>degraded (emulated)</td>" in html
+    assert repr(found).startswith(found.sentence) and repr(found).endswith(found.command)

@@ -1,22 +1,33 @@
 """The recommendation, from predictions and from what is stored about the same model."""
 
-from dataclasses import replace
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, TypedDict, Unpack
 
 from workbench import catalog, store
-from workbench.api.measurements import release_of, stored_points, timed_at
+from workbench.api.measurements import stored_points
 from workbench.api.memory import ModelReference
 from workbench.api.speed import speed_setup
 from workbench.catalog import Gpu, Model
+from workbench.core.flags import FlagOptions
 from workbench.core.load import DEFAULT_ACCEPTANCE_RATE, Load
-from workbench.core.model_id import model_that_ran
-from workbench.core.rows import records
-from workbench.core.variants import Variant, parse_variant
-from workbench.decision.recommendation import Quality, Recommendation, choose
+from workbench.core.model_id import ModelId
+from workbench.core.origin import Origin
+from workbench.core.releases import Version
+from workbench.core.rows import VerdictName, rows_of
+from workbench.decision.recommendation import PRIORITIES as PRIORITIES
+from workbench.decision.recommendation import Choice, choose
+from workbench.decision.verdicts import VerdictRow as VerdictRow
+from workbench.decision.verdicts import quality_by_variant
 from workbench.memory.setup import Setup
-from workbench.performance.analysis.latency import Point
-from workbench.performance.predict.comparison import SpeedComparison, compare_pairs
+from workbench.performance.analysis.matching import timed_at
+from workbench.performance.points import TimedPoint
+from workbench.performance.predict.comparison import compare_pairs
+from workbench.views.decision.recommendation import recommendation_html, recommendation_text
+from workbench.views.sentences.decision import PRIORITY_WORDS as PRIORITY_WORDS
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _VERDICTS = """
 SELECT e.model, e.variants[1] AS baseline, r.variant, r.verdict, r.origin, experiment_id,
@@ -28,7 +39,67 @@ LEFT JOIN (
 WHERE r.position > 0 AND r.verdict IS NOT NULL
 ORDER BY r.origin = 'measured' DESC, r.created_at DESC
 """
-_WORST_FIRST = ("degraded", "within_margin", "inconclusive")
+
+
+class CandidateRow(TypedDict):
+    variant: str
+    is_baseline: bool
+    capacity_requests: float
+    capacity_origin: Origin
+    ttft_ms: float
+    tpot_ms: float
+    output_tokens_per_s: float
+    speed_origin: Origin
+    quality: VerdictName | None
+    quality_origin: Origin | None
+    ruled_out: str | None
+
+
+@dataclass(frozen=True, repr=False)
+class Recommendation(Choice):
+    """The pair to serve, why, what is still unmeasured, and the command that serves it."""
+
+    @property
+    def table(self) -> list[CandidateRow]:
+        return [
+            CandidateRow(
+                variant=each.variant,
+                is_baseline=each is self.candidates[0],
+                capacity_requests=each.capacity_requests,
+                capacity_origin="predicted",
+                ttft_ms=each.timed.ttft_ms,
+                tpot_ms=each.timed.tpot_ms,
+                output_tokens_per_s=each.timed.output_tokens_per_s,
+                speed_origin=each.timed.origin,
+                quality=each.quality.verdict if each.quality else None,
+                quality_origin=each.quality.origin if each.quality else None,
+                ruled_out=each.ruled_out,
+            )
+            for each in self.candidates
+        ]
+
+    def to_frame(self) -> "pd.DataFrame":
+        """A row for each weights × cache pair, the baseline first."""
+        import pandas as pd
+
+        return pd.DataFrame(self.table)
+
+    def to_dict(self) -> dict[str, object]:
+        """What `kv-workbench recommend --json` prints."""
+        return {
+            "variant": self.variant,
+            "sentence": self.sentence,
+            "reasons": self.reasons,
+            "unmeasured": self.unmeasured,
+            "command": self.command,
+            "candidates": self.table,
+        }
+
+    def __repr__(self) -> str:
+        return recommendation_text(self)
+
+    def _repr_html_(self) -> str:
+        return recommendation_html(self)
 
 
 def recommend(
@@ -40,70 +111,73 @@ def recommend(
     concurrency: int = 1,
     priority: str = "throughput",
     acceptance_rate: float = DEFAULT_ACCEPTANCE_RATE,
-    **options: Any,
+    bandwidth_gb_s: float | None = None,
+    bf16_tflops: float | None = None,
+    gpu_memory_gib: float | None = None,
+    vllm_version: str | Version | None = None,
+    weights_gib: float | None = None,
+    measured_overhead: bool = False,
+    **flags: Unpack[FlagOptions],
 ) -> Recommendation:
-    """Which weights × cache pair to serve. `priority` is `ttft`, `tpot` or `throughput`."""
+    """Choose the weights and cache to serve, from predictions and from stored results.
+
+    Args:
+        model: A catalogue name, a Hugging Face id, a folder or a config.json.
+        gpu: Such as "H100" or "RTX 4090". By default, this machine's.
+        input_len: Tokens in each prompt.
+        output_len: Tokens in each output.
+        concurrency: Requests in flight at once.
+        priority: What comes first: "ttft", "tpot" or "throughput".
+        acceptance_rate: With `speculative_config`, the chance that a draft token is accepted.
+        bandwidth_gb_s: The card's peak memory bandwidth, where the catalogue lacks it.
+        bf16_tflops: The card's dense peak, where the catalogue lacks it.
+        gpu_memory_gib: CUDA's total on each GPU. With it, `gpu` may be any name.
+        vllm_version: By default the installed release, else the newest known.
+        weights_gib: The weights on each GPU, in place of the estimate.
+        measured_overhead: Use the overhead of imported start-ups on this GPU and release.
+        **flags: vLLM's flags, such as `tensor_parallel_size=2`.
+
+    Returns:
+        The choice with its reasons and its command. `variant` is None when every pair is out.
+
+    Raises:
+        InputError: A name or a value is not understood, or the card's bandwidth is unknown.
+    """
     load = Load(input_len, output_len, concurrency, acceptance_rate)
-    return recommend_for(speed_setup(model, gpu, **options), load, priority)
+    setup = speed_setup(
+        model,
+        gpu,
+        bandwidth_gb_s=bandwidth_gb_s,
+        bf16_tflops=bf16_tflops,
+        gpu_memory_gib=gpu_memory_gib,
+        vllm_version=vllm_version,
+        weights_gib=weights_gib,
+        measured_overhead=measured_overhead,
+        **flags,
+    )
+    return recommend_for(setup, load, priority)
 
 
 def recommend_for(
     setup: Setup,
     load: Load,
     priority: str,
-    stored: tuple[list[Point], list[dict[str, Any]]] | None = None,
+    stored: tuple[list[TimedPoint], list[VerdictRow]] | None = None,
 ) -> Recommendation:
     """`stored` is `(stored_points(), stored_verdicts())`, for a caller that has them already."""
     points, verdicts = stored or (stored_points(), stored_verdicts())
     comparison = compare_pairs(setup, load)
-    return choose(
-        comparison, priority, _quality(comparison, verdicts), timed_at(comparison, points)
+    quality = quality_by_variant(comparison, _checkpoint(setup.model), verdicts)
+    return Recommendation(
+        **vars(choose(comparison, priority, quality, timed_at(comparison, points)))
     )
 
 
-def stored_verdicts() -> list[dict[str, Any]]:
-    return records(store.query(_VERDICTS))
+def stored_verdicts() -> list[VerdictRow]:
+    return rows_of(VerdictRow, store.query(_VERDICTS))
 
 
-def _quality(comparison: SpeedComparison, verdicts: list[dict[str, Any]]) -> dict[str, Quality]:
-    """One degraded run outweighs any number of passes: it found prompts that break.
-
-    Of several passes, the one that leaves least of this question untested counts.
-    """
-    model, reference = comparison.setup.model, parse_variant(comparison.baseline)
-    names = {parse_variant(name): name for name in comparison.rooflines}
-    found: dict[str, list[Quality]] = {}
-    for row in verdicts:
-        ran = model_that_ran(row["model"], row["served_model"])
-        if not (_same_model(row["model"], model) and _same_model(ran, model)):
-            continue
-        variant, baseline = (_plain_scales(row[key], model) for key in ("variant", "baseline"))
-        # A pass against an already quantized baseline leaves that baseline's own loss unknown.
-        exact = not baseline.kv_quantized and baseline.weights in (
-            "fp32",
-            "fp16",
-            reference.weights,
-        )
-        if variant in names and variant != baseline and (exact or row["verdict"] == "degraded"):
-            scope = row["context_tokens"], release_of(row["engine_version"])
-            quality = Quality(row["verdict"], row["origin"], row["experiment_id"], *scope)
-            found.setdefault(names[variant], []).append(quality)
-
-    def rank(quality: Quality) -> tuple[int, int]:
-        return _WORST_FIRST.index(quality.verdict), len(quality.untested(comparison))
-
-    return {name: min(each, key=rank) for name, each in found.items()}
-
-
-def _plain_scales(name: str, model: Model) -> Variant:
-    """As this checkpoint runs it. Without scales of its own, `scales=none` changes nothing."""
-    variant = parse_variant(name).on_checkpoint(model.checkpoint_quantization)
-    unscaled = variant.scales == 1 and not model.checkpoint_kv_fp8
-    return replace(variant, scales=None) if unscaled else variant
-
-
-def _same_model(name: str, model: Model) -> bool:
-    """The same checkpoint. Another tuning of the same shape can take FP8 quite differently."""
+def _checkpoint(model: Model) -> ModelId:
     # An experiment stores a folder by its absolute path.
-    known = {each.lower() for each in (model.name, model.hf_id or str(Path(model.name).resolve()))}
-    return (catalog.catalogue_name(name) or name).lower() in known
+    name = model.hf_id or str(Path(model.name).resolve())
+    return ModelId.parse(catalog.catalogue_name(name) or name)

@@ -4,11 +4,10 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from workbench import catalog, store
-from workbench.api.measurements import release_of, stored_points
-from workbench.api.recommendation import recommend_for, stored_verdicts
+from workbench.api.measurements import stored_points
+from workbench.api.recommendation import VerdictRow, recommend_for, stored_verdicts
 from workbench.api.speed import speed_setup
 from workbench.catalog import Model
 from workbench.core.errors import InputError, WorkbenchError
@@ -20,6 +19,7 @@ from workbench.core.text import parse_json
 from workbench.core.variants import parse_variant
 from workbench.engines.spec import EngineSpec
 from workbench.memory.logs.serve_command import read_command
+from workbench.performance.analysis.matching import release_of
 from workbench.views.decision import report_advice as words
 from workbench.views.decision.report import Advice
 
@@ -29,7 +29,7 @@ def card_advice(
     runs: list[RunRow],
     gpu: str | None,
     load: Load,
-    verdicts: Sequence[dict[str, Any]] = (),
+    verdicts: Sequence[VerdictRow] = (),
     gpu_count: int | None = None,
 ) -> Advice:
     """`verdicts` are the experiment's own, and replace those that were stored at its launch."""

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from workbench.core.load import Load
-from workbench.decision.recommendation import Recommendation
+from workbench.decision.recommendation import Choice
 from workbench.memory.setup import Setup
 from workbench.quality.analysis.margins import Margins
 from workbench.quality.analysis.results import Assessment
@@ -22,7 +22,7 @@ def not_weighed(gpu: str, problem: Exception) -> Advice:
 
 
 def for_a_card(
-    model: str, setup: Setup, load: Load, chosen: Recommendation, unweighed: Sequence[str]
+    model: str, setup: Setup, load: Load, chosen: Choice, unweighed: Sequence[str]
 ) -> Advice:
     """`unweighed` are the arguments that vLLM got and the planner does not know."""
     gpus = setup.flags.gpu_count

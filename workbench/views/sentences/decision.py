@@ -1,5 +1,102 @@
 """The sentences about recommendations, costs and pairs of runs."""
 
+from typing import TYPE_CHECKING
+
+from workbench.core.notes import Note
+from workbench.views.sentences.performance import OVERRULED
 from workbench.views.sentences.words import Sentence
 
-SENTENCES: dict[str, Sentence] = {}
+if TYPE_CHECKING:
+    from workbench.decision.verdicts import Quality
+
+PRIORITY_WORDS = {
+    "ttft": "time to first token",
+    "tpot": "time per output token",
+    "throughput": "throughput",
+}
+_WHERE = {
+    "quality_untested.context": "at {asked:,} tokens",
+    "quality_untested.release": "on vLLM {asked}",
+}
+_HOLDS = (
+    "Its cache holds {capacity_requests:,.1f} requests of {total_len:,} tokens, and the load has "
+    "{concurrency:,} (predicted)."
+)
+
+
+def _verdict(quality: "Quality") -> str:
+    verdict = quality.verdict.replace("_", " ")
+    return f"{verdict} ({quality.origin}, experiment {quality.experiment_id})"
+
+
+def _once_passed_here(variant: str, gaps: tuple[Note, ...], why: Note) -> str:
+    where = " and ".join(_WHERE[gap.key].format(**gap.values) for gap in gaps)
+    return f"Use {variant}, once a quality run {where} has passed it: {why}."
+
+
+def _faster(baseline: str, priority: str, change: float, origin: str) -> str:
+    return (
+        f"its {PRIORITY_WORDS[priority]} is {abs(change):.0%} "
+        f"{'higher' if change > 0 else 'lower'} than that of {baseline} ({origin})"
+    )
+
+
+def _speed_unmeasured(unvalidated: tuple[Note, ...]) -> str:
+    parts = "; ".join(map(str, unvalidated))
+    return "Speed under this load. Measure it on the Run page or with kv-workbench bench." + (
+        f" The prediction has not been validated for: {parts}." if parts else ""
+    )
+
+
+SENTENCES: dict[str, Sentence] = {
+    "recommended.none": (
+        "No pair can be recommended. Try a shorter context, or more or larger GPUs."
+    ),
+    "recommended.stay": lambda variant, priority, gain: (
+        f"Stay on {variant}: no pair that fits and keeps its quality improves "
+        f"{PRIORITY_WORDS[priority]} by {gain:.0%}."
+    ),
+    "recommended.move": "Use {variant}: {why}.",
+    "recommended.once_passed": (
+        "Use {variant}, once a quality run on your prompts has passed it: {why}."
+    ),
+    "recommended.once_passed_here": _once_passed_here,
+    "move_because.baseline_out": lambda baseline, priority: (
+        f"{baseline} is out, and no other pair gives clearly better {PRIORITY_WORDS[priority]}"
+    ),
+    "move_because.room": "it holds all the requests at once, where {baseline} makes some wait",
+    "move_because.faster": _faster,
+    "pair_is_out": "{variant} is out: {why}.",
+    "ruled_out.too_long": "the requests are longer than its limit of {limit_tokens:,} tokens",
+    "ruled_out.overruled": f"on this release {OVERRULED}",
+    "ruled_out.would_not_start": lambda problem: (
+        f"it is predicted not to start. {problem.text.removesuffix('.')}"
+    ),
+    "ruled_out.degraded": lambda quality: f"it was {_verdict(quality)}",
+    "ruled_out.degraded_half": lambda half, quality: (
+        f"it includes {half}, which was {_verdict(quality)}"
+    ),
+    "choice_holds": _HOLDS,
+    "choice_holds.tight": f"{_HOLDS} That is tight, so it may fail to start.",
+    "choice_quality": lambda quality: f"Its quality was {_verdict(quality)}.",
+    "command_without_speculation": (
+        "The command leaves speculation out, as the model has no MTP layers."
+    ),
+    "quality_untested.context": lambda asked, tested: (
+        f"Its quality at {asked:,} tokens: the longest context tested is "
+        f"{f'{tested:,} tokens' if tested else 'unknown'}."
+    ),
+    "quality_untested.release": lambda asked, tested: (
+        f"Its quality on vLLM {asked}: the verdict comes from "
+        f"{f'vLLM {tested}' if tested else 'an unknown release'}."
+    ),
+    "unmeasured.quality": (
+        "The quality of {variant}. Compare it with {baseline} on your prompts, on the Run page or "
+        "with kv-workbench run."
+    ),
+    "unmeasured.kernels": "Its quality on vLLM's own kernels: the verdict comes from emulated FP8.",
+    "unmeasured.speed": _speed_unmeasured,
+    "unmeasured.capacity": (
+        "Cache capacity is predicted here. A start-up log checks it on the Memory page."
+    ),
+}
