@@ -3,7 +3,7 @@ import math
 import pytest
 
 from tests.support import SMALL_MODEL
-from workbench.api.cost import api_caching, check_prefixes, cost, price_presets
+from workbench.api.cost import PriceOptions, api_caching, check_prefixes, cost, price_presets
 from workbench.api.speed import speed
 from workbench.core.errors import InputError
 from workbench.decision import prefix
@@ -42,7 +42,7 @@ def test_reloading_moves_the_prompts_cache():
     roofline = speed(*LLAMA, **LOAD).comparison.rooflines["bf16/bf16"]
     reload = reload_cost(roofline, 10_000, cpu_gb_s=25, ssd_gb_s=1)
     assert reload.from_ssd_ms == pytest.approx(1310.72)
-    assert "CPU memory beats that (52 ms), and from the SSD loses" in reload.describe("bf16/bf16")
+    assert "CPU memory beats that (52 ms), and from the SSD loses" in reload.note("bf16/bf16").text
     even = reload_cost(roofline, 10_000, ssd_gb_s=reload.break_even_gb_s)
     assert even.from_ssd_ms == pytest.approx(even.recompute_ms)
 
@@ -69,10 +69,39 @@ def test_expiry_and_the_minimum_length_change_the_bill():
         api_caching("GPT-5.6 Sol", prefix_tokens=1, cached_per_million=-1, **traffic)
 
 
+@pytest.mark.parametrize(
+    ("fresh_tokens", "requests_per_hour", "cached", "uncached"),
+    [(0, 2, "0.00231", "0.00300"), (1_000_000, 2, "1.50231", "1.50300"), (0, 2e4, "3.00", "30.00")],
+)
+def test_the_bill_shows_a_saving_of_less_than_a_cent(
+    fresh_tokens, requests_per_hour, cached, uncached
+):
+    # 2,000 tokens at $0.075 a million for each request, and $1.005 a million to store them.
+    storage = 1.005 if requests_per_hour == 2 else 0
+    traffic = {"fresh_tokens": fresh_tokens, "requests_per_hour": requests_per_hour}
+    bill = api_caching(
+        "Gemini 3.8 Flash", prefix_tokens=2000, storage_per_million_hour=storage, **traffic
+    )
+    assert f"${cached} an hour with caching and ${uncached} without" in bill.sentence
+
+
+@pytest.mark.parametrize(
+    "bad", [{"requests_per_hour": math.nan}, {"fresh_tokens": "9"}, {"input_per_million": None}]
+)
+def test_a_bad_figure_is_refused_by_name(bad):
+    usage = {"prefix_tokens": 2000, "fresh_tokens": 0, "requests_per_hour": 2}
+    with pytest.raises(InputError, match=next(iter(bad))):
+        api_caching("GPT-5.6 Sol", **usage | bad)
+
+
+def test_every_price_is_a_typed_option():
+    assert PriceOptions.__annotations__ == CachePrices.__annotations__
+
+
 def test_only_whole_blocks_of_an_identical_start_hit():
     first = list(range(12))
     tokens = [first, [*first[:7], 99, *first[8:]], [99, *first[1:]], first, [*first, 12]]
-    assert prefix.check_prefixes([""] * 5, tokens, 4, "").hit_tokens == [0, 4, 0, 8, 12]
+    assert prefix.check_prefixes([""] * 5, tokens, 4).hit_tokens == [0, 4, 0, 8, 12]
 
 
 def test_the_check_points_at_a_time_stamp():

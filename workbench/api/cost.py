@@ -3,9 +3,9 @@
 import functools
 import json
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TypedDict, Unpack
 
 import pandas as pd
 
@@ -14,13 +14,23 @@ from workbench.api.memory import ModelReference
 from workbench.api.speed import speed_setup
 from workbench.catalog import Gpu
 from workbench.core.errors import InputError
-from workbench.core.load import Load
+from workbench.core.flags import FlagOptions
+from workbench.core.load import DEFAULT_ACCEPTANCE_RATE, Load
 from workbench.core.paths import DATA_DIR
 from workbench.core.prompt import Prompt
+from workbench.core.releases import Version
 from workbench.decision import prefix
-from workbench.decision.api_caching import CachePrices, CachingBill, caching_bill
-from workbench.decision.cost import Pricing, serving_costs
-from workbench.performance.predict.comparison import compare_pairs
+from workbench.decision.api_caching import CachePrices as CachePrices
+from workbench.decision.api_caching import CachingBill
+from workbench.decision.api_caching import caching_bill as caching_bill
+from workbench.decision.cost import CPU_MEMORY_GB_S as CPU_MEMORY_GB_S
+from workbench.decision.cost import SSD_GB_S as SSD_GB_S
+from workbench.decision.cost import Pricing as Pricing
+from workbench.decision.cost import Reload, ServingCost, cost_note, reload_cost, serving_costs
+from workbench.decision.prefix import PrefixCheck as PrefixCheck
+from workbench.memory.setup import Setup
+from workbench.performance.points import TimedPoint
+from workbench.performance.predict.comparison import SpeedComparison, compare_pairs
 
 
 @dataclass(frozen=True)
@@ -28,6 +38,47 @@ class PricePresets:
     recorded: str  # the date
     source: str
     presets: dict[str, CachePrices]
+
+
+class PriceOptions(TypedDict, total=False):
+    """The fields of `CachePrices`. None is a value of its own, so these have no defaults."""
+
+    input_per_million: float
+    cached_per_million: float
+    write_per_million: float | None
+    storage_per_million_hour: float
+    minimum_tokens: int | None
+    expiry_minutes: float | None
+
+
+@dataclass(frozen=True)
+class ServingPrices:
+    costs: list[ServingCost]
+    comparison: SpeedComparison
+
+    @property
+    def sentence(self) -> str:
+        return cost_note(self.costs).text
+
+    @property
+    def caveats(self) -> list[str]:
+        found = dict.fromkeys(note for each in self.costs for note in each.caveat_notes)
+        return [note.text for note in found]
+
+    def to_frame(self) -> pd.DataFrame:
+        frame = pd.DataFrame(map(vars, self.costs))
+        frame["caveats"] = [tuple(map(str, each)) for each in frame.pop("caveat_notes")]
+        return frame
+
+
+@dataclass(frozen=True)
+class Reloading:
+    reloads: dict[str, Reload]  # by variant
+    baseline: str
+
+    @property
+    def sentence(self) -> str:
+        return self.reloads[self.baseline].note(self.baseline).text
 
 
 def cost(
@@ -40,14 +91,79 @@ def cost(
     concurrency: int = 1,
     busy_share: float = 1.0,
     min_tokens_per_s: float = 0.0,
-    **options: Any,
+    acceptance_rate: float = DEFAULT_ACCEPTANCE_RATE,
+    bandwidth_gb_s: float | None = None,
+    bf16_tflops: float | None = None,
+    gpu_memory_gib: float | None = None,
+    vllm_version: str | Version | None = None,
+    weights_gib: float | None = None,
+    measured_overhead: bool = False,
+    **flags: Unpack[FlagOptions],
 ) -> pd.DataFrame:
-    """Cost per million tokens and users per server, for each weights × cache pair."""
-    load = Load(input_len, output_len, concurrency)
-    comparison = compare_pairs(speed_setup(model, gpu, **options), load)
-    measured = timed_at(comparison, stored_points())
-    costs = serving_costs(comparison, Pricing(gpu_per_hour, busy_share), min_tokens_per_s, measured)
-    return pd.DataFrame(map(asdict, costs))
+    """Cost per million tokens and users per server, for each weights × cache pair.
+
+    Args:
+        model: A catalogue name, a Hugging Face id, a folder or a config.json.
+        gpu: Such as "H100" or "RTX 4090". By default, this machine's.
+        gpu_per_hour: Dollars an hour for one GPU.
+        input_len: Tokens in each prompt.
+        output_len: Tokens in each output.
+        concurrency: Requests in flight at once.
+        busy_share: The share of paid hours in which the server carries this load.
+        min_tokens_per_s: Users are counted while each gets this many. 0 counts all that fit.
+        acceptance_rate: With `speculative_config`, the chance that a draft token is accepted.
+        bandwidth_gb_s: The card's peak memory bandwidth, where the catalogue lacks it.
+        bf16_tflops: The card's dense peak, where the catalogue lacks it.
+        gpu_memory_gib: CUDA's total on each GPU. With it, `gpu` may be any name.
+        vllm_version: By default the installed release, else the newest known.
+        weights_gib: The weights on each GPU, in place of the estimate.
+        measured_overhead: Use the overhead of imported start-ups on this GPU and release.
+        **flags: vLLM's flags, such as `tensor_parallel_size=2`.
+
+    Returns:
+        A predicted row for each pair, and another where a stored timing matches the load. Costs
+        are in dollars, and are missing where one request does not fit.
+
+    Raises:
+        InputError: A name or a value is not understood, or the card's bandwidth is unknown.
+    """
+    load = Load(input_len, output_len, concurrency, acceptance_rate)
+    pricing = Pricing(gpu_per_hour, busy_share)
+    setup = speed_setup(
+        model,
+        gpu,
+        bandwidth_gb_s=bandwidth_gb_s,
+        bf16_tflops=bf16_tflops,
+        gpu_memory_gib=gpu_memory_gib,
+        vllm_version=vllm_version,
+        weights_gib=weights_gib,
+        measured_overhead=measured_overhead,
+        **flags,
+    )
+    return price_serving(setup, load, pricing, min_tokens_per_s, stored_points()).to_frame()
+
+
+def price_serving(
+    setup: Setup, load: Load, pricing: Pricing, min_tokens_per_s: float, points: list[TimedPoint]
+) -> ServingPrices:
+    comparison = compare_pairs(setup, load)
+    costs = serving_costs(comparison, pricing, min_tokens_per_s, timed_at(comparison, points))
+    return ServingPrices(costs, comparison)
+
+
+def reloading(setup: Setup, load: Load, cpu_gb_s: float, ssd_gb_s: float) -> Reloading:
+    """Loading one prompt's cache against computing it again, for each pair."""
+    comparison = compare_pairs(setup, load)
+    reloads = {
+        name: reload_cost(roofline, load.input_len, cpu_gb_s, ssd_gb_s)
+        for name, roofline in comparison.rooflines.items()
+    }
+    return Reloading(reloads, comparison.baseline)
+
+
+def baseline_block_size(setup: Setup, load: Load) -> int:
+    comparison = compare_pairs(setup, load)
+    return comparison.rooflines[comparison.baseline].plan.layout.block_size
 
 
 @functools.cache
@@ -58,9 +174,30 @@ def price_presets() -> PricePresets:
 
 
 def api_caching(
-    preset: str, *, prefix_tokens: int, fresh_tokens: int, requests_per_hour: float, **prices: Any
+    preset: str,
+    *,
+    prefix_tokens: int,
+    fresh_tokens: int,
+    requests_per_hour: float,
+    **prices: Unpack[PriceOptions],
 ) -> CachingBill:
-    """An hour's input bill with and without prompt caching. `prices` override the preset's."""
+    """An hour's input bill with and without prompt caching.
+
+    Args:
+        preset: Whose prices to start from, such as "GPT-5.6 Sol".
+        prefix_tokens: Tokens that every request starts with.
+        fresh_tokens: Tokens after them that are new in each request.
+        requests_per_hour: Requests that share the prefix, arriving at random.
+        **prices: In place of the preset's: `input_per_million`, `cached_per_million`,
+            `write_per_million` (None: as input) and `storage_per_million_hour` in dollars,
+            `minimum_tokens`, and `expiry_minutes` (None: held until deleted).
+
+    Returns:
+        Both bills in dollars, the share of requests that hit, and a sentence.
+
+    Raises:
+        InputError: The preset or a price's name is unknown, or a figure is below zero.
+    """
     presets = price_presets().presets
     if preset not in presets:
         raise InputError(f"There is no preset {preset!r}. Choose one of: {', '.join(presets)}.")
@@ -72,10 +209,19 @@ def api_caching(
 
 def check_prefixes(
     prompts: str | Path | Sequence[str | Prompt], model: str | None = None, block_size: int = 16
-) -> prefix.PrefixCheck:
+) -> PrefixCheck:
     """The share of a prompt file or list that would hit a prefix cache, and what stops the rest.
 
-    With `model`, its tokenizer and chat template count the tokens. Without, they are estimated.
+    Args:
+        prompts: A prompt file, or prompts in the order that they are sent.
+        model: Its tokenizer and chat template count the tokens. Without it, they are estimated.
+        block_size: Tokens in a cache block. Only whole blocks hit.
+
+    Returns:
+        Each prompt's tokens and hits, and the text that differs ahead of shared text.
+
+    Raises:
+        InputError: The file cannot be read, or there are fewer than two prompts.
     """
     from workbench.api.launch import model_source
     from workbench.api.prompts import read_prompts
@@ -90,6 +236,6 @@ def check_prefixes(
     texts = [prefix.prompt_text(chat) for chat in chats]
     if model:
         tokens = tokenize(model_source(model), chats)
-        return prefix.check_prefixes(texts, tokens, block_size, f"the tokenizer of {model}")
+        return prefix.check_prefixes(texts, tokens, block_size, model)
     estimated = [prefix.estimated_tokens(text) for text in texts]
-    return prefix.check_prefixes(texts, estimated, block_size, "an estimate of four bytes a token")
+    return prefix.check_prefixes(texts, estimated, block_size)

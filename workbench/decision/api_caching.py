@@ -2,10 +2,19 @@
 
 import math
 from dataclasses import dataclass
+from typing import SupportsFloat
 
+from workbench.core import notes
 from workbench.core.errors import InputError
+from workbench.core.notes import Note
 
 _MOST_REQUESTS_PER_HOUR = 1e9
+_OPTIONAL_PRICES = ("write_per_million", "minimum_tokens", "expiry_minutes")
+
+
+def _check_amount(name: str, value: object) -> None:
+    if not (isinstance(value, SupportsFloat) and 0 <= float(value) < math.inf):
+        raise InputError(f"{name} must be a number, zero or more, not {value!r}.")
 
 
 @dataclass(frozen=True)
@@ -21,8 +30,8 @@ class CachePrices:
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
-            if value is not None and not 0 <= value < math.inf:
-                raise InputError(f"{name} must be zero or more, not {value}.")
+            if value is not None or name not in _OPTIONAL_PRICES:
+                _check_amount(name, value)
 
     def hit_rate(self, requests_per_hour: float) -> float:
         """The chance that the last request came before the expiry, when they arrive at random."""
@@ -51,36 +60,47 @@ class CachePrices:
         return round(high, 6)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class CachingBill:
     """The input side of an hour's bill. Output costs the same either way."""
 
     uncached_per_hour: float
     cached_per_hour: float
     hit_rate: float
-    sentence: str
+    note: Note
+
+    @property
+    def sentence(self) -> str:
+        return self.note.text
+
+    def __repr__(self) -> str:
+        return self.sentence
 
 
 def caching_bill(
     prices: CachePrices, prefix_tokens: int, fresh_tokens: int, requests_per_hour: float
 ) -> CachingBill:
     """Each request is one shared prefix followed by fresh tokens."""
-    if min(prefix_tokens, fresh_tokens, requests_per_hour) < 0:
-        raise InputError("Token counts and the request rate must be zero or more.")
+    _check_amount("prefix_tokens", prefix_tokens)
+    _check_amount("fresh_tokens", fresh_tokens)
+    _check_amount("requests_per_hour", requests_per_hour)
     uncached = requests_per_hour * (prefix_tokens + fresh_tokens) * prices.input_per_million / 1e6
     if prefix_tokens < (prices.minimum_tokens or 0):
-        sentence = (
-            f"Nothing is cached: the prefix has {prefix_tokens:,} tokens, "
-            f"and caching starts at {prices.minimum_tokens:,}."
+        note = notes.warning(
+            "caching_bill.too_short",
+            prefix_tokens=prefix_tokens,
+            minimum_tokens=prices.minimum_tokens,
         )
-        return CachingBill(uncached, uncached, 0.0, sentence)
+        return CachingBill(uncached, uncached, 0.0, note)
     cached = uncached - prefix_tokens * prices.saving_per_million_hour(requests_per_hour) / 1e6
     rate = prices.break_even_requests_per_hour
     if rate is None:
-        outcome = "At these prices it never pays."
+        outcome = notes.warning("caching_pays.never")
     elif rate:
-        outcome = f"It pays from {rate:,.2f} uses of the prefix an hour."
+        outcome = notes.info("caching_pays.from_rate", requests_per_hour=rate)
     else:
-        outcome = "It pays from the first reuse."
-    sentence = f"Input costs ${cached:,.2f} an hour with caching and ${uncached:,.2f} without. "
-    return CachingBill(uncached, cached, prices.hit_rate(requests_per_hour), sentence + outcome)
+        outcome = notes.info("caching_pays.at_once")
+    note = notes.info(
+        "caching_bill", cached_per_hour=cached, uncached_per_hour=uncached, outcome=outcome
+    )
+    return CachingBill(uncached, cached, prices.hit_rate(requests_per_hour), note)

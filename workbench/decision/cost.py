@@ -4,8 +4,10 @@ import bisect
 import math
 from dataclasses import dataclass, replace
 
+from workbench.core import notes
 from workbench.core.errors import InputError
 from workbench.core.load import Load
+from workbench.core.notes import Note
 from workbench.core.origin import Origin
 from workbench.memory.layers import cache_layers
 from workbench.performance.predict.comparison import SpeedComparison, Timed
@@ -44,7 +46,7 @@ class ServingCost:
     per_million_output: float | None  # the whole bill, over the output tokens alone
     per_million_total: float | None  # the same bill, over input and output tokens
     users_per_server: int
-    caveats: tuple[str, ...] = ()  # what is assumed in applying a stored timing here
+    caveat_notes: tuple[Note, ...] = ()  # what is assumed in applying a stored timing here
 
 
 def serving_costs(
@@ -54,15 +56,17 @@ def serving_costs(
     measured: dict[str, Timed],
 ) -> list[ServingCost]:
     """A row of predicted figures for each variant, and another where it was measured."""
+    if not min_tokens_per_s >= 0:
+        raise InputError(f"min_tokens_per_s must be zero or more, not {min_tokens_per_s}.")
     load, costs = comparison.load, []
     for name, roofline in comparison.rooflines.items():
         gpus, speed = roofline.plan.settings.tp * roofline.plan.settings.pp, comparison.speeds[name]
         users = users_per_server(roofline, load, min_tokens_per_s)
-        rates: list[tuple[Origin, float | None, tuple[str, ...]]] = [
+        rates: list[tuple[Origin, float | None, tuple[Note, ...]]] = [
             ("predicted", speed.output_tokens_per_s if speed.fits else None, ())
         ]
         if timed := measured.get(name):
-            rates.append((timed.origin, timed.output_tokens_per_s, timed.caveats))
+            rates.append((timed.origin, timed.output_tokens_per_s, timed.caveat_notes))
         for origin, rate, caveats in rates:
             output = rate and pricing.per_million(rate, gpus)
             total = output and output * load.output_len / load.total_len
@@ -70,17 +74,18 @@ def serving_costs(
     return costs
 
 
-def cost_sentence(costs: list[ServingCost]) -> str:
+def cost_note(costs: list[ServingCost]) -> Note:
     """From figures of one origin: stored ones if two variants have them."""
     priced = [cost for cost in costs if cost.per_million_output is not None]
     stored = [cost for cost in priced if cost.origin != "predicted"]
     priced = stored if len(stored) > 1 else [cost for cost in priced if cost.origin == "predicted"]
     if not priced:
-        return "One request does not fit under any variant. See what would fit on the Memory page."
-    prices = [f"${cost.per_million_output:,.3f} with {cost.variant}" for cost in priced]
-    listed = " and ".join(filter(None, [", ".join(prices[:-1]), prices[-1]]))
-    origins = " and ".join(dict.fromkeys(cost.origin for cost in priced))
-    return f"A million output tokens cost {listed} ({origins})."
+        return notes.warning("serving_cost.nothing_fits")
+    return notes.info(
+        "serving_cost",
+        prices=tuple((cost.variant, cost.per_million_output) for cost in priced),
+        origins=tuple(dict.fromkeys(cost.origin for cost in priced)),
+    )
 
 
 def users_per_server(roofline: Roofline, load: Load, min_tokens_per_s: float = 0) -> int:
@@ -110,16 +115,9 @@ class Reload:
         """Loading wins from a store that is faster than this."""
         return self.cache_gb / (self.recompute_ms / 1000)
 
-    def describe(self, variant: str) -> str:
-        stores = {"CPU memory": self.from_cpu_ms, "the SSD": self.from_ssd_ms}
-        outcomes = [
-            f"from {store} {'beats' if ms < self.recompute_ms else 'loses to'} that ({ms:,.0f} ms)"
-            for store, ms in stores.items()
-        ]
-        return (
-            f"With {variant}, computing this prompt again takes {self.recompute_ms:,.0f} ms. "
-            f"Loading its {self.cache_gb:,.2f} GB {outcomes[0]}, and {outcomes[1]}. "
-            f"Loading pays above {self.break_even_gb_s:,.1f} GB/s (predicted)."
+    def note(self, variant: str) -> Note:
+        return notes.info(
+            "cache_reload", variant=variant, break_even_gb_s=self.break_even_gb_s, **vars(self)
         )
 
 

@@ -6,6 +6,8 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 
+from workbench.core import notes
+from workbench.core.notes import Note
 from workbench.core.prompt import Prompt
 from workbench.core.scores import common_prefix_length
 
@@ -29,25 +31,41 @@ class PrefixBreak:
     stranded_chars: int  # at least this much shared text comes after it, and cannot hit
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class PrefixCheck:
+    """Each prompt's tokens, how many of them would hit, and the text that stops the rest."""
+
     prompt_tokens: list[int]
     hit_tokens: list[int]
     breaks: list[PrefixBreak]  # the costliest first
     block_size: int
-    counted_by: str
+    tokenizer_of: str | None  # a model; None where the tokens are estimated
 
     @property
     def hit_share(self) -> float:
         return sum(self.hit_tokens) / max(sum(self.prompt_tokens), 1)
 
     @property
+    def note(self) -> Note:
+        return notes.info(
+            "prefix_hits.stranded" if self.breaks else "prefix_hits",
+            hit_share=self.hit_share,
+            prompts=len(self.prompt_tokens),
+            block_size=self.block_size,
+        )
+
+    @property
     def sentence(self) -> str:
-        advice = " Text that changes stands ahead of text that does not: move it to the end."
-        return (
-            f"{self.hit_share:.0%} of the tokens in these {len(self.prompt_tokens):,} prompts "
-            f"would hit the prefix cache, in blocks of {self.block_size}."
-        ) + (advice if self.breaks else "")
+        return self.note.text
+
+    @property
+    def counted_by(self) -> str:
+        if self.tokenizer_of:
+            return notes.info("prefix_counted.tokenizer", model=self.tokenizer_of).text
+        return notes.info("prefix_counted.estimate").text
+
+    def __repr__(self) -> str:
+        return self.sentence
 
 
 def prompt_text(prompt: Prompt) -> str:
@@ -67,7 +85,10 @@ def estimated_tokens(text: str) -> list[bytes]:
 
 
 def check_prefixes(
-    texts: list[str], tokens: Sequence[Sequence[Hashable]], block_size: int, counted_by: str
+    texts: list[str],
+    tokens: Sequence[Sequence[Hashable]],
+    block_size: int,
+    tokenizer_of: str | None = None,
 ) -> PrefixCheck:
     """The prompts arrive in order, one at a time, and nothing is evicted."""
     blocks: dict[tuple[int, tuple[Hashable, ...]], int] = {}
@@ -81,7 +102,7 @@ def check_prefixes(
             if parent < known and end < len(sequence):
                 hit = end
         hits.append(hit)
-    return PrefixCheck(list(map(len, tokens)), hits, _breaks(texts), block_size, counted_by)
+    return PrefixCheck(list(map(len, tokens)), hits, _breaks(texts), block_size, tokenizer_of)
 
 
 def _breaks(texts: list[str]) -> list[PrefixBreak]:

@@ -1,25 +1,23 @@
 """The Cost page's views."""
 
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import streamlit as st
 
 from workbench.api import cost as api
-from workbench.api.measurements import timed_at
+from workbench.api.prompts import open_upload
 from workbench.core.load import MAX_TOKENS, Load
-from workbench.decision import cost
-from workbench.decision.api_caching import CachePrices, caching_bill
-from workbench.decision.prefix import PrefixCheck
-from workbench.memory.setup import Setup
-from workbench.performance.predict.comparison import compare_pairs
-from workbench.quality.prompts.prompt_file import read_prompt_file
 from workbench.ui.common import speed_inputs, state
 from workbench.ui.common.access import read_only
 from workbench.ui.common.blocks import bullets, lead, show_advice, table
 from workbench.ui.common.speed_inputs import number
 from workbench.ui.common.text import plain
 from workbench.views.decision import cost_charts as charts
+from workbench.views.decision.cost_tables import break_lines, serving_row
+
+if TYPE_CHECKING:
+    from workbench.memory.setup import Setup
 
 _EXAMPLE_GPU_PER_HOUR = 2.5
 _MOST_BREAKS_SHOWN = 5
@@ -34,7 +32,7 @@ _PRICE_FIELDS = {
 }
 
 
-def show_serving(setup: Setup, load: Load) -> None:
+def show_serving(setup: "Setup", load: Load) -> None:
     answer = st.container()
     with st.container(horizontal=True):
         why = "The default is only an example. Enter what you pay for one GPU."
@@ -51,52 +49,31 @@ def show_serving(setup: Setup, load: Load) -> None:
         busy = number("Busy (%)", "busy_percent", 100, 1, 100, help=why)
         why = "Users are counted while each still gets this many. 0 counts all that fit."
         pace = number("Tokens/s for each user", "min_tokens_per_s", 20, 0, 10_000, help=why)
-    comparison = compare_pairs(setup, load)
-    measured = timed_at(comparison, speed_inputs.stored_points())
-    costs = cost.serving_costs(comparison, cost.Pricing(price, busy / 100), pace, measured)
+    pricing = api.Pricing(price, busy / 100)
+    priced = api.price_serving(setup, load, pricing, pace, speed_inputs.stored_points())
     with answer:
-        lead(cost.cost_sentence(costs))
-    st.plotly_chart(charts.serving_figure(costs), key="cost-chart")
-    table([_cost_row(each) for each in costs])
-    bullets(dict.fromkeys(caveat for each in costs for caveat in each.caveats))
+        lead(priced.sentence)
+    st.plotly_chart(charts.serving_figure(priced.costs), key="cost-chart")
+    table([serving_row(each) for each in priced.costs])
+    bullets(priced.caveats)
     st.caption(
         f"At {load.input_len:,} tokens in, {load.output_len:,} out and concurrency "
         f"{load.concurrency:,}. Both costs are the whole bill, divided by different tokens."
     )
-    show_advice(comparison)
+    show_advice(priced.comparison)
 
 
-def _cost_row(each: cost.ServingCost) -> dict[str, str]:
-    def shown(value: float | None, digits: int) -> str:
-        return "does not fit" if value is None else f"{value:,.{digits}f}"
-
-    return {
-        "Weights/cache": each.variant,
-        "Output tokens/s": shown(each.output_tokens_per_s, 0),
-        "Origin": each.origin,
-        "Million output tokens (\\$)": shown(each.per_million_output, 3),
-        "Million tokens in and out (\\$)": shown(each.per_million_total, 3),
-        "Users per server (predicted)": f"{each.users_per_server:,}",
-    }
-
-
-def show_reloading(setup: Setup, load: Load) -> None:
+def show_reloading(setup: "Setup", load: Load) -> None:
     answer = st.container()
     with st.container(horizontal=True):
         why = "For each GPU. The default is an assumption: PCIe 4.0 x16."
-        cpu = number(
-            "From CPU memory (GB/s)", "cpu_gb_s", cost.CPU_MEMORY_GB_S, 0.01, 1e4, help=why
-        )
+        cpu = number("From CPU memory (GB/s)", "cpu_gb_s", api.CPU_MEMORY_GB_S, 0.01, 1e4, help=why)
         why = "For the whole server. The default is an assumption: one NVMe drive."
-        ssd = number("From SSD (GB/s)", "ssd_gb_s", cost.SSD_GB_S, 0.01, 1e4, help=why)
-    comparison = compare_pairs(setup, load)
-    reloads = {
-        name: cost.reload_cost(roofline, load.input_len, cpu, ssd)
-        for name, roofline in comparison.rooflines.items()
-    }
+        ssd = number("From SSD (GB/s)", "ssd_gb_s", api.SSD_GB_S, 0.01, 1e4, help=why)
+    found = api.reloading(setup, load, cpu, ssd)
     with answer:
-        lead(reloads[comparison.baseline].describe(comparison.baseline))
-    st.plotly_chart(charts.reload_figure(reloads), key="cost-chart")
+        lead(found.sentence)
+    st.plotly_chart(charts.reload_figure(found.reloads), key="cost-chart")
     st.caption(
         f"One prompt of {load.input_len:,} tokens on an idle server. Loading is counted at the "
         "full rate of the link, so it is a best case."
@@ -115,7 +92,7 @@ def show_api_caching() -> None:
         rate = number("Requests an hour", "requests_per_hour", 60.0, 0.0, 1e9, step=1.0)
         with st.expander("Edit the prices"):
             prices = _edited(presets.presets[name])
-    bill = caching_bill(prices, prefix_tokens, fresh_tokens, rate)
+    bill = api.caching_bill(prices, prefix_tokens, fresh_tokens, rate)
     lead(bill.sentence)
     st.plotly_chart(charts.caching_figure(prices, prefix_tokens, fresh_tokens), key="cost-chart")
     st.caption(
@@ -126,7 +103,7 @@ def show_api_caching() -> None:
     )
 
 
-def _edited(preset: CachePrices) -> CachePrices:
+def _edited(preset: api.CachePrices) -> api.CachePrices:
     values: dict[str, Any] = {}
     for key, (label, empty) in _PRICE_FIELDS.items():
         # An emptied field needs a word of its own, or the preset's value would come back.
@@ -143,7 +120,7 @@ def _edited(preset: CachePrices) -> CachePrices:
     return replace(preset, **values)
 
 
-def show_prefix_check(setup: Setup, load: Load) -> None:
+def show_prefix_check(setup: "Setup", load: Load) -> None:
     answer = st.container()
     upload = st.file_uploader("Your prompts, in the order that they are sent")
     own_tokenizer = st.checkbox(
@@ -158,8 +135,7 @@ def show_prefix_check(setup: Setup, load: Load) -> None:
                 "A hit needs an identical start. A time stamp or a name up front defeats it."
             )
         return
-    comparison = compare_pairs(setup, load)
-    block_size = comparison.rooflines[comparison.baseline].plan.layout.block_size
+    block_size = api.baseline_block_size(setup, load)
     model = setup.model.name if own_tokenizer and not read_only() else None
     check, notes = _check(upload.getvalue(), upload.name, model, block_size)
     with answer:
@@ -173,13 +149,12 @@ def show_prefix_check(setup: Setup, load: Load) -> None:
             f"**Prompt {each.prompt_index + 1}** leaves prompt {each.other_index + 1} here, ahead "
             f"of at least {each.stranded_chars:,} shared characters:"
         )
-        lines = [f"{each.before}⟦{text}⟧" for text in (each.text, each.other_text)]
-        st.code("\n".join(line.replace("\n", "↵") for line in lines), None, wrap_lines=True)
+        st.code(break_lines(each), None, wrap_lines=True)
 
 
 @st.cache_data(max_entries=4, show_spinner="Counting tokens")
 def _check(
     data: bytes, name: str, model: str | None, block_size: int
-) -> tuple[PrefixCheck, list[str]]:
-    file = read_prompt_file(data, name)
+) -> tuple[api.PrefixCheck, list[str]]:
+    file = open_upload(data, name)
     return api.check_prefixes(file.prompts, model, block_size), list(file.notes)

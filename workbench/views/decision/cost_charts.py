@@ -6,6 +6,7 @@ from workbench.decision.api_caching import CachePrices, caching_bill
 from workbench.decision.cost import Reload, ServingCost
 from workbench.decision.prefix import PrefixCheck
 from workbench.views import theme
+from workbench.views.sentences.cost import price
 
 # None of these is a variant, so they keep clear of the variants' colours.
 _ACCENT = "#7A6FC4"
@@ -22,7 +23,7 @@ def serving_figure(costs: list[ServingCost]) -> go.Figure:
             "color": [theme.variant_colour(cost.variant) for cost in shown],
             "pattern": {"shape": ["/" if cost.origin == "predicted" else "" for cost in shown]},
         },
-        "texttemplate": "$%{y:,.3f}",
+        "text": [f"${price(cost.per_million_output or 0)}" for cost in shown],
         "textposition": "outside",
         "cliponaxis": False,
         "hoverinfo": "skip",
