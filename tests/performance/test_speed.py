@@ -143,7 +143,7 @@ def test_only_a_draft_layer_costs_time_to_draft(method, drafts):
 @pytest.mark.parametrize("model", [LLAMA, "gpt-oss-20b", "Qwen3.6-27B-FP8"])
 @pytest.mark.parametrize("kv_dtype", ["auto", *KV_DTYPES])
 def test_run_takes_every_variant_that_speed_prints(model, kv_dtype):
-    model = "DeepSeek-V3.2" if kv_dtype.endswith("_mla") else model
+    model = "nvidia/GLM-5.1-NVFP4" if kv_dtype.endswith("_mla") else model
     prediction = predicted(model, "B200", kv_cache_dtype=kv_dtype)
     assert f"({prediction.variant})" in repr(prediction)
     assert len(prediction.comparison.variants) == 2

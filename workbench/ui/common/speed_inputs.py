@@ -99,7 +99,7 @@ def stored_points(fresh: bool = False) -> list[TimedPoint]:
     return _points(str(home()))
 
 
-def stored_results() -> tuple[list[TimedPoint], list[dict[str, Any]]]:
+def stored_results() -> tuple[list[TimedPoint], list[recommendation.VerdictRow]]:
     return stored_points(), _verdicts(str(home()))
 
 
@@ -110,5 +110,5 @@ def _points(folder: str) -> list[TimedPoint]:
 
 # Apart from the points, because this scans every token and only the recommendation needs it.
 @st.cache_resource(ttl=_FRESH_FOR_S, show_spinner=False)
-def _verdicts(folder: str) -> list[dict[str, Any]]:
+def _verdicts(folder: str) -> list[recommendation.VerdictRow]:
     return recommendation.stored_verdicts()

@@ -1,7 +1,5 @@
 """The Speed page's predicted views, each with what is stored and published laid over it."""
 
-from typing import Any
-
 import streamlit as st
 
 from workbench.api import speed_views
@@ -10,6 +8,7 @@ from workbench.api.speed import Setup, compare_pairs
 from workbench.core.load import Load
 from workbench.ui.common import choices, speed_inputs, state
 from workbench.ui.common.blocks import bullets, lead, show_advice, table
+from workbench.views.decision.recommendation import candidate_rows
 from workbench.views.performance import charts
 from workbench.views.performance.prediction import tradeoff_rows
 
@@ -72,7 +71,7 @@ def show_recommendation(setup: Setup, load: Load) -> None:
         horizontal=True,
         **state.bound("priority", priority),
     )
-    table([_candidate_row(row) for row in found.table])
+    table(candidate_rows(found))
     bullets(found.reasons)
     if found.command:
         st.code(found.command, language="bash", wrap_lines=True)
@@ -82,19 +81,6 @@ def show_recommendation(setup: Setup, load: Load) -> None:
         if st.button("Check it on Run"):
             state.put(variants=variants)
             st.switch_page("pages/run.py")
-
-
-def _candidate_row(row: dict[str, Any]) -> dict[str, str]:
-    verdict = row["quality"] and f"{row['quality'].replace('_', ' ')} ({row['quality_origin']})"
-    return {
-        "Weights/cache": row["variant"],
-        "Requests that fit (predicted)": f"{row['capacity_requests']:,.1f}",
-        "First token (ms)": f"{row['ttft_ms']:,.0f}",
-        "Per token (ms)": f"{row['tpot_ms']:,.1f}",
-        "Tokens/s": f"{row['output_tokens_per_s']:,.0f}",
-        "Speed is": row["speed_origin"],
-        "Quality": verdict or ("the baseline" if row["is_baseline"] else "not measured"),
-    }
 
 
 def _evidence(setup: Setup) -> speed_views.Evidence:
