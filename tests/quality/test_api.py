@@ -34,7 +34,9 @@ def test_every_flag_of_a_command_is_a_keyword(name):
 
 
 def test_every_margin_can_be_judged_afresh():
-    assert keywords(quality.Experiment.summary) - {"self"} == set(MARGINS)
+    assert keywords(quality.Experiment.summary) - {"self", "unknown"} == set(MARGINS)
+    with pytest.raises(workbench.InputError, match="kl_nat"):
+        workbench.experiment("demo").summary(kl_nat=0.1)
     assert keywords(workbench.run) == keywords(workbench.diagnose)
 
 

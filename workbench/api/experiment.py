@@ -2,7 +2,7 @@
 
 import html
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NotRequired, TypedDict
+from typing import TYPE_CHECKING, Never, NotRequired, TypedDict
 
 import pandas as pd
 
@@ -41,6 +41,7 @@ class Experiment(Results):
         task_drop: float | None = None,
         confidence: float | None = None,
         min_prompts: int | None = None,
+        **unknown: Never,
     ) -> pd.DataFrame:
         """A row for each variant. Pass margins to judge it afresh; what is stored stays.
 
@@ -62,6 +63,7 @@ class Experiment(Results):
             task_drop=task_drop,
             confidence=confidence,
             min_prompts=min_prompts,
+            **unknown,
         )
         return pd.DataFrame(quality_tables.summary_rows(self, self.assess(changed)))
 

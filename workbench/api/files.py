@@ -14,9 +14,9 @@ from workbench.api.results import find_experiment
 from workbench.core import text
 from workbench.core.errors import InputError, WorkbenchError
 from workbench.core.origin import Origin
-from workbench.core.rows import VerdictName
+from workbench.core.rows import VerdictName, as_frame
 from workbench.core.variants import parse_variant
-from workbench.store import archive, schema
+from workbench.store import archive, database, schema
 from workbench.store.demo import DEMO_ID
 from workbench.store.reads import holding
 
@@ -56,7 +56,10 @@ def import_file(
     labels = Labels(
         gpu=gpu, gpu_count=gpu_count, variant=variant, model=model, vllm_version=vllm_version
     )
-    return import_bytes(text.read_bytes(path, _limit_bytes(path)), Path(path).name, **labels)
+    imported = import_bytes(text.read_bytes(path, _limit_bytes(path)), Path(path).name, **labels)
+    pa.default_memory_pool().release_unused()
+    database.take_in_spool()
+    return imported
 
 
 def import_bytes(data: bytes, name: str, **labels: Unpack[Labels]) -> Imported:
@@ -140,7 +143,7 @@ def _import_experiment(data: bytes, name: str) -> Imported:
     known = experiment_id == DEMO_ID or len(store.read("experiments", experiment_id=experiment_id))
     if not known:
         _check_usable(experiment_id, tables, name)
-    stored = not known and store.save(f"import-{experiment_id}", tables)
+    stored = not known and store.save(f"import-{experiment_id}", tables, take_in=False)
     facts = {"kind": "experiment", "experiment_id": experiment_id, "stored": stored}
     facts |= {"model": tables["experiments"]["model"][0].as_py(), "runs": len(tables["runs"])}
     outcome = "was imported" if stored else "is here already, so nothing was changed"
@@ -167,9 +170,11 @@ def _check_usable(experiment_id: str, tables: dict[str, pa.Table], name: str) ->
             if "speed_points" not in tables:
                 raise ValueError("it has no speed results")
             return
-        with schema.filled(tables) as connection:
-            names = ("runs", "prompts", "outputs", "tokens", "vocabulary")
-            result = Experiment(info, *(connection.table(table).df() for table in names))
+        rows = {table: layout.empty_table() for table, layout in schema.layouts().items()} | tables
+        frames = {
+            each: as_frame(rows[each]) for each in ("runs", "prompts", "outputs", "vocabulary")
+        }
+        result = Experiment(info, tokens=rows["tokens"], **frames)
         result.assess()
         result.token_view()
     # Whatever the analysis trips over here, the file is the cause.

@@ -260,7 +260,9 @@ def experiment(experiment_id: str) -> Experiment:
     info = rows_of(ExperimentRow, rows)[0]
     if info["kind"] == "speed":
         raise InputError(f"Experiment {experiment_id} measured speed, so it has no outputs.")
-    names = ["runs", "prompts", "outputs", "tokens", "vocabulary"]
+    names = ["runs", "prompts", "outputs", "vocabulary"]
     names += ["cache_trials", "cache_ranges"] * (info["kind"] == "diagnosis")
+    # First, so that DuckDB has let go of its pages before the rest is read.
+    tokens = store.read_packed("tokens", experiment_id)
     tables = {name: store.read(name, experiment_id=experiment_id) for name in names}
-    return Experiment(info, **tables)
+    return Experiment(info, tokens=tokens, **tables)

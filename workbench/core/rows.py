@@ -10,6 +10,7 @@ from workbench.core.origin import Origin
 
 if TYPE_CHECKING:
     import pandas as pd
+    import pyarrow as pa
 
 Row = TypeVar("Row")
 VerdictName = Literal["within_margin", "degraded", "inconclusive"]
@@ -99,3 +100,12 @@ def records(frame: "pd.DataFrame") -> list[dict[str, Any]]:
 def rows_of(kind: type[Row], frame: "pd.DataFrame") -> list[Row]:
     """`records` of a frame that has the columns of `kind`."""
     return cast(list[Row], records(frame))
+
+
+def as_frame(rows: "pa.Table") -> "pd.DataFrame":
+    """With the column types that reading the same rows from the store gives."""
+    import duckdb
+
+    with duckdb.connect() as connection:
+        connection.execute("SET enable_progress_bar = false")
+        return cast("pd.DataFrame", connection.from_arrow(rows).df())

@@ -68,10 +68,16 @@ def unpack(data: bytes, name: str) -> tuple[str, dict[str, pa.Table]]:
         *(OSError, EOFError, KeyError, TypeError, ValueError, RuntimeError),
     ) as problem:
         raise InputError(f"{name} is damaged or incomplete: {problem}") from None
-    if version < schema.VERSION:
-        with schema.filled(tables, version) as connection:
-            tables = collect(connection, experiment_id)
-    return experiment_id, tables
+    return experiment_id, _upgraded(tables, version, experiment_id)
+
+
+def _upgraded(tables: dict[str, pa.Table], version: int, experiment_id: str) -> dict[str, pa.Table]:
+    """A table that no later step names stays as it is, which spares a copy of the tokens."""
+    if version == schema.VERSION:
+        return tables
+    kept = {name: rows for name, rows in tables.items() if not schema.changed_since(version, name)}
+    with schema.filled({name: tables[name] for name in tables.keys() - kept}, version) as migrated:
+        return collect(migrated, experiment_id) | kept
 
 
 def _version(archive: zipfile.ZipFile, name: str) -> int:
@@ -94,17 +100,23 @@ def _tables(archive: zipfile.ZipFile, version: int) -> Iterator[tuple[str, pa.Ta
     )
     room_bytes = MAX_UNPACKED_BYTES
     for member in known.keys() & archive.namelist():
-        file = pq.ParquetFile(io.BytesIO(archive.read(member)))
+        file = pq.ParquetFile(
+            pa.BufferReader(archive.read(member)), pre_buffer=False, buffer_size=2**20
+        )
         groups = map(file.metadata.row_group, range(file.metadata.num_row_groups))
         if file.metadata.num_rows > MAX_ROWS or sum(g.total_byte_size for g in groups) > room_bytes:
             raise too_large
-        batches = []
+        joined: list[pa.RecordBatch] = []
+        loose = []
         # Repeated values are stored once, so the true size shows only as they are read.
-        for batch in file.iter_batches(1024):
-            batches.append(batch)
+        for batch in file.iter_batches(1024, use_threads=False):
             if (room_bytes := room_bytes - batch.nbytes) < 0:
                 raise too_large
-        yield known[member], pa.Table.from_batches(batches, file.schema_arrow).combine_chunks()
+            loose.append(batch)
+            if len(loose) == 32:
+                # The reader gives each batch about twice the memory that it fills.
+                joined, loose = [*joined, pa.concat_batches(loose)], []
+        yield known[member], pa.Table.from_batches([*joined, *loose], file.schema_arrow)
 
 
 def _only_id(tables: schema.Tables) -> str:

@@ -118,6 +118,8 @@ def _open(read_only: bool) -> tuple[duckdb.DuckDBPyConnection, int]:
     except (duckdb.Error, UnicodeError) as problem:
         raise _explained(problem) from None
     try:
+        # It would be drawn among the caller's own output.
+        connection.execute("SET enable_progress_bar = false")
         [(version,)] = connection.execute("SELECT version FROM schema_version").fetchall()
     except (duckdb.Error, ValueError):
         connection.close()

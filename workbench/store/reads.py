@@ -6,8 +6,11 @@ from typing import Any
 
 import duckdb
 import pandas as pd
+import pyarrow as pa
 
 from workbench.store import database, demo, pending, schema
+
+_BATCH_ROWS = 16_384
 
 
 def read(table: str, columns: Sequence[str] | None = None, **equals: Any) -> pd.DataFrame:
@@ -24,6 +27,16 @@ def read(table: str, columns: Sequence[str] | None = None, **equals: Any) -> pd.
     statement = f"SELECT {chosen} FROM {_quoted(table)} WHERE {' AND '.join(conditions)}"
     with holding(equals.get("experiment_id")) as connection:
         return connection.execute(statement, parameters).df()
+
+
+def read_packed(table: str, experiment_id: str) -> pa.Table:
+    """An experiment's rows in Arrow. They are streamed, so that DuckDB holds no second copy."""
+    with holding(experiment_id) as connection:
+        chosen = duckdb.ColumnExpression("experiment_id") == duckdb.ConstantExpression(
+            experiment_id
+        )
+        rows = connection.sql(f"FROM {_quoted(table)}").filter(chosen)
+        return rows.to_arrow_reader(_BATCH_ROWS).read_all()
 
 
 def query(statement: str, parameters: Sequence[Any] = ()) -> pd.DataFrame:

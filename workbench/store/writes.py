@@ -13,17 +13,22 @@ from workbench.store import database, pending, schema, spool
 from workbench.store.rows import Rows, conform
 
 
-def save(key: str, tables: Mapping[str, Rows]) -> bool:
+def save(key: str, tables: Mapping[str, Rows], take_in: bool = True) -> bool:
     """Add rows to several tables at once. Returns False, adding none, if `key` is already saved.
 
     The rows belong to at most one experiment. Deleting it makes the key free again.
+    Without `take_in` they wait in the spool, as safe, until the caller has let go of its copy.
     """
-    return _commit(key, {name: conform(name, rows) for name, rows in tables.items() if len(rows)})
+    typed = {name: conform(name, rows) for name, rows in tables.items() if len(rows)}
+    if (saved := _commit(key, typed)) and take_in:
+        database.take_in_spool()
+    return saved
 
 
 def delete(experiment_id: str) -> None:
     """Remove an experiment's rows from every table."""
     _commit(None, {}, deletes_id=experiment_id)
+    database.take_in_spool()
 
 
 def check() -> None:
@@ -54,7 +59,6 @@ def _commit(key: str | None, tables: schema.Tables, deletes_id: str | None = Non
         raise WorkbenchError(
             f"Could not save to {home()}: {cause}. Earlier results are intact."
         ) from None
-    database.take_in_spool()
     return True
 
 

@@ -2,21 +2,28 @@
 
 import json
 import math
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import pandas as pd
+import pyarrow as pa
 
 from workbench.core import notes
 from workbench.core.notes import Note
-from workbench.core.rows import ExperimentRow, RunRow, rows_of
+from workbench.core.rows import ExperimentRow, RunRow, as_frame, rows_of
 from workbench.core.variants import Variant
 from workbench.quality.analysis.arms import Arms
 from workbench.quality.analysis.figures import Figures, measure
 from workbench.quality.analysis.margins import Margins
 from workbench.quality.analysis.recipe import prompts_to_hold_out
 from workbench.quality.analysis.verdict import Verdict, judge
+
+_NOT_SCORES = [
+    *("experiment_id", "text"),
+    *("top_ids", "top_logprobs_nats", "baseline_top_ids", "baseline_top_logprobs_nats"),
+]
 
 
 @dataclass(frozen=True)
@@ -36,6 +43,23 @@ class Assessment:
         return f"{self.name} (control{repeat})" if self.is_control else self.name
 
 
+class _FrameOnDemand:
+    """A field that also takes an Arrow table, and makes a frame of it only when it is read.
+
+    In pandas each list of top tokens is an array of its own, which triples their memory.
+    """
+
+    def __set__(self, results: "Results", rows: "pd.DataFrame | pa.Table") -> None:
+        vars(results)["_tokens"] = rows
+
+    def __get__(self, results: "Results | None", owner: type) -> pd.DataFrame:
+        if results is None:
+            raise AttributeError  # which tells `dataclass` that the field has no default
+        if not isinstance(results._tokens, pd.DataFrame):
+            self.__set__(results, as_frame(results._tokens))
+        return cast(pd.DataFrame, results._tokens)
+
+
 @dataclass(frozen=True, repr=False, eq=False)
 class Results:
     """One row of `experiments`, and that experiment's rows of the other tables."""
@@ -44,11 +68,28 @@ class Results:
     runs: pd.DataFrame
     prompts: pd.DataFrame
     outputs: pd.DataFrame
-    tokens: pd.DataFrame
-    vocabulary: pd.DataFrame
+    tokens: _FrameOnDemand = _FrameOnDemand()
+    vocabulary: pd.DataFrame = field(default_factory=pd.DataFrame)
     # A diagnosis has these too.
     cache_trials: pd.DataFrame | None = None
     cache_ranges: pd.DataFrame | None = None
+    _tokens: "pd.DataFrame | pa.Table" = field(init=False)
+
+    @cached_property
+    def scores(self) -> pd.DataFrame:
+        """`tokens` without the text and the lists of top tokens, which statistics do not need."""
+        rows = self._tokens
+        if isinstance(rows, pd.DataFrame):
+            return rows.drop(columns=_NOT_SCORES, errors="ignore")
+        frame: pd.DataFrame = rows.drop_columns(_NOT_SCORES).to_pandas(split_blocks=True)
+        return frame.astype({"flipped": "boolean"}) if rows["flipped"].null_count else frame
+
+    def tokens_in(self, prompt_indices: Collection[int]) -> pd.DataFrame:
+        """The rows of `tokens` for these prompts."""
+        rows, chosen = self._tokens, self.scores["prompt_index"].isin(prompt_indices)
+        if isinstance(rows, pd.DataFrame):
+            return rows[chosen]
+        return as_frame(rows.filter(chosen.to_numpy()))
 
     @property
     def experiment_id(self) -> str:
@@ -78,6 +119,9 @@ class Results:
     def tokens_of(self, run: RunRow) -> pd.DataFrame:
         return self.tokens[self.tokens["run_id"] == str(run["run_id"])]
 
+    def scores_of(self, run: RunRow) -> pd.DataFrame:
+        return self.scores[self.scores["run_id"] == str(run["run_id"])]
+
     def outputs_of(self, run: RunRow) -> pd.DataFrame:
         return self.outputs[self.outputs["run_id"] == str(run["run_id"])]
 
@@ -102,7 +146,7 @@ class Results:
         assessments: list[Assessment] = []
         for run in runs:
             figures = measure(
-                self.tokens_of(run),
+                self.scores_of(run),
                 self.outputs_of(run),
                 self.outputs_of(runs[0]),
                 self.prompts,
@@ -119,7 +163,7 @@ class Results:
         return self.scope_note(run).text
 
     def scope_note(self, run: RunRow) -> Note:
-        contexts, baseline = self.tokens_of(run)["context_tokens"], self.run_rows[0]
+        contexts, baseline = self.scores_of(run)["context_tokens"], self.run_rows[0]
         return notes.info(
             "verdict_scope",
             origin=run["origin"],
@@ -132,7 +176,7 @@ class Results:
 
     def prompts_by_divergence(self, run: RunRow) -> pd.DataFrame:
         """The prompts, worst first by the KL of their whole output."""
-        by_prompt = self.tokens_of(run).fillna({"kl_nats": math.inf}).groupby("prompt_index")
+        by_prompt = self.scores_of(run).fillna({"kl_nats": math.inf}).groupby("prompt_index")
         figures = by_prompt.agg(
             total_kl_nats=("kl_nats", "sum"),
             max_kl_nats=("kl_nats", "max"),

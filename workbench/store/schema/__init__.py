@@ -34,6 +34,12 @@ def scripts(version: int) -> list[str]:
     return [path.read_text("utf-8") for path in sorted((FOLDER / f"v{version}").glob("*.sql"))]
 
 
+def changed_since(version: int, table: str) -> bool:
+    """Whether the SQL of any later version names the table."""
+    later = "\n".join(text for each in range(version + 1, VERSION + 1) for text in scripts(each))
+    return bool(re.search(rf"\b{table}\b", re.sub(r"--.*", "", later), re.IGNORECASE))
+
+
 def migrate(connection: duckdb.DuckDBPyConnection, start: int, end: int) -> None:
     """Take a database from one version to a later one, wholly or not at all."""
     connection.begin()

@@ -120,7 +120,7 @@ def _mean_kl(assessments: list[Assessment], margins: Margins) -> go.Figure:
 def _kl_tail(results: Results, assessments: list[Assessment]) -> go.Figure:
     traces = []
     for each in assessments:
-        kl_nats = results.tokens_of(each.run)["kl_nats"]
+        kl_nats = results.scores_of(each.run)["kl_nats"]
         shares = np.geomspace(0.5, 1 / max(len(kl_nats), 2), 40)
         traces.append(go.Scatter(x=kl_nats.quantile(1 - shares), y=shares * 100, **_style(each)))
     chart = figure(traces, "KL of one token (nats)", "Tokens above this KL (%)")
@@ -141,7 +141,7 @@ def _survival(results: Results, assessments: list[Assessment]) -> go.Figure:
 def _by_depth(results: Results, assessments: list[Assessment], margins: Margins) -> go.Figure:
     traces = []
     for each in assessments:
-        bins = curves.kl_by_depth(results.tokens_of(each.run), results.prompts, margins.confidence)
+        bins = curves.kl_by_depth(results.scores_of(each.run), results.prompts, margins.confidence)
         bars = _error_bars(bins["kl_nats"], bins["low"], bins["high"])
         traces.append(
             go.Scatter(x=bins["context_tokens"], y=bins["kl_nats"], error_y=bars, **_style(each))

@@ -49,7 +49,7 @@ def build(
     """A view of these runs beside the baseline, on one prompt or on the worst ones."""
     baseline = results.run_rows[0]
     indices = [prompt_index] if prompt_index is not None else _worst_prompts(results, runs)
-    tokens = results.tokens[results.tokens["prompt_index"].isin(indices)].sort_values("position")
+    tokens = results.tokens_in(indices).sort_values("position")
     replays = dict(iter(tokens.groupby(["prompt_index", "run_id"])))
     texts = results.prompts.set_index("prompt_index")["text"]
     prompts = []
@@ -88,7 +88,7 @@ def build(
 
 
 def _worst_prompts(results: Results, runs: list[RunRow]) -> list[int]:
-    rows = results.tokens[results.tokens["run_id"].isin([run["run_id"] for run in runs])]
+    rows = results.scores[results.scores["run_id"].isin([run["run_id"] for run in runs])]
     ranked = rows["kl_nats"].fillna(np.inf).groupby(rows["prompt_index"]).agg(["sum", "size"])
     ranked = ranked.sort_values("sum", ascending=False, kind="stable")
     count = max(1, int((ranked["size"].cumsum() <= _MOST_TOKENS).sum()))
