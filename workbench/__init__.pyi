@@ -20,6 +20,7 @@ from .api.quality import resume as resume
 from .api.quality import run as run
 from .api.queries import connect as connect
 from .api.queries import sql as sql
+from .api.recommendation import Recommendation as Recommendation
 from .api.recommendation import recommend as recommend
 from .api.reports import report as report
 from .api.results import delete_experiment as delete_experiment
@@ -37,7 +38,6 @@ from .core.prompt import Prompt as Prompt
 from .core.releases import Version as Version
 from .decision.api_caching import CachingBill as CachingBill
 from .decision.prefix import PrefixCheck as PrefixCheck
-from .decision.recommendation import Recommendation as Recommendation
 from .decision.run_pairs import RunPair as RunPair
 from .quality.analysis.margins import Margins as Margins
 from .views.decision.report import Report as Report

@@ -18,7 +18,7 @@ MOVED = {
     "planning.api_caching": "decision.api_caching",
     "planning.plan": "memory.plan",
     "planning.prefix": "decision.prefix",
-    "planning.recommendation": "decision.recommendation",
+    "planning.recommendation": "api.recommendation",
     "prompt": "core.prompt",
     "releases": "core.releases",
     "views.report": "views.decision.report",

@@ -8,9 +8,10 @@ from tests.support import ROOT
 from workbench import store
 from workbench.api.benchmarks import import_benchmark
 from workbench.api.cost import cost
-from workbench.api.measurements import ONE_GPU_ASSUMED, measurements
+from workbench.api.measurements import measurements
 from workbench.api.recommendation import recommend
 from workbench.cli import main
+from workbench.views.sentences.timings import ONE_GPU_ASSUMED
 
 LLAMA = "meta-llama/Llama-3.1-8B-Instruct"
 LONG = {"input_len": 20_000, "output_len": 2000, "concurrency": 32}

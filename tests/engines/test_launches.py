@@ -16,7 +16,7 @@ from workbench.engines.spec import EngineSpec
 from workbench.engines.vllm.arguments import ALLOWED, check_allowed, check_not_reserved
 from workbench.engines.vllm.host import Host
 from workbench.engines.vllm.launches import Launcher
-from workbench.memory.plan import make_plan
+from workbench.memory.plan import Plan
 from workbench.memory.setup import Setup
 
 QUALITY = Needs(300, concurrency=8, top_k=20)
@@ -66,9 +66,7 @@ def test_a_backend_is_pinned_only_if_every_variant_can_use_it():
 def test_the_planner_expects_each_launch_to_start(model, gpu, variant, load):
     (launch,) = launches([variant], model, gpu, load=load)
     flags = replace(launch.sizing, **launch.flags.given())
-    assert (
-        make_plan(Setup(catalog.load_model(model), catalog.find_gpu(gpu), flags)).verdict != "fails"
-    )
+    assert Plan(Setup(catalog.load_model(model), catalog.find_gpu(gpu), flags)).verdict != "fails"
 
 
 def test_a_form_cannot_name_a_draft_model():
@@ -81,7 +79,7 @@ def test_servers_are_sized_to_stay_warm_together_where_they_can():
     assert sum(launch.share for launch in together) < 0.9
     assert all(launch.share > 0.5 for launch in launches(FOUR_PAIRS[:2], gpu="RTX 4090"))
     model, gpu = catalog.load_model("Qwen/Qwen3-8B"), catalog.find_gpu("H100")
-    assert 8 <= make_plan(Setup(model, gpu, together[0].sizing)).max_concurrency < 10
+    assert 8 <= Plan(Setup(model, gpu, together[0].sizing)).max_concurrency < 10
 
 
 def test_a_warm_server_serves_a_like_prompt_but_not_a_much_longer_one():

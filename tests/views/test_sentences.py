@@ -18,8 +18,10 @@ def notes_in_the_source():
         for node in ast.walk(ast.parse(path.read_text("utf-8"))):
             called = ast.unparse(node.func) if isinstance(node, ast.Call) else ""
             if called in ("notes.stop", "notes.warning", "notes.info"):
-                assert isinstance(node.args[0], ast.Constant), f"{path}: write the key out"
-                yield node.args[0].value, [keyword.arg for keyword in node.keywords]
+                first = node.args[0]
+                for key in [first.body, first.orelse] if isinstance(first, ast.IfExp) else [first]:
+                    assert isinstance(key, ast.Constant), f"{path}: write the key out"
+                    yield key.value, [keyword.arg for keyword in node.keywords]
 
 
 def test_each_note_has_a_sentence_that_takes_its_values():

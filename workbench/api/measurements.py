@@ -21,7 +21,6 @@ from workbench.performance.analysis.matching import timed_at as timed_at
 from workbench.performance.points import LoadSummary
 from workbench.performance.points import TimedPoint as TimedPoint
 from workbench.views.performance import timings
-from workbench.views.sentences.timings import ONE_GPU_ASSUMED as ONE_GPU_ASSUMED
 
 if TYPE_CHECKING:
     import plotly.graph_objects as go

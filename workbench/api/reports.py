@@ -8,6 +8,7 @@ from workbench import catalog, store
 from workbench.api.files import write_file
 from workbench.api.measurements import measurements
 from workbench.api.quality import experiment
+from workbench.api.recommendation import VerdictRow
 from workbench.api.report_advice import card_advice
 from workbench.api.results import find_experiment, title
 from workbench.core.load import Load
@@ -55,13 +56,17 @@ def _quality_report(info: ListedExperiment, gpu: str | None, changes: dict[str, 
     output_len = max(1, int(result.outputs["token_ids"].map(len).max()))
     load = Load(int(result.prompts["prompt_tokens"].max()), output_len)
     verdicts = [
-        each.run
-        | {"model": info["model"], "baseline": info["variants"][0], "verdict": each.verdict.name}
-        | {
-            "context_tokens": int(
-                result.tokens_of(each.run)["context_tokens"].to_numpy().max(initial=0)
-            )
-        }
+        VerdictRow(
+            experiment_id=info["experiment_id"],
+            model=info["model"],
+            served_model=each.run["served_model"],
+            baseline=info["variants"][0],
+            variant=each.run["variant"],
+            verdict=each.verdict.name,
+            origin=each.run["origin"],
+            engine_version=each.run["engine_version"],
+            context_tokens=int(max(result.scores_of(each.run)["context_tokens"], default=0)),
+        )
         for each in assessments[1:]
     ]
     card = card_advice(info, result.run_rows, gpu, load, verdicts)

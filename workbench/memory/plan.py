@@ -8,7 +8,7 @@ from workbench.core.notes import Note
 from workbench.memory import suggest
 from workbench.memory.caveats import assumptions, memory_warnings
 from workbench.memory.command import serve_command
-from workbench.memory.setup import GIB, Setup
+from workbench.memory.setup import GIB
 from workbench.memory.sizing import Sizing
 from workbench.memory.traps import precision_warnings
 
@@ -114,7 +114,3 @@ class Plan(Sizing):
 
     def __repr__(self) -> str:
         return f"Plan (predicted): {self.headline}"
-
-
-def make_plan(setup: Setup) -> Plan:
-    return Plan(setup)

@@ -6,12 +6,10 @@ from typing import cast
 
 import numpy as np
 
-from workbench.performance.points import LoadFigures, TimedPoint
+from workbench.performance.points import LoadFigures
 
 METRICS = ("ttft", "tpot", "itl")
 PERCENTILES = (50, 95, 99)
-
-Point = TimedPoint
 
 
 @dataclass(frozen=True)
