@@ -25,6 +25,10 @@ class Needs:
     top_k: int | None = None
     # Token ids from which `scales=dataset` is fitted.
     calibration: Sequence[list[int]] = ()
+    # For `generate` with seeds. Logprobs stay those of the model, as at temperature 1.
+    temperature: float = 0
+    # Whether prompts begin alike, as the turns of a transcript do, so that a prefix cache pays.
+    shares_prefixes: bool = False
 
 
 @dataclass(frozen=True)
@@ -58,8 +62,13 @@ class Session(Protocol):
     def batch_size(self, length_tokens: int) -> int:
         """How many sequences of this length to pass in one call."""
 
-    def generate(self, prompts: list[list[int]], max_tokens: int, tick: Tick) -> list[Scores]:
-        """Continue each prompt greedily."""
+    def generate(
+        self, prompts: list[list[int]], max_tokens: int, tick: Tick, seeds: list[int] | None = None
+    ) -> list[Scores]:
+        """Continue each prompt greedily or, given a seed for each, at `Needs.temperature`.
+
+        Sampling is from the whole vocabulary, with no top-k or top-p cut.
+        """
 
     def replay(self, prompts: list[list[int]], texts: list[Scores], tick: Tick) -> list[Scores]:
         """Score the tokens of `texts`, each in the context of its prompt and the tokens before."""
