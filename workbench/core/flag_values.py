@@ -8,6 +8,7 @@ from typing import Any
 
 Reader = Callable[[Any], Any]
 
+_MAX_JSON_CHARACTERS = 20_000
 # vLLM reads a small letter as a power of 1,000 and a capital as a power of 1,024.
 _SUFFIXES = {"": 1} | {
     letter: base**power
@@ -44,6 +45,13 @@ def share(value: Any) -> float:
     return number
 
 
+def gib(value: Any) -> float | None:
+    """A size that may be 0, which is the same as none."""
+    if not re.fullmatch(r"\d{1,5}(\.\d{0,20})?|\.\d{1,20}", str(value).strip()):
+        raise ValueError("a number of GiB from 0 to 99,999")
+    return float(value) or None
+
+
 def switch(value: Any) -> bool:
     word = str(value).strip().lower()
     if word not in ("true", "1", "yes", "false", "0", "no"):
@@ -77,6 +85,18 @@ def layers(value: Any) -> tuple[str, ...] | None:
     if not all(re.fullmatch(r"[0-9]{1,6}|sliding_window", word) for word in words):
         raise ValueError("layer indices or sliding_window")
     return tuple(dict.fromkeys(str(int(w)) if w.isdigit() else w for w in words)) or None
+
+
+def json_object(value: Any) -> str | None:
+    """The object as JSON text, which keeps the flags hashable."""
+    try:
+        settings = json.loads(value) if isinstance(value, str) else dict(value)
+        text = json.dumps(settings, allow_nan=False)
+        if isinstance(settings, dict) and len(text) <= _MAX_JSON_CHARACTERS:
+            return text if settings else None
+    except (ValueError, TypeError, RecursionError):
+        pass
+    raise ValueError(f"a JSON object of at most {_MAX_JSON_CHARACTERS:,} characters")
 
 
 def speculation(value: Any) -> str:

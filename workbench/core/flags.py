@@ -3,12 +3,13 @@
 import argparse
 import dataclasses
 import json
+import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypedDict, cast
 
 from workbench.core import flag_values as read
-from workbench.core import releases
+from workbench.core import releases, unplanned
 from workbench.core.dtypes import PLAIN_DTYPES
 from workbench.core.errors import InputError
 from workbench.core.releases import Version
@@ -64,6 +65,15 @@ class VllmFlags:
     disable_hybrid_kv_cache_manager: bool | None = _flag(
         read.switch, "give windowed layers a full-length cache"
     )
+    data_parallel_size: int | None = _flag(read.count(1024), "engines, each with a cache", "-dp")
+    enable_expert_parallel: bool | None = _flag(read.switch, "give each GPU whole experts", "-ep")
+    cpu_offload_gb: float | None = _flag(read.gib, "GiB of each GPU's weights kept in CPU memory")
+    hf_overrides: str | None = _flag(read.json_object, "changes to the model's config, as JSON")
+    rope_scaling: str | None = _flag(read.json_object, "a longer context on vLLM 0.11.0, as JSON")
+    # Not a flag of vLLM's: its words go into the command as they are.
+    unplanned_args: str | None = _flag(
+        unplanned.read, "flags to keep in the command though not planned, such as --enable-lora"
+    )
 
     def __post_init__(self) -> None:
         for name, value in self.given().items():
@@ -94,8 +104,13 @@ class VllmFlags:
         return cast("FlagOptions", self.given())
 
     @property
-    def gpu_count(self) -> int:
+    def gpus_per_engine(self) -> int:
+        """The GPUs that serve one request, and share one cache."""
         return (self.tensor_parallel_size or 1) * (self.pipeline_parallel_size or 1)
+
+    @property
+    def gpu_count(self) -> int:
+        return self.gpus_per_engine * (self.data_parallel_size or 1)
 
     @property
     def online_fp8(self) -> bool:
@@ -117,6 +132,7 @@ class VllmFlags:
             values["quantization"] = "fp8"
         if release < releases.BACKEND_FLAG:
             values.pop("attention_backend", None)
+        carried = shlex.split(values.pop("unplanned_args", ""))
         words: list[str] = []
         for name, value in values.items():
             if value is False and not _known_to(name, release):
@@ -125,7 +141,7 @@ class VllmFlags:
                 words.append(option(name if value else f"no_{name}"))
             else:
                 words += [option(name), *(value if isinstance(value, tuple) else [str(value)])]
-        return words
+        return words + carried
 
     def to_environment(self, version: Version | str | None = None) -> dict[str, str]:
         """Settings that this release takes from the environment instead of a flag."""
@@ -168,6 +184,12 @@ class FlagOptions(TypedDict, total=False):
     num_gpu_blocks_override: int | str | None
     async_scheduling: bool | None
     disable_hybrid_kv_cache_manager: bool | None
+    data_parallel_size: int | str | None
+    enable_expert_parallel: bool | None
+    cpu_offload_gb: float | str | None
+    hf_overrides: Mapping[str, object] | str | None
+    rope_scaling: Mapping[str, object] | str | None
+    unplanned_args: Sequence[str] | str | None
 
 
 def option(name: str) -> str:
@@ -180,6 +202,7 @@ def _known_to(name: str, version: Version) -> bool:
         "language_model_only": version >= releases.LANGUAGE_MODEL_ONLY,
         "calculate_kv_scales": version < releases.NO_WARMUP_SCALES,
         "enable_extensible_kv_cache": version >= releases.EXTENSIBLE_CACHE,
+        "rope_scaling": version < releases.NO_ROPE_SCALING_FLAG,
     }.get(name, True)
 
 

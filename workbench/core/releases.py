@@ -23,6 +23,7 @@ OLDEST = Version(0, 11)
 NEWEST = Version(0, 35)
 
 # Read from the source of the releases. docs/memory.md says which were read.
+NO_ROPE_SCALING_FLAG = Version(0, 11, 1)
 BACKEND_FLAG = Version(0, 13)
 UNEQUAL_PAGES = Version(0, 13)
 COMPILE_BENCHMARKS = Version(0, 13)
