@@ -117,7 +117,13 @@ class Reload:
 
     def note(self, variant: str) -> Note:
         return notes.info(
-            "cache_reload", variant=variant, break_even_gb_s=self.break_even_gb_s, **vars(self)
+            "cache_reload",
+            variant=variant,
+            break_even_gb_s=self.break_even_gb_s,
+            cache_gb=self.cache_gb,
+            recompute_ms=self.recompute_ms,
+            from_cpu_ms=self.from_cpu_ms,
+            from_ssd_ms=self.from_ssd_ms,
         )
 
 
