@@ -3,7 +3,7 @@
 import argparse
 
 from workbench.cli._common import Commands, add_command, print_json
-from workbench.cli._setup import add_setup_arguments, setup_from
+from workbench.cli._setup import add_setup_arguments, change_from, setup_from
 from workbench.core.outside_text import printable
 
 
@@ -16,7 +16,14 @@ def _plan(args: argparse.Namespace) -> None:
     from workbench.views.memory.plan_text import plan_lines
 
     plan = plan_of(setup_from(args))
+    remedy = None
+    if args.from_file:
+        remedy = (
+            plan.setup if plan.surely_fits or not plan.suggestions else plan.suggestions[0].setup
+        )
+    diff = change_from(args, remedy)
     if args.json:
-        print_json(plan.to_dict())
+        print_json(plan.to_dict() | ({"diff": diff} if args.from_file else {}))
     else:
-        print("\n".join(map(printable, plan_lines(plan))))
+        change = ["", "The change to your file:", *diff.split("\n")] if diff else []
+        print("\n".join(map(printable, [*plan_lines(plan), *change])))

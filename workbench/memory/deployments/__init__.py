@@ -1,0 +1,1 @@
+"""Deployment files as people keep them: read without running anything, and edited in place."""

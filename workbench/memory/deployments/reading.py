@@ -1,0 +1,182 @@
+"""From a file's text to the servers in it, and from a change of flags back to a diff."""
+
+import difflib
+import json
+import re
+import shlex
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+import yaml
+
+from workbench.core import notes, releases
+from workbench.core.errors import InputError
+from workbench.core.flags import FLAGS, VllmFlags
+from workbench.core.notes import Note
+from workbench.core.outside_text import without_secrets
+from workbench.memory.deployments import arguments, containers, nodes, python_calls, settings_files
+from workbench.memory.deployments.server import Change, Server, release_of
+from workbench.memory.deployments.variables import UNSET
+from workbench.memory.logs.serve_command import ServeCommand, read_command
+
+MAX_CHARACTERS = 500_000
+_YAML_KEYS = re.compile(
+    r"""(?m)^\s*\{?\s*"?(services|apiVersion|kind|containers|servingEngineSpec)"?\s*:"""
+)
+_SECRET = re.compile(
+    r"""(?i)((?:api.?key|token|secret|password)\b["',:=\s]+(?:- +)?["']?)\w[\w.-]+"""
+)
+_YAML_START = re.compile(r"""(\s*(#.*|---)\n)*\s*\{?\s*["']?[\w-]+["']?:(\s|$)""")
+
+
+@dataclass(frozen=True)
+class Deployment:
+    """One vLLM server of a file or a command. None is what the file does not say."""
+
+    name: str
+    model: str | None
+    vllm_version: str | None
+    flags: VllmFlags
+    replicas: int | None
+    gpu: str | None
+    # Flags, or `model`, whose value is a variable that the file does not set, with that variable.
+    unset: Mapping[str, str]
+    notes: tuple[Note, ...]
+    file_name: str
+    _text: str = field(repr=False)
+    _server: Server = field(repr=False)
+    _variables: Mapping[str, str] = field(repr=False)
+    model_given: bool = field(default=False, repr=False)  # by the user, and not by the file
+
+    def with_model(self, model: str) -> "Deployment":
+        """The same server with another model, or with one where the file names none."""
+        unset = {name: variable for name, variable in self.unset.items() if name != "model"}
+        return replace(self, model=model, unset=unset, model_given=True)
+
+    def edited(self, flags: VllmFlags) -> str | None:
+        """The file with these flags. None where they cannot be written into its form."""
+        if not (changes := self._changes(flags)):
+            return self._text
+        text = self._text
+        edits = list(enumerate(self._server.editor(changes)))
+        for _, edit in sorted(edits, key=lambda each: (each[1].start, each[0]), reverse=True):
+            text = text[: edit.start] + edit.text + text[edit.end :]
+        try:
+            again = read_deployments(text, self.file_name, self._variables)
+        except InputError:
+            return None
+        return text if any(e.name == self.name and not e._changes(flags) for e in again) else None
+
+    def diff(self, flags: VllmFlags) -> str | None:
+        """The change to these flags as a unified diff. Empty where nothing changes."""
+        if (text := self.edited(flags)) is None:
+            return None
+        sides = self._text.split("\n"), text.split("\n"), self.file_name, self.file_name
+        diff = "\n".join(difflib.unified_diff(*sides, n=1, lineterm=""))
+        return without_secrets(_SECRET.sub(r"\1***", diff))
+
+    def _changes(self, flags: VllmFlags) -> list[Change]:
+        changes = []
+        for name in (each for each in FLAGS if each != "unplanned_args"):
+            old, new = (getattr(each, name) for each in (self.flags, flags))
+            before, after = (VllmFlags(**{name: v}).to_args(self.vllm_version) for v in (old, new))
+            if before != after:
+                # As the release spells it, and JSON as a mapping.
+                new = after[1] if isinstance(new, str) and after else new
+                new = json.loads(new) if isinstance(new, str) and new[:1] == "{" else new
+                changes.append(Change(name, list(new) if isinstance(new, tuple) else new, after))
+        return changes
+
+
+def read_deployments(
+    text: str, name: str = "pasted text", variables: Mapping[str, str] | None = None
+) -> list[Deployment]:
+    """Every vLLM server in the text. `variables` are those of Compose's `.env` file."""
+    if len(text) > MAX_CHARACTERS:
+        raise InputError(f"{name} is too long: the limit is {MAX_CHARACTERS:,} characters.")
+    text = re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff")).replace("\xa0", " ")
+    text = re.sub(r"(?m)^```\w*[ \t]*$", "", text)
+    try:
+        servers = _servers(text, variables or {})
+    except yaml.MarkedYAMLError as problem:
+        line = problem.problem_mark.line + 1 if problem.problem_mark else "unknown"
+        hint = " If it is a template, render it first with `helm template`." * ("{{" in text)
+        raise InputError(f"{name} is not YAML: {problem.problem}, on line {line}.{hint}") from None
+    except SyntaxError as problem:
+        line = (problem.lineno or 2) - 1
+        raise InputError(f"{name} is not Python: {problem.msg}, on line {line}.") from None
+    except (yaml.YAMLError, ValueError, RecursionError, MemoryError) as problem:
+        raise InputError(f"{name} cannot be read: {str(problem).rstrip('.')}.") from None
+    if not servers:
+        raise InputError(
+            f"{name} starts no vLLM server. What can be read is a `vllm serve` or `docker run` "
+            "command, a Compose file, a Kubernetes manifest, production-stack's Helm values, "
+            "vLLM's --config file, or Python that calls LLM(...)."
+        )
+    return [_deployment(server, text, name, variables or {}) for server in servers]
+
+
+def _servers(text: str, variables: Mapping[str, str]) -> list[Server]:
+    if _YAML_KEYS.search(text) or (_YAML_START.match(text) and not python_calls.CALL.search(text)):
+        roots = nodes.documents(text)
+        found = list(containers.kubernetes_servers(text, roots))
+        for root in roots:
+            found += containers.compose_servers(text, root, variables)
+            found += settings_files.helm_servers(text, root)
+        return found or [s for root in roots if (s := settings_files.config_server(text, root))]
+    if python_calls.CALL.search(re.sub(r"(?m)^\s*#.*", "", text)):
+        return list(python_calls.python_servers(text))
+    if not re.search(r"vllm|api_server|(docker|podman)\s|^\s*[-–—]", text):
+        return []
+    image = re.search(r"[\w./-]{0,200}/vllm[\w.-]{0,80}(?:[:@][\w.:-]+)?(?=\s+[^\ss])", text)
+    in_container = image and re.search(r"(docker|podman)\s", text)
+    editor = arguments.in_shell(text, image.start() if image and in_container else 0, len(text))
+    return [Server("vllm", text, editor, image[0] if image and in_container else None)]
+
+
+def _deployment(server: Server, text: str, name: str, variables: Mapping[str, str]) -> Deployment:
+    command, unset = _read(arguments.first_command(server.line))
+    release = release_of(server.image) if server.image else None
+    release = release if server.image else command.vllm_version
+    found = [
+        notes.warning("deployment_unset", setting=setting, variable=variable)
+        for setting, variable in unset.items()
+    ]
+    if server.image and not release:
+        found.append(notes.warning("deployment_release_unknown", image=server.image))
+    if server.image and release == str(releases.NEWEST) and release not in server.image:
+        found.append(notes.info("deployment_release_newest", image=server.image, release=release))
+    if server.unread:
+        found.append(notes.warning("deployment_unread", settings=server.unread))
+    if server.gpu_count and server.gpu_count != command.flags.gpu_count and not unset:
+        used = command.flags.gpu_count
+        found.append(notes.warning("deployment_gpus", reserved=server.gpu_count, used=used))
+    figures = command.model, release, command.flags, server.replicas, server.gpu
+    return Deployment(server.name, *figures, unset, tuple(found), name, text, server, variables)
+
+
+def _read(line: str) -> tuple[ServeCommand, dict[str, str]]:
+    """The command without the settings whose value is a variable that nothing sets."""
+    unset: dict[str, str] = {}
+    assigned = set(re.findall(r"(?m)^[ \t]*(?:export )?(\w+)=", line))
+
+    def without(found: re.Match[str]) -> str:
+        variable = UNSET.search(found["value"])
+        if not variable or variable[1] in assigned or re.search(r"\w:?-", found["value"]):
+            return found[0]
+        for sample in ("1", "auto", '{"method": "mtp"}'):
+            try:
+                probe = read_command(shlex.join(["vllm", "serve", "m", found["flag"], sample]))
+            except InputError:
+                continue
+            if named := [each for each in probe.flags.given() if each != "unplanned_args"]:
+                unset[named[0]] = variable[1].removeprefix("_")
+                return ""
+            break
+        return found[0]
+
+    pair = r"""(?<!\S)['"]?(?P<flag>--?[a-z][\w-]*)(?:=| +)(?P<value>['"]?\$\S+)"""
+    command = read_command(re.sub(pair, without, line))
+    if variable := UNSET.search(command.model or ""):
+        return replace(command, model=None), {"model": variable[1].removeprefix("_")} | unset
+    return command, unset
