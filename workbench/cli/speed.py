@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from workbench.cli._common import Commands, add_command, print_json
 from workbench.cli._engine import add_engine_arguments, engine_options
+from workbench.cli._load import add_load_arguments, load_from
 from workbench.cli._setup import add_setup_arguments, setup_from
 from workbench.core.outside_text import printable
 
@@ -61,10 +62,7 @@ def register(commands: Commands) -> None:
 
 def _add_prediction_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--input-len", type=int, required=True, metavar="N", help="tokens in a prompt")
-    add("--output-len", type=int, required=True, metavar="M", help="tokens in an output")
-    add("--concurrency", type=int, default=1, metavar="C", help="requests at once (default: 1)")
-    add("--acceptance-rate", type=float, metavar="A", help="of speculative tokens (default: 0.7)")
+    add_load_arguments(parser)
     add("--bandwidth-gb-s", type=float, metavar="B", help="the card's peak, if it is not known")
     add("--bf16-tflops", type=float, metavar="T", help="the card's dense peak, if it is not known")
     add_setup_arguments(parser)
@@ -72,10 +70,9 @@ def _add_prediction_arguments(parser: argparse.ArgumentParser) -> None:
 
 def _question(args: argparse.Namespace) -> "tuple[Setup, Load]":
     from workbench.api.speed import with_rates
-    from workbench.core.load import Load
 
-    load = Load(**_given(args, "input_len", "output_len", "concurrency", "acceptance_rate"))
-    return with_rates(setup_from(args), args.bandwidth_gb_s, args.bf16_tflops), load
+    setup = with_rates(setup_from(args), args.bandwidth_gb_s, args.bf16_tflops)
+    return setup, load_from(args, args.model or setup.model.name)
 
 
 def _speed(args: argparse.Namespace) -> None:

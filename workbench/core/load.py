@@ -11,6 +11,8 @@ DEFAULT_ACCEPTANCE_RATE = 0.7
 MAX_TOKENS = 2**24
 MAX_CONCURRENCY = 2**16
 MAX_PROMPTS = 10**7
+# Long-tailed lengths are log-normal, and are cut at their 99th percentile.
+LONGEST_DEVIATIONS = 2.326
 
 
 class LoadOptions(TypedDict, total=False):
@@ -88,6 +90,14 @@ class Load:
     @property
     def total_len(self) -> int:
         return self.input_len + self.output_len
+
+    @property
+    def longest_len(self) -> int:
+        """The longest prompt with the longest output: the `--max-model-len` that takes them all."""
+        sigma = math.sqrt(math.log1p(self.length_cv**2))
+        factor = math.exp(sigma * LONGEST_DEVIATIONS - sigma**2 / 2) + self.random_range_ratio
+        longest_input = max(self.input_lens, default=self.input_len * factor)
+        return math.ceil(longest_input + self.output_len * factor)
 
     @property
     def mean_context(self) -> float:

@@ -87,10 +87,11 @@ class SpeedComparison:
 
     @cached_property
     def speeds(self) -> dict[str, Speed]:
-        return self.at(self.load.concurrency)
+        return {name: predict_speed(each, self.load) for name, each in self.rooflines.items()}
 
     def at(self, concurrency: int) -> dict[str, Speed]:
-        load = replace(self.load, concurrency=concurrency)
+        """Under a closed load of such requests that goes on."""
+        load = replace(self.load.with_clients(concurrency), num_prompts=None)
         return {name: predict_speed(roofline, load) for name, roofline in self.rooflines.items()}
 
     def is_overruled(self, variant: str) -> bool:
@@ -205,7 +206,7 @@ def _compare(setups: dict[Variant, Setup], load: Load) -> SpeedComparison:
     for variant, setup in setups.items():
         if (setup.flags.max_model_len or -1) < 0:
             # The model's own limit may not fit where this load does.
-            rounded_up = -(-load.total_len // 1024) * 1024
+            rounded_up = -(-load.longest_len // 1024) * 1024
             setup = setup.with_flags(max_model_len=min(rounded_up, setup.model.max_model_len))
         plan = Plan(setup)
         too_few_states = any(problem.code == "state_blocks" for problem in plan.problems)

@@ -5,25 +5,19 @@ from dataclasses import dataclass
 
 from workbench.catalog import Format, Gpu
 from workbench.core.errors import InputError
+from workbench.performance.predict.constants import FITTED, Constants
 
 # GDDR has no spare chips for error correction. A card that turns it on gives up one byte in 16,
 # which shows in its capacity (23,034 of 24,576 MiB on an L4) and costs as much bandwidth.
 _INLINE_ECC_SHARE = 15 / 16
-# Assumed: shared LPDDR and ROCm's kernels stay further from the peak than CUDA on HBM or GDDR.
-_UNTESTED_MEMORY_SHARE = 0.85
-
-# Shares of the dense peak. The best measured matmuls reach 0.71 to 0.87 on A100, H100 and B200
-# (stas00/ml-engineering). Cards with inline ECC are passively cooled and held back by their power
-# limit: an L4 prefills at under half its peak. GeForce rates are capped well below that limit.
-_COMPUTE_SHARE = 0.72
-_POWER_LIMITED_COMPUTE_SHARE = 0.46
+# GeForce cards' stated rates are capped well below their power limit.
 _GEFORCE_COMPUTE_SHARE = 0.9
 # Assumed where the rate is unknown. Catalogue cards sustain 70 to 210 operations a byte.
 _ASSUMED_FLOPS_PER_BYTE = 150
 
-# Assumed latency and bandwidth of one all-reduce.
-_NVLINK = (10e-6, 250e9)
-_PCIE = (30e-6, 15e9)
+# Assumed bandwidth of one all-reduce.
+_NVLINK_BYTES_PER_S = 250e9
+_PCIE_BYTES_PER_S = 15e9
 
 
 @dataclass(frozen=True)
@@ -33,6 +27,12 @@ class Rates:
     bf16_flops_per_s: float
     link_latency_s: float
     link_bytes_per_s: float
+    constants: Constants = FITTED
+
+    def weight_bytes_per_s(self, weights: Format) -> float:
+        on_ada = weights.activation_bits == 8 and self.gpu.compute_capability == 8.9
+        share = self.constants.ada_fp8_share if on_ada else 1
+        return self.bytes_per_s * self.constants.weights_share * share
 
     def flops_per_s(self, weights: Format) -> float:
         """Narrow weights multiply faster only where the card computes in their width."""
@@ -44,20 +44,23 @@ class Rates:
         return self.bf16_flops_per_s * speedup
 
 
-def sustained_rates(gpu: Gpu) -> Rates:
+def sustained_rates(gpu: Gpu, constants: Constants = FITTED) -> Rates:
     if not gpu.bandwidth_gb_s:
         raise InputError(
             f"The memory bandwidth of {gpu.name} is unknown, and speed depends on it. "
             "Give it with --bandwidth-gb-s, or choose a catalogue card."
         )
-    bytes_per_s, compute_share = gpu.bandwidth_gb_s * 1e9, _COMPUTE_SHARE
+    bytes_per_s, compute_share = gpu.bandwidth_gb_s * 1e9, constants.compute_share
     if gpu.unified_memory or gpu.vendor != "nvidia":
-        bytes_per_s *= _UNTESTED_MEMORY_SHARE
+        bytes_per_s *= constants.shared_memory_share
     elif re.fullmatch(r"L\d+S?|A10G?|A40|Tesla T4", gpu.name):
-        bytes_per_s, compute_share = bytes_per_s * _INLINE_ECC_SHARE, _POWER_LIMITED_COMPUTE_SHARE
+        bytes_per_s *= _INLINE_ECC_SHARE
+        compute_share = constants.power_limited_share
     elif re.match(r"RTX \d0[5-9]0", gpu.name):
         compute_share = _GEFORCE_COMPUTE_SHARE
     flops_per_s = bytes_per_s * _ASSUMED_FLOPS_PER_BYTE
     if gpu.bf16_tflops:
         flops_per_s = gpu.bf16_tflops * 1e12 * compute_share
-    return Rates(gpu, bytes_per_s, flops_per_s, *(_NVLINK if gpu.nvlink else _PCIE))
+    latency_s = constants.nvlink_latency_s if gpu.nvlink else constants.pcie_latency_s
+    link_bytes_per_s = _NVLINK_BYTES_PER_S if gpu.nvlink else _PCIE_BYTES_PER_S
+    return Rates(gpu, bytes_per_s, flops_per_s, latency_s, link_bytes_per_s, constants)

@@ -6,28 +6,30 @@ docs/speed-and-cost.md gives the evidence for each constant.
 import math
 from collections import Counter
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 from workbench.catalog import Format, Layer
 from workbench.core.dtypes import is_plain
+from workbench.core.releases import Version
 from workbench.memory.layers import CacheLayer, cache_layers
 from workbench.memory.plan import Plan
 from workbench.memory.speculation import draft_layers
 from workbench.memory.weights import Weights, weight_bytes
+from workbench.performance.predict.constants import FITTED, Constants
 from workbench.performance.predict.rates import Rates, sustained_rates
 
-# Shares of the bandwidth. Weights stream in long runs. The cache is read one head's row at a time,
-# and each row costs as much as this many more bytes, so FP8 and small heads get less out of it.
-_WEIGHTS_SHARE = 0.93
-_CACHE_SHARE = 0.965
+# The cache is read one head's row at a time, and each row costs as much as this many more bytes,
+# so FP8 and small heads get less out of the bandwidth.
 _ROW_COST_BYTES = 18
 # Norms, activations and residuals read and write about 30 16-bit values a hidden unit and layer.
 _ACTIVATION_BYTES_PER_UNIT = 60
 
-# What a kernel costs beyond its bytes, inside a CUDA graph and when Python launches it.
-_KERNEL_S = 5e-6
-_EAGER_LAUNCH_S = 31e-6
-_SAMPLING_S_PER_TOKEN = 5e-6
+# Assumed: without asynchronous scheduling, the GPU waits this long for each step to be prepared.
+_HOST_S = 1.5e-3
+_ASYNCHRONOUS_BY_DEFAULT = Version(0, 14)
+# Assumed: offloaded weights cross PCIe 4.0 x16 at every step.
+_OFFLOAD_BYTES_PER_S = 25e9
 
 # Norm, QKV, rotary embedding, cache write, attention and its reduction, output projection.
 _ATTENTION_KERNELS = 7
@@ -39,8 +41,6 @@ _STATE_KERNELS = 9
 _MLP_KERNELS = 4
 # Added by the router, top-k, two for sorting tokens by expert, and the weighted sum.
 _EXPERT_KERNELS = 5
-# Added where experts are packed in 4 bits: padding, rescaling and reordering around two matmuls.
-_PACKED_EXPERT_KERNELS = 6
 # One for each of a layer's four matmuls. Compilation fuses them all when a tensor has one scale,
 # and half of them when each group has its own.
 _QUANTIZE_KERNELS = 4
@@ -70,6 +70,14 @@ class Attention:
     slowed_by_fp8: bool = False
 
 
+class Correction(NamedTuple):
+    """Measured over predicted times, from the user's own timings on this card."""
+
+    decode: float = 1
+    prefill: float = 1
+    timings: int = 0
+
+
 @dataclass(frozen=True)
 class Roofline:
     plan: Plan
@@ -80,98 +88,176 @@ class Roofline:
     kernels: float
     fp8_cache_kernels: float
     has_draft_layers: bool
+    constants: Constants = FITTED
+    correction: Correction = Correction()
 
     @property
     def has_slow_fp8_prefill(self) -> bool:
         return any(layer.slowed_by_fp8 for layer in self.attention)
 
+    @property
+    def is_asynchronous(self) -> bool:
+        setup = self.plan.setup
+        asked = setup.flags.async_scheduling
+        return setup.version >= _ASYNCHRONOUS_BY_DEFAULT if asked is None else asked
+
     def step(
         self, decoding: float, context: float, prefill_tokens: float = 0, prefill_context: float = 0
     ) -> Step:
         """`decoding` requests each read `context` tokens, beside a chunk of prompts."""
-        settings, model, rates = self.plan.settings, self.plan.setup.model, self.rates
-        sampled = decoding * (1 + settings.speculative_tokens)
-        tokens = sampled + prefill_tokens
-        weights_s, weights_read = self._matmuls(tokens, sampled)
-        cache_s, cache_read = self._cache(decoding, sampled, context)
-        prefill_flops = prefill_tokens * sum(
-            count * layer.prefill_flops * min(prefill_context, layer.window)
-            for layer, count in self.attention.items()
-        )
-        layer_units = len(model.layers) * model.hidden_size
-        kernels = self.kernels + self.fp8_cache_kernels
-        seconds = (
-            weights_s
-            + cache_s
-            + prefill_flops / rates.bf16_flops_per_s
-            + tokens * layer_units * _ACTIVATION_BYTES_PER_UNIT / rates.bytes_per_s
-            + kernels * _KERNEL_S
-            + sampled * _SAMPLING_S_PER_TOKEN
-            + self._all_reduces(tokens)
-            + self._drafting()
-        )
-        if settings.eager:
-            # The GPU works through its queue while the CPU fills it, so the slower one counts.
-            seconds = max(seconds, kernels * _EAGER_LAUNCH_S)
-        return Step(seconds, weights_read + cache_read, cache_s)
-
-    @property
-    def _head_parameters(self) -> float:
-        model = self.plan.setup.model
-        return model.vocab_size * model.hidden_size / self.plan.settings.tp
-
-    def _matmuls(self, tokens: float, sampled: float) -> tuple[float, float]:
-        weights, rates, model = self.weights, self.rates, self.plan.setup.model
-        active = model.active_experts / model.num_experts if model.num_experts else 0
-        # Tokens choose their experts independently and evenly; each chosen one is read once.
-        expert_bytes = weights.experts * (1 - (1 - active) ** max(tokens, 1))
-        # The output head sees only the positions that are sampled.
-        dense_flops = 2 * (
-            tokens * weights.dense_parameters - (tokens - sampled) * self._head_parameters
-        )
-        expert_flops = 2 * tokens * weights.expert_parameters * active
-        bytes_per_s = rates.bytes_per_s * _WEIGHTS_SHARE
-        seconds = _overlapped(
-            weights.dense / bytes_per_s, dense_flops / rates.flops_per_s(weights.dense_format)
-        ) + _overlapped(
-            expert_bytes / bytes_per_s, expert_flops / rates.flops_per_s(weights.expert_format)
-        )
-        return seconds, weights.dense + expert_bytes
-
-    def _cache(self, requests: float, queries: float, context: float) -> tuple[float, float]:
-        bytes_per_s = self.rates.bytes_per_s * _CACHE_SHARE
-        # A recurrent state is read and written whole.
-        moved = 2 * requests * self.state_bytes
-        seconds = moved / bytes_per_s
+        tokens = decoding * self._costs.queries + prefill_tokens
+        moved = self.weights.dense + self.weights.experts * self._experts_read(tokens)
+        moved += 2 * decoding * self.state_bytes
         for layer, count in self.attention.items():
-            attended = count * min(context, layer.window)
-            read = requests * (attended * layer.read_bytes + count * context * layer.index_bytes)
-            moved += read
-            seconds += _overlapped(
-                read * (1 + _ROW_COST_BYTES / layer.row_bytes) / bytes_per_s,
-                queries * attended * layer.decode_flops / self.rates.bf16_flops_per_s,
-            )
-        return seconds, moved
+            read = min(context, layer.window) * layer.read_bytes + context * layer.index_bytes
+            moved += decoding * count * read
+        seconds = self.step_seconds(decoding, context, prefill_tokens, prefill_context)
+        return Step(seconds, moved, self._cache_seconds(decoding, context) * self.correction.decode)
 
-    def _all_reduces(self, tokens: float) -> float:
-        """Two in each layer. In a ring, every GPU sends nearly twice the 16-bit activations."""
-        gpus, model, rates = self.plan.settings.tp, self.plan.setup.model, self.rates
-        if gpus == 1:
-            return 0.0
-        sent_bytes = 2 * (gpus - 1) / gpus * tokens * model.hidden_size * 2
-        return 2 * len(model.layers) * (rates.link_latency_s + sent_bytes / rates.link_bytes_per_s)
+    def step_seconds(
+        self, decoding: float, context: float, prefill_tokens: float, prefill_context: float
+    ) -> float:
+        seconds = self._seconds(decoding, context, prefill_tokens, prefill_context)
+        decode, prefill, timings = self.correction
+        if not timings:
+            return seconds
+        decoding_s = self._seconds(decoding, context, 0, 0) if decoding else 0
+        return decode * decoding_s + prefill * (seconds - decoding_s)
 
-    def _drafting(self) -> float:
-        """A draft token costs about one layer and the 16-bit output head, as in MTP and EAGLE."""
-        if not self.has_draft_layers:
-            return 0.0
-        layers = len(self.plan.setup.model.layers)
-        read_bytes = self.weights.dense / layers + 2 * self._head_parameters
-        each_s = read_bytes / (self.rates.bytes_per_s * _WEIGHTS_SHARE)
-        return self.plan.settings.speculative_tokens * (each_s + self.kernels / layers * _KERNEL_S)
+    def _seconds(
+        self, decoding: float, context: float, prefill_tokens: float, prefill_context: float
+    ) -> float:
+        costs = self._costs
+        tokens = decoding * costs.queries + prefill_tokens
+        # A rounded roofline: near the ridge, neither bytes nor arithmetic hide behind the other.
+        seconds = (
+            costs.fixed_s
+            + math.hypot(costs.dense_read_s, tokens * costs.dense_s + decoding * costs.head_s)
+            + tokens * costs.token_s
+            + decoding * costs.sampling_s
+            + self._cache_seconds(decoding, context)
+        )
+        if costs.experts_read_s:
+            read_s = costs.experts_read_s * self._experts_read(tokens)
+            seconds += math.hypot(read_s, tokens * costs.expert_s)
+        if prefill_tokens:
+            for layer in costs.layers:
+                seconds += prefill_tokens * layer.prefill_s * min(prefill_context, layer.window)
+        # In eager mode the GPU works through its queue while the CPU fills it: the slower counts.
+        return max(seconds, costs.launches_s) + costs.host_s
+
+    def _experts_read(self, tokens: float) -> float:
+        """Tokens choose their experts independently and evenly; each chosen one is read once."""
+        return 1 - math.pow(self._costs.expert_unchosen, max(tokens, 1))
+
+    def _cache_seconds(self, decoding: float, context: float) -> float:
+        seconds = self._costs.state_s
+        for window, read_s, index_s, compute_s, _ in self._costs.layers:
+            attended = context if context < window else window
+            seconds += math.hypot(attended * read_s + context * index_s, attended * compute_s)
+        return decoding * seconds
+
+    @cached_property
+    def _costs(self) -> "_Costs":
+        return _costs(self)
 
 
-def build_roofline(plan: Plan) -> Roofline:
+class _LayerCosts(NamedTuple):
+    """For each token attended to, in all the layers of one kind."""
+
+    window: float
+    read_s: float
+    index_s: float
+    compute_s: float
+    prefill_s: float
+
+
+class _Costs(NamedTuple):
+    """What does not change from step to step, worked out once."""
+
+    queries: int  # tokens of each decoding request
+    fixed_s: float
+    launches_s: float
+    host_s: float
+    dense_read_s: float
+    experts_read_s: float
+    expert_unchosen: float  # the chance that one token passes an expert by
+    # For each token.
+    dense_s: float
+    expert_s: float
+    token_s: float
+    # For each decoding request.
+    head_s: float
+    sampling_s: float
+    state_s: float
+    layers: tuple[_LayerCosts, ...]
+
+
+def _costs(roofline: Roofline) -> _Costs:
+    setup, settings = roofline.plan.setup, roofline.plan.settings
+    model, rates, weights, fitted = (
+        setup.model,
+        roofline.rates,
+        roofline.weights,
+        roofline.constants,
+    )
+    layers, queries = len(model.layers), 1 + settings.speculative_tokens
+    kernels = roofline.kernels + roofline.fp8_cache_kernels
+    head_parameters = model.vocab_size * model.hidden_size / settings.tp
+    dense_flops_per_s = rates.flops_per_s(weights.dense_format)
+    dense_bytes_per_s = rates.weight_bytes_per_s(weights.dense_format)
+    cache_bytes_per_s = rates.bytes_per_s * fitted.cache_share
+    active = model.active_experts / model.num_experts if model.num_experts else 0
+    # Under data parallelism, the experts are shared out and serve every engine's tokens.
+    engines = setup.flags.data_parallel_size or 1
+    expert_flops_per_s = rates.flops_per_s(weights.expert_format) * fitted.expert_share
+
+    fixed_s = kernels * fitted.kernel_s
+    fixed_s += (setup.flags.cpu_offload_gb or 0) * 2**30 * settings.pp / _OFFLOAD_BYTES_PER_S
+    token_s = layers * model.hidden_size * _ACTIVATION_BYTES_PER_UNIT / rates.bytes_per_s
+    if (gpus := settings.tp * (engines if active else 1)) > 1:
+        # Two all-reduces a layer. In a ring, every GPU sends nearly twice the 16-bit activations.
+        fixed_s += 2 * layers * rates.link_latency_s
+        token_s += (
+            2 * layers * 2 * (gpus - 1) / gpus * model.hidden_size * 2 / rates.link_bytes_per_s
+        )
+    if roofline.has_draft_layers:
+        # A draft token costs about one layer and the 16-bit output head, as in MTP and EAGLE.
+        read_s = (weights.dense / layers + 2 * head_parameters) / dense_bytes_per_s
+        fixed_s += settings.speculative_tokens * (read_s + kernels / layers * fitted.kernel_s)
+
+    def layer_costs(layer: Attention, count: int) -> _LayerCosts:
+        byte_s = count * (1 + _ROW_COST_BYTES / layer.row_bytes) / cache_bytes_per_s
+        flop_s = count / rates.bf16_flops_per_s
+        return _LayerCosts(
+            layer.window,
+            layer.read_bytes * byte_s,
+            layer.index_bytes * byte_s,
+            queries * layer.decode_flops * flop_s,
+            layer.prefill_flops * flop_s / fitted.prefill_attention_share,
+        )
+
+    return _Costs(
+        queries=queries,
+        fixed_s=fixed_s,
+        launches_s=kernels * fitted.eager_launch_s * settings.eager,
+        host_s=0 if roofline.is_asynchronous else _HOST_S,
+        dense_read_s=weights.dense / dense_bytes_per_s,
+        experts_read_s=weights.experts / rates.weight_bytes_per_s(weights.expert_format),
+        expert_unchosen=(1 - active) ** engines,
+        # The output head sees only the positions that are sampled.
+        dense_s=2 * (weights.dense_parameters - head_parameters) / dense_flops_per_s,
+        expert_s=2 * weights.expert_parameters * active * engines / expert_flops_per_s,
+        token_s=token_s,
+        head_s=queries * 2 * head_parameters / dense_flops_per_s,
+        sampling_s=queries * fitted.sampling_s,
+        # A recurrent state is read and written whole.
+        state_s=2 * roofline.state_bytes / cache_bytes_per_s,
+        layers=tuple(layer_costs(*each) for each in roofline.attention.items()),
+    )
+
+
+def build_roofline(plan: Plan, constants: Constants = FITTED) -> Roofline:
     weights = weight_bytes(plan.setup)
     caches = [cache for cache in cache_layers(plan.setup) if not cache.draft]
     attending = [cache for cache in caches if cache.kind != "state"]
@@ -182,19 +268,15 @@ def build_roofline(plan: Plan) -> Roofline:
     fp8_layers = sum(_is_narrow(cache) for cache in attending)
     return Roofline(
         plan,
-        sustained_rates(plan.setup.gpu),
+        sustained_rates(plan.setup.gpu, constants),
         weights,
         Counter(_attention(plan, cache) for cache in attending),
         state_bytes=sum(cache.state_bytes for cache in caches),
         kernels=sum(_kernels(layer, weights, plan) for layer in plan.setup.model.layers),
         fp8_cache_kernels=fp8_layers * _fp8_cache_kernels(plan),
         has_draft_layers=bool(draft_layers(plan.setup)),
+        constants=constants,
     )
-
-
-def _overlapped(memory_s: float, compute_s: float) -> float:
-    """A rounded roofline: near the ridge, neither hides wholly behind the other."""
-    return math.hypot(memory_s, compute_s)
 
 
 def _is_narrow(cache: CacheLayer) -> bool:
@@ -234,7 +316,6 @@ def _kernels(layer: Layer, weights: Weights, plan: Plan) -> float:
         + _STATE_KERNELS * layer.has_state
         + _MLP_KERNELS * has_mlp
         + _EXPERT_KERNELS * has_experts
-        + _PACKED_EXPERT_KERNELS * (has_experts and weights.expert_format.bits < 8)
         + _QUANTIZE_KERNELS * _unfused_share(weights.dense_format, plan)
     )
 

@@ -1,79 +1,82 @@
-"""Latency and throughput under a steady load, from the time of single steps."""
+"""Latency and throughput under a load, from a simulation of vLLM's scheduler."""
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, field, replace
 
 from workbench.core.load import Load
 from workbench.performance.break_even import BreakEven
+from workbench.performance.predict.ranges import Range, ranges
 from workbench.performance.predict.roofline import Roofline
+from workbench.performance.predict.server import Ceiling, Limit, Serving
+from workbench.performance.predict.trial import try_load
 
-# HTTP, tokenizing and scheduling, before a request's first step.
-_REQUEST_S = 6e-3
 # Published intercepts put an FP8 cache's fixed cost within about this factor of ours.
 _FP8_COST_UNCERTAINTY = 2.2
 
 
 @dataclass(frozen=True)
 class Speed:
-    """Medians, except that `tpot_ms` includes the steps shared with other requests' prompts."""
+    """Times are medians unless named otherwise.
+
+    `itl_ms` is the gap between two steps of a request. `tpot_ms` is a request's time for each
+    token after its first, so it includes the steps shared with other requests' prompts.
+    """
 
     itl_ms: float
     ttft_ms: float
     tpot_ms: float
     output_tokens_per_s: float
-    running_requests: float
+    running_requests: float  # the most at once under a closed load, and the mean under a rate
     capacity_requests: float  # whole requests that the cache holds; under 1, it does not fit
-    limited_by_cache: bool
+    limited_by_cache: bool  # requests waited for blocks, or were preempted
     achieved_bandwidth_gb_s: float  # of one GPU, while decoding
     cache_share: float  # of a decode step's time
+    _: KW_ONLY
+    mean_ttft_ms: float = math.nan
+    p95_ttft_ms: float = math.nan
+    p99_ttft_ms: float = math.nan
+    mean_tpot_ms: float = math.nan
+    p95_tpot_ms: float = math.nan
+    p99_tpot_ms: float = math.nan
+    preemptions_per_request: float = 0
+    max_request_rate: float = math.nan  # of such requests; past it, the queue grows without end
+    limit: Limit = "compute"  # what sets `max_request_rate`
+    saturated: bool = False  # the load's rate is past `max_request_rate`
+    # For each time and the throughput: where about 80% of real runs fall.
+    ranges: dict[str, Range] = field(default_factory=dict, hash=False)
 
     @property
     def fits(self) -> bool:
         return self.capacity_requests >= 1
 
 
+def predict_ceiling(roofline: Roofline, load: Load) -> Ceiling:
+    """The highest rate of such requests, and what sets it. It is far quicker than a prediction."""
+    serving = Serving(roofline, load)
+    rate, limit, running = serving.ceiling()
+    return Ceiling(rate * serving.engines, limit, running * serving.engines)
+
+
 def predict_speed(roofline: Roofline, load: Load) -> Speed:
-    plan, settings = roofline.plan, roofline.plan.settings
-    budget, context = settings.max_num_batched_tokens, load.mean_context
-    drafts = settings.speculative_tokens
-    tokens_per_step = sum(load.acceptance_rate**depth for depth in range(drafts + 1))
-    gaps = (load.output_len - 1) / tokens_per_step
-
-    capacity = plan.concurrency_at(load.total_len)
-    # Requests in flight are half-way through their output on average.
-    room = plan.concurrency_at(math.ceil(context)) if capacity >= 1 else math.inf
-    # Each pipeline stage works on a batch of its own.
-    lanes = min(settings.pp, load.concurrency, max(room, 1))
-    # When every step is full of prompt tokens, requests finish as fast as they can start.
-    prefill_bound = lanes * (1 + gaps * budget / load.input_len)
-    running = min(load.concurrency, settings.max_num_seqs * lanes, room, prefill_bound)
-    batch = max(running / lanes, 1)
-
-    # In one cycle, every request of the batch is prefilled and decoded once.
-    prefill_steps = math.ceil(batch * load.input_len / budget)
-    chunk_tokens = batch * load.input_len / prefill_steps
-    decode = roofline.step(batch, context)
-    mixed_s = roofline.step(batch - 1, context, chunk_tokens, load.input_len / 2).seconds
-    mixed_gaps = min(gaps, prefill_steps - math.ceil(load.input_len / budget))
-    plain_s = (gaps - mixed_gaps) * decode.seconds
-    cycle_s = _REQUEST_S / batch + prefill_steps * mixed_s + plain_s
-
-    # Clients that start together drift apart, until a prompt waits behind one step's worth at most.
-    ahead_tokens = min((batch - 1) * load.input_len / 2, budget)
-    ahead_s = ahead_tokens / chunk_tokens * mixed_s
-    queue_s = (load.concurrency - running) / running * cycle_s
-    tpot_s = (mixed_gaps * mixed_s + plain_s) / gaps if gaps else decode.seconds
+    plan, serving = roofline.plan, Serving(roofline, load)
+    ceiling, trial = predict_ceiling(roofline, load), try_load(serving)
+    stages, running = plan.settings.pp, max(trial.running_requests, 1)
+    lanes = min(stages, running)
+    decode = roofline.step(running / lanes, load.mean_context)
+    busy_share = (load.request_rate or 0) / ceiling.request_rate
     return Speed(
-        itl_ms=1000 * (mixed_s if mixed_gaps > gaps / 2 else decode.seconds),
-        ttft_ms=1000 * (_REQUEST_S + queue_s + ahead_s + prefill_seconds(roofline, load.input_len)),
-        tpot_ms=1000 * tpot_s / tokens_per_step,
-        output_tokens_per_s=running * load.output_len / cycle_s,
-        running_requests=running,
-        capacity_requests=capacity,
-        limited_by_cache=capacity < min(load.concurrency, settings.max_num_seqs * lanes),
-        achieved_bandwidth_gb_s=decode.moved_bytes / decode.seconds / 1e9 * lanes / settings.pp,
+        **trial.figures,
+        running_requests=trial.running_requests * serving.engines,
+        capacity_requests=plan.concurrency_at(load.total_len) * serving.engines,
+        limited_by_cache=trial.short_of_blocks,
+        achieved_bandwidth_gb_s=decode.moved_bytes / decode.seconds / 1e9 * lanes / stages,
         cache_share=decode.cache_seconds / decode.seconds,
+        preemptions_per_request=trial.preemptions_per_request,
+        max_request_rate=ceiling.request_rate,
+        limit=ceiling.limit,
+        saturated=busy_share >= 1,
+        ranges=ranges(roofline, load, trial.figures),
     )
 
 

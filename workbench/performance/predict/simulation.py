@@ -1,0 +1,132 @@
+"""Clients, the scheduler and the GPUs, on one clock."""
+
+import heapq
+import math
+from collections import deque
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from workbench.performance.predict.scheduler import Batch, Limits, Request, Scheduler
+
+# Decoding requests and their mean context, then prompt tokens and theirs.
+StepSeconds = Callable[[float, float, float, float], float]
+
+
+class Server(NamedTuple):
+    limits: Limits
+    step_seconds: StepSeconds  # through every pipeline stage
+    asynchronous: bool  # a step is scheduled while the one before it runs
+    request_s: float = 0
+    prompt_token_s: float = 0
+
+
+class Stretch(NamedTuple):
+    """Steps that are alike."""
+
+    gap_s: float  # between two tokens of a request
+    end_s: float
+    steps: int
+    decoding: int
+    prefill_tokens: int
+
+
+class Simulation:
+    """Each request's `sent_s` is when it is due. It is sent once one of `clients` is free.
+
+    `run` writes the times into the requests.
+    """
+
+    def __init__(self, server: Server, requests: Sequence[Request], clients: int) -> None:
+        self.server = server
+        self.scheduler = Scheduler(server.limits)
+        self.stretches: list[Stretch] = []
+        self._unsent = deque(enumerate(requests))
+        self._arriving: list[tuple[float, int, Request]] = []
+        self._in_flight: deque[tuple[float, list[Request]]] = deque()
+        self._now_s = 0.0  # of the scheduler, which runs ahead of the GPUs
+        self._stage_free_s = [0.0] * server.limits.stages
+        self._lane_end_s = [0.0] * server.limits.stages
+        for _ in range(min(clients, len(requests))):
+            self._send(0.0)
+
+    def run(self) -> "Simulation":
+        scheduler, arriving, in_flight = self.scheduler, self._arriving, self._in_flight
+        stages = self.server.limits.stages
+        depth, turn, plain_steps, idle_steps = stages + self.server.asynchronous, 0, 0, 0
+        while scheduler.running or scheduler.waiting or arriving or in_flight:
+            while arriving and arriving[0][0] <= self._now_s:
+                scheduler.waiting.append(heapq.heappop(arriving)[2])
+            if plain_steps >= depth - 1 and turn == 0:
+                self._skip()
+            batch = scheduler.schedule(scheduler.lanes[turn])
+            if batch.decoding or batch.prefill_tokens:
+                in_flight.append((self._execute(batch, turn), batch.finished))
+                idle_steps = 0
+            else:
+                idle_steps += 1
+            plain_steps = 0 if batch.prefill_tokens or batch.finished else plain_steps + 1
+            turn = (turn + 1) % stages
+            if in_flight and (len(in_flight) >= depth or idle_steps):
+                self._collect()
+            elif idle_steps >= stages and not scheduler.waiting and arriving:
+                self._now_s = max(self._now_s, arriving[0][0])
+        return self
+
+    def _send(self, free_s: float) -> None:
+        index, request = self._unsent.popleft()
+        request.sent_s = max(request.sent_s, free_s)
+        delay_s = self.server.request_s + request.prompt * self.server.prompt_token_s
+        heapq.heappush(self._arriving, (request.sent_s + delay_s, index, request))
+
+    def _execute(self, batch: Batch, turn: int) -> float:
+        free_s, last_s = self._stage_free_s, self._lane_end_s[turn]
+        stage_s = self.server.step_seconds(*batch[:4]) / len(free_s)
+        # A request's next token needs its last one, but the chunks of a prompt follow each other.
+        end_s = max(self._now_s, last_s) if batch.decoding else self._now_s
+        for stage, busy_until_s in enumerate(free_s):
+            end_s = free_s[stage] = max(end_s, busy_until_s) + stage_s
+        self._lane_end_s[turn] = end_s
+        self.stretches.append(
+            Stretch(end_s - last_s, end_s, 1, batch.decoding, batch.prefill_tokens)
+        )
+        for request in batch.started:
+            request.first_token_s = end_s
+        return end_s
+
+    def _collect(self) -> None:
+        end_s, finished = self._in_flight.popleft()
+        self._now_s = max(self._now_s, end_s)
+        for request in finished:
+            request.done_s = end_s
+            self.scheduler.release(request)
+            if self._unsent:
+                self._send(end_s)
+
+    def _skip(self) -> None:
+        """Pass over steps of pure decoding, up to the next thing that happens."""
+        scheduler, step_seconds = self.scheduler, self.server.step_seconds
+        steps = scheduler.quiet_steps()
+        if steps < 2:
+            return
+        lanes = [lane for lane in scheduler.lanes if lane.count]
+
+        def round_s(ahead: float) -> float:
+            return max([step_seconds(e.count, e.tokens / e.count + ahead, 0, 0) for e in lanes])
+
+        gap_s = round_s((steps + 1) / 2)
+        if self._arriving and not scheduler.waiting:
+            until_arrival = math.floor((self._arriving[0][0] - self._now_s) / gap_s) - 1
+            if until_arrival < 1:
+                return
+            if until_arrival < steps:
+                steps, gap_s = until_arrival, round_s((until_arrival + 1) / 2)
+        elapsed_s = steps * gap_s
+        self._now_s += elapsed_s
+        for times in (self._stage_free_s, self._lane_end_s):
+            times[:] = [each + elapsed_s for each in times]
+        for _ in range(len(self._in_flight)):
+            end_s, finished = self._in_flight.popleft()
+            self._in_flight.append((end_s + elapsed_s, finished))
+        for lane in lanes:
+            scheduler.decode(lane, steps)
+            self.stretches.append(Stretch(gap_s, self._stage_free_s[-1], steps, lane.count, 0))
