@@ -8,11 +8,12 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from workbench.core.dtypes import KV_DTYPES
 from workbench.core.errors import InputError
 from workbench.core.variants import parse_variant
 from workbench.engines.torch.linear import install
 from workbench.engines.torch.ranges import RangeCounter
-from workbench.engines.torch.rounding import through_fp8, through_int8, to_fp8, widen
+from workbench.engines.torch.rounding import obstacle, through_fp8, through_int8, to_fp8, widen
 from workbench.engines.torch.scales import CacheRounding
 
 # Exponent bits, mantissa bits, and the code of the largest finite value.
@@ -146,3 +147,67 @@ def test_fp8_weights_share_a_scale_when_fused_and_scale_each_token():
         weight, bias = before[name]
         expected = activations @ rounded(weight, before[scale_from][0].abs().max() / 448).T + bias
         torch.testing.assert_close(block[name](rows), expected, rtol=1e-4, atol=1e-4)
+
+
+def cached(name, heads, scales=None):
+    """Keys and values as attention reads them back."""
+    rounding = CacheRounding(parse_variant(f"bf16/{name}"), set(), scales or {})
+    return rounding(0, heads, heads, heads)[1:]
+
+
+def bell_curve(width=128):
+    return torch.randn(2, 64, width, generator=torch.Generator().manual_seed(0)).bfloat16().float()
+
+
+# The best levels for a bell curve leave 9.7% of its size as error at 4 bits, and 18.6% at 3.
+@pytest.mark.parametrize(
+    ("name", "key_error", "value_error"),
+    [
+        ("fp8_per_token_head", 0.026, 0.026),
+        ("int4_per_token_head", 0.1, 0.1),
+        ("nvfp4", 0.095, 0.095),
+        ("turboquant_k8v4", 0.026, 0.1),
+        ("turboquant_4bit_nc", 0.097, 0.1),
+        ("turboquant_k3v4_nc", 0.186, 0.1),
+        ("turboquant_3bit_nc", 0.186, 0.214),
+    ],
+)
+def test_keys_and_values_lose_what_their_bits_imply(name, key_error, value_error):
+    heads = bell_curve()
+    errors = [float((read - heads).norm() / heads.norm()) for read in cached(name, heads)]
+    assert errors == pytest.approx([key_error, value_error], rel=0.06)
+
+
+@pytest.mark.parametrize("name", [name for name, row in KV_DTYPES.items() if row.rounding])
+def test_a_token_is_rounded_by_itself_and_zeros_stay_zeros(name):
+    heads = bell_curve()
+    heads[:, 0] = 0
+    for whole, alone in zip(cached(name, heads), cached(name, heads[:, 5:6]), strict=True):
+        assert not whole[:, 0].any()
+        torch.testing.assert_close(whole[:, 5:6], alone)
+
+
+def test_nvfp4_has_eight_magnitudes_and_ties_go_to_even():
+    given = [6, 5.1, 5, 3.5, 2.5, 1.75, 1.25, 0.75, 0.25, 0.3, -0.6, -1.4, -2.9, 0, 1, 4]
+    read = [6, 6, 4, 4, 2, 2, 1, 1, 0, 0.5, -0.5, -1.5, -3, 0, 1, 4]
+    assert cached("nvfp4", torch.tensor([[given]]))[0].flatten().tolist() == read
+
+
+def test_a_self_scaled_cache_does_not_saturate_under_a_checkpoints_scales():
+    heads, tiny = bell_curve(), {(0, part): torch.tensor([1e-6]) for part in "kv"}
+    counter = RangeCounter(CacheRounding(parse_variant("bf16/turboquant_k8v4"), set(), tiny))
+    counter(0, heads, heads, heads)
+    assert not counter.table()["saturated_share"].any()
+
+
+@pytest.mark.parametrize(
+    ("name", "width", "words"),
+    [
+        ("nvfp4_4over6", 128, "has no nvfp4_4over6 cache"),
+        ("nvfp4", 72, "multiple of 16, and this model's is 72"),
+        ("turboquant_3bit_nc", 96, "power of two"),
+        ("nvfp4,scales=dataset,granularity=head", 64, "one scale for each layer"),
+    ],
+)
+def test_what_a_format_cannot_hold_is_refused(name, width, words):
+    assert words in obstacle(parse_variant(f"bf16/{name}"), width)

@@ -5,6 +5,9 @@ from typing import Literal
 
 from workbench.core.releases import OLDEST, Version
 
+# The releases whose list of dtypes was read. What came between two of them is unknown.
+READ_RELEASES = (OLDEST, Version(0, 20), Version(0, 32), Version(0, 35))
+
 
 @dataclass(frozen=True)
 class KvDtype:
@@ -14,7 +17,7 @@ class KvDtype:
     scale_bytes: int = 0
     # For each token and layer, where a latent cache is packed in rows of a fixed size.
     latent_row_bytes: int = 0
-    # The first release that was seen to have it.
+    # The first of `READ_RELEASES` that has it.
     since: Version = OLDEST
     # The one attention backend that reads it, if only one does.
     backend: str | None = None
@@ -27,24 +30,82 @@ class KvDtype:
     # One of the dtypes that a model computes in.
     plain: bool = False
     # The number format of a quantized value, which decides the kernels that can read it.
-    encoding: Literal["e4m3", "e5m2", "nvfp4", "integer"] | None = None
+    encoding: Literal["e4m3", "e5m2", "nvfp4", "integer", "packed"] | None = None
     # Only the kernels for compute capability 10 write it.
     blackwell_only: bool = False
+    # The maker of the only cards that run it.
+    vendor: str | None = None
+    # For sparse latent attention alone.
+    sparse_latent: bool = False
+    # A head's key and value share one slot, which is rounded up to a multiple of this.
+    slot_step_bytes: int = 1
+    # vLLM leaves this many layers unquantized at each end of a model that is not a hybrid.
+    plain_edge_layers: int = 0
 
     @property
     def short(self) -> str:
         return self.short_name or self.name
 
+    def skipped_layers(self, layer_count: int, hybrid: bool) -> set[int]:
+        """The layers that vLLM keeps in 16 bits without being asked."""
+        edge = 0 if hybrid else min(self.plain_edge_layers, layer_count // 2)
+        return {*range(edge), *range(layer_count - edge, layer_count)}
+
+    def missing_from(self, version: Version) -> bool:
+        """Whether this release, or a later one, was seen not to have it."""
+        return any(version[:2] <= read[:2] < self.since[:2] for read in READ_RELEASES)
+
+
+def _turboquant(preset: str, key_bits: int, value_bits: int) -> KvDtype:
+    """Keys and values differ in size, so the row holds their mean."""
+    # In float16: a norm for a rotated key, and a step and a minimum for a value.
+    beside_bytes = (0 if key_bits == 8 else 2) + 4
+    return KvDtype(
+        f"turboquant_{preset}",
+        (key_bits + value_bits) / 16,
+        beside_bytes // 2,
+        since=Version(0, 20),
+        backend="TURBOQUANT",
+        rounding=f"turboquant_k{key_bits}v{value_bits}",
+        encoding="packed",
+        slot_step_bytes=2,
+        plain_edge_layers=2,
+    )
+
+
+def _octave(preset: str, value_bits: int, compact: bool = False) -> KvDtype:
+    """A key takes 4 bits in rotary channels and 3 elsewhere. All are counted as rotary."""
+    # Scales are float16: one for a value, and one for a compact key or for every 64 of another.
+    key_bits = 3 if compact else 4 + 16 / 64
+    return KvDtype(
+        f"octave_{preset}",
+        (key_bits + value_bits) / 16,
+        2 if compact else 1,
+        since=Version(0, 35),
+        backend="ROCM_OCTAVE",
+        encoding="packed",
+        vendor="amd",
+        slot_step_bytes=4 if compact else 8,
+    )
+
 
 _TRITON = "TRITON_ATTN"
 _ROWS = (
     KvDtype("bfloat16", 2, short_name="bf16", plain=True),
-    KvDtype("float16", 2, short_name="fp16", aliases=("half",), plain=True),
+    KvDtype("float16", 2, since=Version(0, 20), short_name="fp16", aliases=("half",), plain=True),
     KvDtype("float32", 4, short_name="fp32", aliases=("float",), plain=True),
     KvDtype("fp8", 1, encoding="e4m3", rounding="e4m3", aliases=("fp8_e4m3", "float8_e4m3fn")),
     KvDtype("fp8_e5m2", 1, encoding="e5m2", rounding="e5m2", aliases=("float8_e5m2",)),
-    KvDtype("fp8_inc", 1, encoding="e4m3"),
-    KvDtype("fp8_per_token_head", 1, 4, encoding="e4m3", since=Version(0, 20), backend=_TRITON),
+    KvDtype("fp8_inc", 1, encoding="e4m3", vendor="intel"),
+    KvDtype(
+        "fp8_per_token_head",
+        1,
+        4,
+        encoding="e4m3",
+        since=Version(0, 20),
+        backend=_TRITON,
+        rounding="e4m3_per_head",
+    ),
     KvDtype(
         "int8_per_token_head",
         1,
@@ -56,12 +117,74 @@ _ROWS = (
         short_name="int8",
     ),
     KvDtype(
-        "int4_per_token_head", 0.5, 4, encoding="integer", since=Version(0, 32), backend=_TRITON
+        "int4_per_token_head",
+        0.5,
+        4,
+        encoding="integer",
+        since=Version(0, 32),
+        backend=_TRITON,
+        rounding="int4",
     ),
-    KvDtype("nvfp4", 0.5625, encoding="nvfp4", since=Version(0, 20)),
-    KvDtype("nvfp4_4over6", 0.5625, blackwell_only=True, encoding="nvfp4", since=Version(0, 32)),
-    KvDtype("fp8_ds_mla", 1, encoding="e4m3", latent_row_bytes=656),
-    KvDtype("nvfp4_ds_mla", 0.5625, encoding="nvfp4", latent_row_bytes=352, since=Version(0, 32)),
+    KvDtype(
+        "nvfp4",
+        0.5625,
+        encoding="nvfp4",
+        since=Version(0, 20),
+        backend="FLASHINFER",
+        rounding="nvfp4",
+        vendor="nvidia",
+    ),
+    KvDtype(
+        "nvfp4_4over6",
+        0.5625,
+        blackwell_only=True,
+        encoding="nvfp4",
+        since=Version(0, 32),
+        backend="FLASHINFER",
+        vendor="nvidia",
+    ),
+    KvDtype(
+        "fp8_ds_mla",
+        1,
+        encoding="e4m3",
+        latent_row_bytes=656,
+        since=Version(0, 20),
+        sparse_latent=True,
+    ),
+    KvDtype(
+        "nvfp4_ds_mla",
+        0.5625,
+        encoding="nvfp4",
+        latent_row_bytes=352,
+        sparse_latent=True,
+        blackwell_only=True,
+        since=Version(0, 32),
+        vendor="nvidia",
+    ),
+    _turboquant("k8v4", 8, 4),
+    _turboquant("4bit_nc", 4, 4),
+    _turboquant("k3v4_nc", 3, 4),
+    _turboquant("3bit_nc", 3, 3),
+    KvDtype(
+        "ultraquant_4bit",
+        0.5 + 1 / 32,
+        since=Version(0, 32),
+        backend="ULTRAQUANT",
+        encoding="packed",
+        vendor="amd",
+        plain_edge_layers=2,
+    ),
+    _octave("k3v4", 4),
+    _octave("k3v3", 3),
+    _octave("k3v3_compact", 3, compact=True),
+    KvDtype(
+        "mxfp4_mla",
+        0.5 + 1 / 32,
+        since=Version(0, 35),
+        encoding="packed",
+        vendor="amd",
+        sparse_latent=True,
+    ),
 )
 KV_DTYPES = {row.name: row for row in _ROWS}
 # vLLM's name for each dtype that a model computes in, by its spelling in a variant.

@@ -29,6 +29,13 @@ def needs_flashinfer(backend: str) -> bool:
     return "FLASHINFER" in backend
 
 
+def masks_images(model: Model | None, vision: bool) -> bool:
+    """Whether image tokens attend in both directions, which few kernels can do."""
+    if model is None or not vision:
+        return False
+    return bool(model.architecture.towers) and model.architecture.family in ("gemma3", "gemma4")
+
+
 def default_backend(
     gpu: Gpu, kv_dtype: str, version: Version, model: Model | None = None, vision: bool = True
 ) -> str:
@@ -48,14 +55,13 @@ def accepted_backends(
     if gpu.vendor != "nvidia" or major < 8 or (row and row.name == "float32"):
         return ["TRITON_ATTN"]
     family = model.architecture.family if model else ""
-    towers = bool(model and model.architecture.towers) and vision
     needs = _Needs(
         major,
         kv_dtype,
         version,
         head_dims={layer.head_dim for layer in model.layers if layer.kv_heads} if model else {128},
         sinks=family == "gpt_oss",
-        images=towers and family in ("gemma3", "gemma4"),
+        images=masks_images(model, vision),
     )
     order = ["TRITON_FLASH_ATTN", "FLASH_ATTN", "FLASHINFER", "TRITON_ATTN"]
     if major == 10:
@@ -71,7 +77,10 @@ def reads_nvfp4(gpu: Gpu, row: KvDtype, model: Model | None) -> bool:
     """Only FlashInfer does, and off compute capability 10 with kernels that take less."""
     major = generation(gpu)
     sinks = model is not None and model.architecture.family == "gpt_oss"
-    narrow = model is not None and any(each.head_dim == 64 for each in model.layers)
+    head_dims = {layer.head_dim for layer in model.layers if layer.kv_heads} if model else set()
+    if not head_dims <= _FLASHINFER_HEADS:
+        return False
+    narrow = 64 in head_dims
     return major == 10 or (major in (8, 9, 12) and not (row.blackwell_only or sinks or narrow))
 
 

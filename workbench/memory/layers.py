@@ -38,7 +38,9 @@ class CacheLayer(NamedTuple):
 def cache_layers(setup: Setup) -> tuple[CacheLayer, ...]:
     settings, model = resolve(setup), setup.model
     _check_kv_dtype(setup, settings.kv_dtype)
-    skipped = setup.flags.kv_cache_dtype_skip_layers or ()
+    hybrid = any(layer.has_state for layer in model.layers)
+    unasked = KV_DTYPES[settings.kv_dtype].skipped_layers(len(model.layers), hybrid)
+    skipped = {*(setup.flags.kv_cache_dtype_skip_layers or ()), *map(str, unasked)}
     state_dtype, state_bytes = _state(setup, settings)
     caches = []
     for index, layer in enumerate((*model.layers, *draft_layers(setup))):
@@ -69,6 +71,8 @@ def token_bytes(layer: Layer, kv_heads: int, kv_dtype: str) -> int:
     if row.latent_row_bytes:
         return row.latent_row_bytes + index_bytes
     head_bytes = (layer.head_dim + layer.value_dim) * row.value_bytes + 2 * row.scale_bytes
+    if row.slot_step_bytes > 1:
+        head_bytes = row.slot_step_bytes * math.ceil(head_bytes / row.slot_step_bytes)
     return math.ceil(kv_heads * head_bytes) + index_bytes
 
 
@@ -76,7 +80,7 @@ def _check_kv_dtype(setup: Setup, kv_dtype: str) -> None:
     if kv_dtype not in KV_DTYPES:
         known = ", ".join(["auto", *KV_DTYPES])
         raise InputError(f"The planner cannot size --kv-cache-dtype {kv_dtype}. It knows {known}.")
-    if KV_DTYPES[kv_dtype].latent_row_bytes and not setup.model.has_latent_attention:
+    if KV_DTYPES[kv_dtype].sparse_latent and not setup.model.has_latent_attention:
         raise InputError(f"--kv-cache-dtype {kv_dtype} is for latent attention. Use fp8.")
 
 

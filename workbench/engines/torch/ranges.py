@@ -1,4 +1,4 @@
-"""What each head puts in the cache, against the limits of a variant's FP8 format."""
+"""What each head puts in the cache, against the limits of a variant's format."""
 
 from collections import defaultdict
 
@@ -17,16 +17,21 @@ class RangeCounter(RangeWatcher):
         # By layer and part: for each head, the elements seen, saturated and underflowed.
         self._counts: dict[tuple[int, str], Tensor] = defaultdict(lambda: torch.zeros(1))
 
-    def note(self, where: tuple[int, str], magnitudes: Tensor) -> None:
-        if where[1] == "q":
-            return
-        super().note(where, magnitudes)
+    def __call__(
+        self, layer: int, query: Tensor, key: Tensor, value: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
         variant = self._rounding.variant
-        stored = format_of(variant.kv_dtype)
-        scaled = magnitudes.cpu() / self._rounding.scale(*where, len(magnitudes))[:, None]
-        lost = (scaled > 0) & (stored.read_back(scaled, 1.0, variant.rounding) == 0)
-        tallies = torch.stack([scaled >= 0, scaled > stored.largest, lost]).sum(-1)
-        self._counts[where] = self._counts[where] + tallies.double()
+        for part, heads in (("k", key), ("v", value)):
+            self.note((layer, part), heads.float().abs().flatten(1))
+            stored = format_of(variant.kv_dtype, part)
+            # Vectors stay whole, as most formats scale or rotate each by itself.
+            scale = self._rounding.scale(layer, part, len(heads))
+            scaled = heads.float().cpu() / scale[:, None, None]
+            lost = (scaled != 0) & (stored.read_back(scaled, 1.0, variant.rounding) == 0)
+            sizes = scaled.abs()
+            tallies = torch.stack([sizes >= 0, sizes > stored.largest, lost]).sum((-2, -1))
+            self._counts[layer, part] = self._counts[layer, part] + tallies.double()
+        return query, key, value
 
     def table(self) -> pd.DataFrame:
         """Rows of `cache_ranges`."""

@@ -1,5 +1,6 @@
-"""Rounding to 8 bits and back, as vLLM's kernels do it."""
+"""Rounding to a cache's format and back, as vLLM's kernels do it."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -7,6 +8,9 @@ import torch
 from torch import Tensor
 
 from workbench.core.dtypes import KvDtype
+from workbench.core.errors import InputError
+from workbench.core.variants import Variant
+from workbench.engines.torch import four_bit
 
 FP8_TYPES = {"fp8": torch.float8_e4m3fn, "fp8_e5m2": torch.float8_e5m2}
 FP8_MAX = {"fp8": 448.0, "fp8_e5m2": 57344.0}
@@ -56,31 +60,93 @@ def through_int8(values: Tensor) -> Tensor:
     return (wide / scale).round_().clamp_(-128, 127).mul_(scale).to(values.dtype)
 
 
+def through_fp8_per_head(values: Tensor) -> Tensor:
+    """An e4m3 cache with one scale for each token and head, like `fp8_per_token_head`."""
+    largest = values.float().abs().amax(-1, keepdim=True)
+    return through_fp8(values, (largest / FP8_MAX["fp8"]).clamp_(min=1e-6))
+
+
 def dynamic_scale(largest: Tensor) -> Tensor:
     """The scale that puts the largest magnitude at e4m3's limit."""
     return (largest.float() / FP8_MAX["fp8"]).clamp_(min=_MIN_DYNAMIC_SCALE)
 
 
+# From vectors, their scale and a variant's `rounding` to what attention reads back.
+ReadBack = Callable[[Tensor, Tensor | float, str], Tensor]
+
+
 @dataclass(frozen=True)
 class Format:
-    # From values, their scale and a variant's `rounding` to what attention reads back.
-    read_back: Callable[[Tensor, Tensor | float, str], Tensor]
+    read_back: ReadBack
     # The magnitude at which it saturates. Calibration scales the largest value to this.
-    largest: float
+    largest: float = math.inf
+    # Where keys are stored in another way than values.
+    keys: "Format | None" = None
+    # The head size must be a multiple of this.
+    head_step: int = 1
+    power_of_two_heads: bool = False
 
 
 def _fp8(kind: str) -> Format:
     return Format(lambda values, scale, mode: through_fp8(values, scale, kind, mode), FP8_MAX[kind])
 
 
+def _self_scaled(through: Callable[[Tensor], Tensor]) -> ReadBack:
+    return lambda values, _scale, _mode: through(values)
+
+
+def _turboquant(key_bits: int, value_bits: int) -> Format:
+    if key_bits == 8:
+        keys = Format(_self_scaled(lambda each: through_fp8(each, 1.0)), FP8_MAX["fp8"])
+    else:
+        keys = Format(_self_scaled(lambda each: four_bit.through_turboquant_key(each, key_bits)))
+    values = _self_scaled(lambda each: four_bit.through_turboquant_value(each, value_bits))
+    return Format(values, keys=keys, power_of_two_heads=key_bits != 8)
+
+
 # By `KvDtype.rounding`.
 ROUNDINGS = {
     "e4m3": _fp8("fp8"),
     "e5m2": _fp8("fp8_e5m2"),
-    "int8": Format(lambda values, _scale, _mode: through_int8(values), 127),
+    "e4m3_per_head": Format(_self_scaled(through_fp8_per_head)),
+    "int8": Format(_self_scaled(through_int8)),
+    "int4": Format(_self_scaled(four_bit.through_int4), head_step=2),
+    "nvfp4": Format(
+        lambda values, scale, _mode: four_bit.through_nvfp4(values, scale),
+        four_bit.NVFP4_MAX,
+        head_step=four_bit.NVFP4_GROUP,
+    ),
+    "turboquant_k8v4": _turboquant(8, 4),
+    "turboquant_k4v4": _turboquant(4, 4),
+    "turboquant_k3v4": _turboquant(3, 4),
+    "turboquant_k3v3": _turboquant(3, 3),
 }
 
 
-def format_of(dtype: KvDtype) -> Format:
+def format_of(dtype: KvDtype, part: str = "v") -> Format:
+    """How "q", "k" or "v" is stored."""
     assert dtype.rounding, "`Blueprint.check_variant` refuses a cache that is not emulated"
-    return ROUNDINGS[dtype.rounding]
+    stored = ROUNDINGS[dtype.rounding]
+    return stored.keys if stored.keys and part == "k" else stored
+
+
+def obstacle(variant: Variant, head_dim: int) -> str | None:
+    """Why this variant's cache cannot be emulated, as a clause to follow the variant's name."""
+    if not variant.kv_quantized:
+        return None
+    if variant.kv_dtype.rounding not in ROUNDINGS:
+        return f"the torch engine has no {variant.kv} cache"
+    stored = format_of(variant.kv_dtype)
+    needs = f"{variant.kv} needs a head size that is"
+    if head_dim % stored.head_step:
+        return f"{needs} a multiple of {stored.head_step}, and this model's is {head_dim}"
+    if stored.power_of_two_heads and head_dim.bit_count() != 1:
+        return f"{needs} a power of two, and this model's is {head_dim}"
+    if variant.kv_dtype.encoding == "nvfp4" and variant.granularity == "head":
+        return f"{variant.kv} has one scale for each layer, so it takes no granularity=head"
+    return None
+
+
+def check_format(variant: Variant, head_dim: int) -> None:
+    if cause := obstacle(variant, head_dim):
+        raise InputError(f"Variant {variant.name}: {cause}.")

@@ -1,6 +1,7 @@
 """Where an FP8 cache's scales come from, and how a variant rounds what enters its cache."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -44,7 +45,9 @@ class CacheRounding:
 
     def scale(self, layer: int, part: str, head_count: int) -> Tensor:
         """One for each head, on the CPU."""
-        if (fitted := self.scales.get((layer, part))) is not None:
+        # A format that scales each vector by itself ignores a checkpoint's scales.
+        fitted = None if self.variant.kv_dtype.scale_bytes else self.scales.get((layer, part))
+        if fitted is not None:
             return fitted.repeat_interleave(head_count // len(fitted))
         fixed = self.variant.scales if isinstance(self.variant.scales, float) else 1.0
         return torch.full([head_count], fixed)
@@ -53,7 +56,8 @@ class CacheRounding:
         scale = self.scale(layer, part, len(heads)).to(heads.device)
         # Queries never pass through the kernel that writes the cache.
         rounding = "nearest" if part == "q" else self.variant.rounding
-        return format_of(self.variant.kv_dtype).read_back(heads, scale[:, None, None], rounding)
+        stored = format_of(self.variant.kv_dtype, part)
+        return stored.read_back(heads, scale[:, None, None], rounding)
 
 
 class RangeWatcher:
@@ -84,15 +88,18 @@ class RangeWatcher:
         return scales
 
 
-def checkpoint_scales(folder: Path, layer_count: int) -> Scales:
-    """The `k_scale`, `v_scale` and `q_scale` tensors of a compressed-tensors checkpoint."""
+def checkpoint_scales(folder: Path, layers: int | Iterable[int]) -> Scales:
+    """The `k_scale`, `v_scale` and `q_scale` tensors of a compressed-tensors checkpoint.
+
+    `layers` is their count, or for a hybrid the indices of those with attention.
+    """
     scales: Scales = {}
     for path in folder.glob("*.safetensors"):
         with safe_open(path, "pt") as tensors:
             for name in tensors.keys():  # noqa: SIM118 - not a dict
                 if found := _SCALE_NAME.search(name):
                     scales[int(found[1]), found[2]] = tensors.get_tensor(name).float().flatten()
-    for layer in range(layer_count):
+    for layer in range(layers) if isinstance(layers, int) else layers:
         if not all((layer, part) in scales and scales[layer, part].min() > 0 for part in "kv"):
             raise InputError(
                 f"{folder} declares KV scales, but has no usable ones for layer {layer}."

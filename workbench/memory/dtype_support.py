@@ -1,0 +1,78 @@
+"""Where vLLM refuses a cache dtype: by release, card, model and attention backend.
+
+Source: its config/cache.py, and the `supports_*` methods under v1/attention/backends.
+"""
+
+from workbench.catalog import Gpu, Model
+from workbench.core import notes
+from workbench.core.dtypes import KvDtype, find_dtype
+from workbench.core.flags import VllmFlags
+from workbench.core.notes import Note
+from workbench.core.releases import Version
+from workbench.memory.backends import generation, masks_images
+
+# The release whose selector these limits on windows, sinks and images were checked against.
+_LAYER_LIMITS = Version(0, 35)
+
+
+def dtype_refusals(model: Model, gpu: Gpu | None, flags: VllmFlags, version: Version) -> list[Note]:
+    """The first cause that stops `--kv-cache-dtype`, if there is one."""
+    row = find_dtype(flags.kv_cache_dtype)
+    if row is None:
+        return []
+    if row.missing_from(version):
+        return [notes.stop("kv_dtype.release", kv_dtype=row.name, version=version, since=row.since)]
+    cause = (gpu and _card(row, gpu)) or _attention(row, model) or _backend(row, model, gpu, flags)
+    if not cause and version >= _LAYER_LIMITS:
+        cause = _layers(row, model, gpu, flags)
+    return [cause] if cause else []
+
+
+def _card(row: KvDtype, gpu: Gpu) -> Note | None:
+    if row.vendor not in (None, gpu.vendor):
+        return notes.stop("kv_dtype.vendor", kv_dtype=row.name, vendor=row.vendor, gpu=gpu.name)
+    if row.sparse_latent and row.blackwell_only and generation(gpu) != 10:
+        return notes.stop("kv_dtype.blackwell", kv_dtype=row.name, gpu=gpu.name)
+    return None
+
+
+def _attention(row: KvDtype, model: Model) -> Note | None:
+    if row.sparse_latent and not model.architecture.latent.index_topk:
+        return notes.stop("kv_dtype.sparse", kv_dtype=row.name)
+    # `refusals` has NVFP4's own rule.
+    if model.has_latent_attention and row.backend and row.encoding != "nvfp4":
+        return notes.stop("kv_dtype.latent", kv_dtype=row.name)
+    return None
+
+
+def _backend(row: KvDtype, model: Model, gpu: Gpu | None, flags: VllmFlags) -> Note | None:
+    asked = flags.attention_backend
+    # ROCm lets layers of different dtypes choose their own backends.
+    if not asked or not row.backend or (gpu and gpu.vendor != "nvidia"):
+        return None
+    if asked != row.backend:
+        return notes.stop("kv_dtype.backend", kv_dtype=row.name, asked=asked, backend=row.backend)
+    if _edges(row, model):
+        return notes.stop("kv_dtype.edges", kv_dtype=row.name)
+    return None
+
+
+def _layers(row: KvDtype, model: Model, gpu: Gpu | None, flags: VllmFlags) -> Note | None:
+    images = masks_images(model, not flags.language_model_only)
+    if row.encoding == "nvfp4" and images and gpu and generation(gpu) == 10:
+        return notes.stop("kv_dtype.images", kv_dtype=row.name, gpu=gpu.name)
+    if row.encoding != "packed" or not row.backend:
+        return None
+    if model.architecture.family == "gpt_oss":
+        return notes.stop("kv_dtype.sinks", kv_dtype=row.name)
+    skipped = {*(flags.kv_cache_dtype_skip_layers or ()), *map(str, _edges(row, model))}
+    windows = {str(index) for index, layer in enumerate(model.layers) if layer.kind == "sliding"}
+    if windows - skipped and "sliding_window" not in skipped:
+        return notes.stop("kv_dtype.windows", kv_dtype=row.name)
+    if images and gpu:
+        return notes.stop("kv_dtype.images", kv_dtype=row.name, gpu=gpu.name)
+    return None
+
+
+def _edges(row: KvDtype, model: Model) -> set[int]:
+    return row.skipped_layers(len(model.layers), any(layer.has_state for layer in model.layers))
