@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from workbench import InputError
-from workbench.core.text import MAX_FILE_BYTES, decode, parse_json, read_text
+from workbench.core.text import MAX_FILE_BYTES, decode, decoded, parse_json, read_text
 
 KOREAN = "한국의 수도는 어디입니까?\n똠방각하 2번\n"
 
@@ -26,8 +26,6 @@ def test_western_text_is_not_taken_for_korean(text):
 @pytest.mark.parametrize(
     ("data", "message"),
     [
-        ("日本の首都はどこですか".encode("shift_jis"), "line 1 is damaged, or in an encoding"),
-        ("请解释这段代码的作用是什么".encode("gbk"), "line 1 is damaged, or in an encoding"),
         (KOREAN.encode() + b"\xed\x95", "line 3 is damaged"),
         (b"PK\x03\x04rest", "Excel workbook"),
     ],
@@ -35,6 +33,36 @@ def test_western_text_is_not_taken_for_korean(text):
 def test_what_cannot_be_read_is_named(data, message):
     with pytest.raises(InputError, match=message):
         decode(data, "f")
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding", "shown"),
+    [
+        ("日本の首都はどこですか", "shift_jis", "cp932"),
+        ("请解释这段代码的作用是什么", "gbk", "gb18030"),
+        ("Proszę streścić ten artykuł.", "cp1250", "cp1250"),
+        ("大韓民國의 수도는 어디입니까?", "cp949", "cp949"),
+    ],
+)
+def test_an_encoding_that_is_not_unicode_is_shown(text, encoding, shown):
+    content = decoded(text.encode(encoding), "f")
+    assert content.text == text
+    assert shown in content.notes[0]
+
+
+@pytest.mark.parametrize("text", ["\x1b[32mINFO\x1b[0m a\n", "plain\n" * 60_000 + "é", ""], ids=len)
+def test_utf8_needs_no_remark(text):
+    content = decoded(text.encode(), "f")
+    assert (content.text, content.notes) == (text, [])
+
+
+def test_a_named_encoding_is_used():
+    assert decode("Où ça?".encode("mac_roman"), "f", encoding=" MacRoman") == "Où ça?"
+    with pytest.raises(InputError, match="line 2 is damaged, or is not utf-8"):
+        decode("a\nOù ça?".encode("mac_roman"), "f", encoding="UTF8")
+    for name in ("klingon", "base64", "idna", "a\0"):
+        with pytest.raises(InputError, match="is not known"):
+            decode(b"a", "f", encoding=name)
 
 
 def test_the_size_limit(tmp_path):

@@ -62,7 +62,7 @@ def test_guidellms_inter_token_latency_is_vllms_tpot(name, streams):
 
 
 def test_what_the_file_does_not_record_is_asked_for():
-    with pytest.raises(InputError, match=r"GPU \(--gpu\) or the weights and KV dtypes \(--variant"):
+    with pytest.raises(InputError, match="not record the GPU or the weights and KV dtypes"):
         import_benchmark(recorded("detailed"), "detailed.json")
     labels = {"GPU": "NVIDIA H100 80GB HBM3", "quantization": "fp8", "kv-cache-dtype": "bfloat16"}
     found = import_benchmark(json.dumps(json.loads(recorded("detailed")) | labels), "a.json")

@@ -1,4 +1,4 @@
-"""Speed that was timed elsewhere: files of `vllm bench serve` and guidellm, and publications."""
+"""Speed that was timed elsewhere: results of `vllm bench` and guidellm, and publications."""
 
 import hashlib
 from collections import defaultdict
@@ -10,6 +10,7 @@ from workbench import catalog, store
 from workbench.core.dtypes import short_dtype
 from workbench.core.errors import InputError
 from workbench.core.flags import ONLINE_FP8
+from workbench.core.options import OptionError
 from workbench.core.rows import RunRow
 from workbench.core.variants import FOUR_PAIRS, parse_variant
 from workbench.performance.analysis.matching import gpu_label
@@ -21,9 +22,9 @@ from workbench.performance.published import published_comparisons as published_c
 
 MAX_GPUS = 1024
 _QUESTIONS = {
-    "model": "the model (--model)",
-    "gpu": "the GPU (--gpu)",
-    "variant": "the weights and KV dtypes (--variant, such as bf16/fp8)",
+    "model": "the model",
+    "gpu": "the GPU",
+    "variant": "the weights and KV dtypes",
 }
 
 
@@ -38,6 +39,9 @@ class ImportedBenchmark:
     new_points: int
     gpu_count: int | None = None  # None when not declared
     kind: str = "benchmark"
+    # Of each result in the file. None where it does not say.
+    output_tokens_per_s: tuple[float | None, ...] = ()
+    total_tokens_per_s: tuple[float | None, ...] = ()
 
     @property
     def stored(self) -> bool:
@@ -49,12 +53,24 @@ class ImportedBenchmark:
                 f"Already stored, as experiment {self.experiment_id}. To change its GPU or dtypes, "
                 "delete that experiment and import the file again."
             )
-        assumed = " One GPU is assumed. If the server had more, delete it and give --gpu-count."
+        assumed = " One GPU is assumed. If the server had more, delete it and give their number."
         cards = f"{self.gpu_count} × {self.gpu}" if self.gpu_count else self.gpu
         return (
             f"Stored {self.new_points} of {self.points} {self.tool} results for {self.model} "
             f"({self.variant}) on {cards}, as experiment {self.experiment_id}."
-        ) + assumed * (self.gpu_count is None)
+            f" {_rates(self.output_tokens_per_s, self.total_tokens_per_s)}"
+        ).rstrip() + assumed * (self.gpu_count is None)
+
+
+def _rates(output: Sequence[float | None], total: Sequence[float | None]) -> str:
+    if known := [rate for rate in output if rate]:
+        return f"{'The best' if known[1:] else 'It'} reached {max(known):,.2f} output tokens/s."
+    if known := [rate for rate in total if rate]:
+        return (
+            f"{'The best' if known[1:] else 'It'} reached {max(known):,.2f} tokens/s, input and "
+            "output together. The file does not give the output's share."
+        )
+    return ""
 
 
 def unrecorded(text: str, name: str) -> list[str]:
@@ -77,8 +93,15 @@ def import_benchmark(
     given["gpu_count"] = None if gpu_count is None else str(gpu_count)
     results = {result.sha256: result for result in read_benchmark(text, name)}
     facts = {sha256: _facts(result, given) for sha256, result in results.items()}
+    output = tuple(result.point.get("output_tokens_per_s") for result in results.values())
+    total = tuple(result.total_tokens_per_s for result in results.values())
     if missing := _missing(list(facts.values())):
-        raise InputError(f"{name} does not record {' or '.join(_QUESTIONS[m] for m in missing)}.")
+        lacks = ", ".join(_QUESTIONS[key] for key in missing)
+        lacks = " or ".join(lacks.rsplit(", ", 1))
+        said = (
+            f"{name} does not record {lacks}, so the result was not stored. {_rates(output, total)}"
+        )
+        raise OptionError(said.rstrip(), *missing)
 
     counts = {_gpu_count(each) for each in facts.values()}
     if len(counts) > 1:
@@ -108,7 +131,16 @@ def import_benchmark(
     tool = next(iter(results.values())).point["load_generator"]
     model, gpu, variant = map(joined, ("model", "gpu", "variant"))
     return ImportedBenchmark(
-        tool, experiment_id, model, gpu, variant, len(results), new_points, count
+        tool,
+        experiment_id,
+        model,
+        gpu,
+        variant,
+        len(results),
+        new_points,
+        count,
+        output_tokens_per_s=output,
+        total_tokens_per_s=total,
     )
 
 
@@ -121,7 +153,7 @@ def _gpu_count(facts: dict[str, str]) -> int | None:
     if (text := facts.get("gpu_count")) is None:
         return None
     if text not in map(str, range(1, MAX_GPUS + 1)):
-        raise InputError(f"--gpu-count must be from 1 to {MAX_GPUS:,}, not {text[:40]!r}.")
+        raise InputError(f"The number of GPUs must be from 1 to {MAX_GPUS:,}, not {text[:40]!r}.")
     return int(text)
 
 

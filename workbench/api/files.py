@@ -13,6 +13,7 @@ from workbench import store
 from workbench.api.results import find_experiment
 from workbench.core import text
 from workbench.core.errors import InputError, WorkbenchError
+from workbench.core.options import OptionError, keywords, offering
 from workbench.core.origin import Origin
 from workbench.core.rows import VerdictName, as_frame
 from workbench.core.variants import parse_variant
@@ -47,45 +48,71 @@ def import_file(
     variant: str | None = None,
     model: str | None = None,
     vllm_version: str | None = None,
+    encoding: str | None = None,
 ) -> Imported:
     """Keep an exported experiment, a vLLM start-up log or a benchmark result, once.
 
     The keywords give what the file does not record. A log rarely names its `gpu`, and a benchmark
-    result seldom has its `gpu`, `gpu_count` or `variant` (such as `bf16/fp8`).
+    result seldom has its `gpu`, `gpu_count` or `variant` (such as `bf16/fp8`). `encoding` names
+    a text's encoding, where the one that is detected is wrong.
     """
     labels = Labels(
         gpu=gpu, gpu_count=gpu_count, variant=variant, model=model, vllm_version=vllm_version
     )
-    imported = import_bytes(text.read_bytes(path, _limit_bytes(path)), Path(path).name, **labels)
+    with offering(keywords("encoding", *labels)):
+        imported = import_bytes(
+            text.read_bytes(path, _limit_bytes(path)), Path(path).name, encoding, **labels
+        )
     pa.default_memory_pool().release_unused()
     database.take_in_spool()
     return imported
 
 
-def import_bytes(data: bytes, name: str, **labels: Unpack[Labels]) -> Imported:
+def import_bytes(
+    data: bytes, name: str, encoding: str | None = None, **labels: Unpack[Labels]
+) -> Imported:
     if archive.is_archive(data):
         return _import_experiment(data, name)
+    content = text.decoded(data, name, lossy=True, encoding=encoding)
+    imported = _import_text(content.text, name, labels)
+    return Imported(imported | {"encoding": content.encoding}, [*imported.lines, *content.notes])
+
+
+def takes_labels(data: bytes) -> bool:
+    """An exported experiment records everything, and is not text."""
+    return not archive.is_archive(data)
+
+
+def _import_text(content: str, name: str, labels: Labels) -> Imported:
     from workbench.api.benchmarks import import_benchmark
     from workbench.api.startups import import_log
     from workbench.memory.logs.startup_log import read_log
     from workbench.performance.benchmark_file import looks_like_benchmark
     from workbench.views.memory.plan_text import startup_lines
 
-    content = text.decode(data, name, lossy=True)
+    # `vllm bench throughput` prints the engine's start-up before its result.
+    startup = read_log(content)
+    remarks = []
     if looks_like_benchmark(content):
-        result = import_benchmark(content, name, **labels)
-        return Imported(dataclasses.asdict(result) | {"stored": result.stored}, [str(result)])
-    if not read_log(content).is_empty:
+        try:
+            result = import_benchmark(content, name, **labels)
+        except OptionError as problem:
+            if startup.kv_tokens is None:
+                raise
+            remarks = [f"It also holds a benchmark result. {problem}"]
+        else:
+            return Imported(dataclasses.asdict(result) | {"stored": result.stored}, [str(result)])
+    if not startup.is_empty:
         facts = import_log(
             content, name, labels.get("gpu"), labels.get("model"), labels.get("vllm_version")
         )
-        return Imported(facts, startup_lines(facts))
+        return Imported(facts, [*startup_lines(facts), *remarks])
     if name.lower().endswith(".json"):
         # Its own error says more than the one below.
         text.parse_json(content, name)
     raise InputError(
         f"{name} is not an exported experiment, a vLLM start-up log, or a result of `vllm bench "
-        "serve` or guidellm. To use a file of prompts, give it to `kv-workbench run --prompts`."
+        "serve`, `vllm bench throughput` or guidellm. To use a file of prompts, start a run with it."
     )
 
 

@@ -1,25 +1,44 @@
 """Users' prompt files."""
 
+import warnings
 from pathlib import Path
 
+from workbench.core.options import keywords, offering
 from workbench.core.prompt import Prompt
 from workbench.core.text import read_bytes
-from workbench.quality.prompts.prompt_file import PromptFile, read_prompt_file
+from workbench.quality.prompts.prompt_file import PROMPT_FORMS as PROMPT_FORMS
+from workbench.quality.prompts.prompt_file import PromptFile as PromptFile
+from workbench.quality.prompts.prompt_file import read_prompt_file
 
 
-def read_prompts(path: str | Path, field: str | None = None) -> list[Prompt]:
-    """The prompts in a text, CSV, TSV, JSON or JSON Lines file.
+def read_prompts(
+    path: str | Path, field: str | None = None, encoding: str | None = None
+) -> list[Prompt]:
+    """The prompts in a text, CSV, TSV, JSON, JSON Lines, Parquet or Excel file.
 
-    `field` names the column or key that holds the prompt, where its name is unusual.
+    `field` names the column or key that holds the prompt, where its name is unusual. `encoding`
+    names a text's encoding, such as `cp949`; without it, one that is not Unicode gives a warning.
     """
-    return open_prompt_file(path, field).prompts
+    with offering(keywords("field", "encoding")):
+        file = open_prompt_file(path, field, encoding)
+    for note in () if encoding else file.encoding_notes:
+        warnings.warn(note, UnicodeWarning, stacklevel=2)
+    return file.prompts
 
 
-def open_prompt_file(path: str | Path, field: str | None = None) -> PromptFile:
+def open_prompt_file(
+    path: str | Path, field: str | None = None, encoding: str | None = None
+) -> PromptFile:
     """The prompts, with the file's form and notes on whatever was left out."""
-    return open_upload(read_bytes(path), Path(path).name, field)
+    data, file = read_bytes(path), Path(path).expanduser()
+    # BFCL keeps each file's answers under the same name, in this folder.
+    beside = file.parent / "possible_answer" / file.name
+    answers = read_bytes(beside) if beside.is_file() else None
+    return read_prompt_file(data, file.name, field, encoding, answers)
 
 
-def open_upload(content: bytes, name: str, field: str | None = None) -> PromptFile:
+def open_upload(
+    content: bytes, name: str, field: str | None = None, encoding: str | None = None
+) -> PromptFile:
     """The same, for a file that is not on this machine's disk."""
-    return read_prompt_file(content, name, field)
+    return read_prompt_file(content, name, field, encoding)

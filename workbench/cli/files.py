@@ -3,6 +3,7 @@
 import argparse
 
 from workbench.cli._common import Commands, add_command, print_json
+from workbench.core.options import flags, offering
 from workbench.core.outside_text import printable
 
 EXPERIMENT_HELP = "an experiment's id, latest or demo"
@@ -12,6 +13,7 @@ def register(commands: Commands) -> None:
     summary = "Keep an exported experiment, a vLLM start-up log or a benchmark result."
     parser = add_command(commands, "import", import_, summary)
     parser.add_argument("file", metavar="FILE")
+    parser.add_argument("--encoding", metavar="NAME", help="such as cp949 (default: detect it)")
     labels = parser.add_argument_group("what a log or a benchmark result may not record")
     labels.add_argument("--gpu", metavar="NAME")
     labels.add_argument("--gpu-count", metavar="N", help="behind the server (default: assume 1)")
@@ -35,7 +37,8 @@ def import_(args: argparse.Namespace) -> None:
 
     keys = ("gpu", "gpu_count", "variant", "model", "vllm_version")
     labels = {key: vars(args)[key] for key in keys}
-    imported = import_file(args.file, **labels)
+    with offering(flags("encoding", *keys)):
+        imported = import_file(args.file, encoding=args.encoding, **labels)
     if args.json:
         print_json(imported)
     else:

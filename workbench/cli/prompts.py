@@ -5,19 +5,22 @@ import json
 import sys
 
 from workbench.cli._common import Commands, add_command, print_json
+from workbench.core.options import flags, offering
 from workbench.core.outside_text import printable
 
 
 def register(commands: Commands) -> None:
     parser = add_command(commands, "prompts", show, "Show how a prompt file is read.")
-    parser.add_argument("file", metavar="FILE", help="text, CSV, TSV, JSON or JSON Lines")
+    parser.add_argument("file", metavar="FILE", help="text, CSV, JSON, Parquet or Excel")
     parser.add_argument("--field", help="the column or key that holds the prompt")
+    parser.add_argument("--encoding", metavar="NAME", help="such as cp949 (default: detect it)")
 
 
 def show(args: argparse.Namespace) -> None:
     from workbench.api.prompts import open_prompt_file
 
-    file = open_prompt_file(args.file, args.field)
+    with offering(flags("field", "encoding")):
+        file = open_prompt_file(args.file, args.field, args.encoding)
     for note in file.notes:
         print(printable(note), file=sys.stderr)
     if args.json:

@@ -3,31 +3,46 @@
 import codecs
 import json
 import re
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from workbench.core.errors import InputError
+from workbench.core.options import OptionError
 
 MAX_FILE_BYTES = 64 * 2**20
 MAX_JSON_DEPTH = 64
 
-# UTF-32 first, because its little-endian mark begins with UTF-16's.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8"),
+# What chardet chooses among. Given Mac Roman or Cyrillic too, it misreads short Western files.
+_ENCODINGS = (
+    *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be"),
+    *("ascii", "cp1252", "cp949", "gb18030", "big5hkscs", "cp932", "cp1250"),
 )
 _NOT_TEXT = {
-    b"PK\x03\x04": "an Excel workbook or another zip archive. Save it as CSV, or unpack it",
-    b"\xd0\xcf\x11\xe0": "an Excel or Word file. Save it as CSV or as text",
+    b"PK\x03\x04": "an Excel workbook or another zip archive, not text",
+    b"\xd0\xcf\x11\xe0": "an old or encrypted Excel or Word file. Save it as CSV or as text",
     b"\x1f\x8b": "compressed with gzip. Unpack it first",
-    b"PAR1\x15": "a Parquet file. Save it as CSV or JSON Lines",
+    b"PAR1\x15": "a Parquet file, not text",
     b"%PDF-": "a PDF. Save it as text",
     b"{\\rtf": "rich text. Save it as plain text",
 }
 _SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+@dataclass(frozen=True)
+class Decoded:
+    text: str
+    encoding: str
+
+    @property
+    def notes(self) -> list[str]:
+        """An encoding other than Unicode may be a wrong guess, so it is always shown."""
+        if self.encoding.startswith(("utf", "ascii")):
+            return []
+        return [
+            f"The file is not Unicode, and was read as {self.encoding}. Check that its letters "
+            "look right."
+        ]
 
 
 def read_bytes(path: str | Path, limit_bytes: int = MAX_FILE_BYTES) -> bytes:
@@ -50,8 +65,12 @@ def read_text(path: str | Path, lossy: bool = False) -> str:
     return decode(read_bytes(path), Path(path).name, lossy)
 
 
-def decode(data: bytes, name: str, lossy: bool = False) -> str:
-    """Text with plain line ends, from UTF-8, UTF-16, UTF-32, CP949 or Windows-1252.
+def decode(data: bytes, name: str, lossy: bool = False, encoding: str | None = None) -> str:
+    return decoded(data, name, lossy, encoding).text
+
+
+def decoded(data: bytes, name: str, lossy: bool = False, encoding: str | None = None) -> Decoded:
+    """Text with plain line ends, in the encoding that is named or else that chardet finds.
 
     With `lossy`, as suits a log, a damaged character is replaced instead of refused.
     """
@@ -59,14 +78,14 @@ def decode(data: bytes, name: str, lossy: bool = False) -> str:
     for start, what in _NOT_TEXT.items():
         if data.startswith(start):
             raise InputError(f"{name} is {what}.")
-    encoding = _encoding(data)
+    encoding = _named(encoding) if encoding else _detected(data)
     try:
         text = data.decode(encoding, "replace" if lossy else "strict")
     except UnicodeDecodeError as problem:
         line = data[: problem.start].decode(encoding, "replace").count("\n") + 1
-        raise InputError(
-            f"{name} line {line} is damaged, or in an encoding that is not known. "
-            "Save the file as UTF-8."
+        raise OptionError(
+            f"{name} line {line} is damaged, or is not {encoding}. A copy saved as UTF-8 may read.",
+            "encoding",
         ) from None
     if "\0" in text and not lossy:
         line = text.count("\n", 0, text.index("\0")) + 1
@@ -74,7 +93,7 @@ def decode(data: bytes, name: str, lossy: bool = False) -> str:
     # Joining files leaves marks at the start of later lines too.
     text = re.sub("\r\r?\n?", "\n", text) if "\r\r\n" in text else text.replace("\r\n", "\n")
     text = text.replace("\r", "\n").replace("\n\ufeff", "\n").lstrip("\ufeff").removesuffix("\x1a")
-    return _without_fence(text)
+    return Decoded(_without_fence(text), encoding)
 
 
 def _without_fence(text: str) -> str:
@@ -83,35 +102,26 @@ def _without_fence(text: str) -> str:
     return fenced[1] + fenced[2] if fenced and "\n```" not in fenced[2] else text
 
 
-def _encoding(data: bytes) -> str:
-    for mark, encoding in _MARKS:
-        if data.startswith(mark):
-            return encoding
-    # Without a mark, UTF-16 shows by the zero half of its spaces, digits and line ends.
-    even, odd = data[:4096:2].count(0), data[1:4096:2].count(0)
-    if max(even, odd) > max(3 * min(even, odd), min(len(data), 4096) // 40):
-        return "utf-16-be" if even > odd else "utf-16-le"
-    as_utf8 = data.decode("utf-8", "replace")
-    damaged = as_utf8.count("\ufffd") - data.count("\ufffd".encode())
-    if 3 * damaged <= len(as_utf8) - len(as_utf8.encode("ascii", "ignore")):
-        return "utf-8"
-    return "cp949" if _is_korean(data) else "cp1252" if _is_western(data) else "utf-8"
+def _detected(data: bytes) -> str:
+    import chardet
+
+    found = chardet.detect(
+        data, max_bytes=MAX_FILE_BYTES, include_encodings=_ENCODINGS, compat_names=False
+    )
+    # chardet names none for ASCII with many control characters, such as a log in colour.
+    return found["encoding"] or "utf-8"
 
 
-def _is_korean(data: bytes) -> bool:
-    """Other encodings often decode as CP949 too, but into Hanja and rare syllables."""
+def _named(encoding: str) -> str:
     try:
-        foreign = re.sub(r"[\x00-\x7f]+", "", data.decode("cp949"))[:10_000]
-    except UnicodeDecodeError:
-        return False
-    # Rows A1 to C8 of the standard hold its symbols and its 2,350 everyday syllables.
-    codes = [character.encode("cp949") for character in foreign]
-    return sum(0xA1 <= lead <= 0xC8 and trail >= 0xA1 for lead, trail in codes) >= 0.8 * len(codes)
-
-
-def _is_western(data: bytes) -> bool:
-    """Accents and typographic signs come alone, among plain letters."""
-    return not re.search(rb"[\x80-\xff]{4}|[\x81\x8d\x8f\x90\x9d]", data)
+        # Python also has codecs that are not for a file's text, which this refuses.
+        b"a".decode(encoding.strip(), "replace")
+        return codecs.lookup(encoding.strip()).name
+    except (LookupError, ValueError):
+        raise InputError(
+            f"The encoding {encoding[:40]!r} is not known. Some that are: utf-8, cp949, cp1252, "
+            "cp1250, gbk, shift_jis and mac_roman."
+        ) from None
 
 
 def parse_json(text: str, name: str, first_line: int = 1) -> Any:

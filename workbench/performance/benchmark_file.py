@@ -1,6 +1,7 @@
-"""Results of `vllm bench serve`, old and new, single or appended, and guidellm's reports."""
+"""Results of `vllm bench serve` and `throughput`, saved or printed, and guidellm's reports."""
 
 import hashlib
+import itertools
 import json
 import math
 import re
@@ -12,13 +13,18 @@ from workbench.core.errors import InputError
 from workbench.core.text import parse_json_at
 from workbench.performance import benchmark_formats as formats
 from workbench.performance.analysis.latency import METRICS, Timing, latency_figures, summarize
+from workbench.performance.benchmark_console import console_records, is_console_text
 from workbench.performance.points import LoadFigures
 
 VLLM_BENCH = "vllm bench serve"
+VLLM_THROUGHPUT = "vllm bench throughput"
 MAX_RESULTS = 10_000
 
 _NOT_SPACE = re.compile(r"\S")
-_MARK = re.compile(r'"(?:(?:mean|median)_(?:ttft|tpot)_ms|output_throughput|benchmarks)"\s*:')
+_STARTS_AS_JSON = re.compile(r'\s*(?:\[\s*)*\{\s*["}]')
+_MARK = re.compile(
+    r'"(?:(?:mean|median)_(?:ttft|tpot)_ms|output_throughput|benchmarks|requests_per_second)"\s*:'
+)
 _STATISTICS = {"mean": "mean", "median": "p50", "p50": "p50", "p95": "p95", "p99": "p99"}
 # Neither tool records these by itself. They come from vLLM's --metadata or guidellm's --label.
 _LABELS = {
@@ -38,6 +44,8 @@ class BenchmarkResult:
     model: str | None
     point: LoadFigures
     labels: dict[str, str] = field(default_factory=dict)
+    # Input and output together, which is all that the JSON of `vllm bench throughput` has.
+    total_tokens_per_s: float | None = None
 
     @property
     def sha256(self) -> str:
@@ -46,7 +54,12 @@ class BenchmarkResult:
 
 
 def looks_like_benchmark(text: str) -> bool:
-    return text.lstrip().startswith(("{", "[")) and bool(_MARK.search(text))
+    is_json = text.lstrip().startswith(("{", "[")) and bool(_MARK.search(text))
+    return is_json or _is_printed(text)
+
+
+def _is_printed(text: str) -> bool:
+    return not _STARTS_AS_JSON.match(text) and is_console_text(text)
 
 
 def read_benchmark(text: str, name: str) -> list[BenchmarkResult]:
@@ -56,9 +69,12 @@ def read_benchmark(text: str, name: str) -> list[BenchmarkResult]:
         try:
             if not isinstance(record, dict):
                 raise ValueError("it is not a JSON object")
-            results += _guidellm(record) if "benchmarks" in record else [_vllm(record)]
+            if "benchmarks" in record:
+                results += _guidellm(record)
+            else:
+                results.append((_throughput if "requests_per_second" in record else _vllm)(record))
         except ValidationError as problem:
-            raise InputError(f"{place} {_fault(problem)}") from None
+            raise InputError(f"{place} {_fault(problem, _is_printed(text))}") from None
         except ValueError as problem:
             raise InputError(f"{place} cannot be read: {problem}.") from None
     if not results:
@@ -66,9 +82,11 @@ def read_benchmark(text: str, name: str) -> list[BenchmarkResult]:
     return results
 
 
-def _fault(problem: ValidationError) -> str:
+def _fault(problem: ValidationError, printed: bool) -> str:
     first = problem.errors()[0]
     key = ".".join(part for part in first["loc"] if isinstance(part, str))
+    if first["type"] == "missing" and printed:
+        return f"is cut short, or is not of generated text: no line gives its {key!r}."
     if first["type"] == "missing":
         return (
             f"has no {key!r}. Import the JSON that `vllm bench serve --save-result` or guidellm "
@@ -83,12 +101,15 @@ def _fault(problem: ValidationError) -> str:
 def _records(text: str, name: str) -> list[object]:
     """`--append-result` writes objects one after another; `jq -s` makes a list of them."""
     records: list[object] = []
-    end = 0
-    while start := _NOT_SPACE.search(text, end):
-        value, end = parse_json_at(text, start.start(), name)
-        records += value if isinstance(value, list) else [value]
-        if len(records) > MAX_RESULTS:
-            raise InputError(f"{name} holds more than the limit of {MAX_RESULTS:,} results.")
+    if _is_printed(text):
+        records += itertools.islice(console_records(text), MAX_RESULTS + 1)
+    else:
+        end = 0
+        while len(records) <= MAX_RESULTS and (start := _NOT_SPACE.search(text, end)):
+            value, end = parse_json_at(text, start.start(), name)
+            records += value if isinstance(value, list) else [value]
+    if len(records) > MAX_RESULTS:
+        raise InputError(f"{name} holds more than the limit of {MAX_RESULTS:,} results.")
     return records
 
 
@@ -122,6 +143,36 @@ def _vllm(record: dict[str, object]) -> BenchmarkResult:
             found = formats.NUMBERS.validate_python({k: record[k] for k in names if record.get(k)})
             point |= latency_figures(metric, {names[key]: ms for key, ms in found.items()})
     return BenchmarkResult(_text(record.get("model_id")), point, _labels(record))
+
+
+def _throughput(record: dict[str, object]) -> BenchmarkResult:
+    """Every request is given to the engine at once, and none is timed by itself."""
+    run = formats.VllmThroughput.model_validate(record)
+    duration_s = run.elapsed_time
+    inputs, outputs = run.total_input_tokens, run.total_output_tokens
+    if duration_s is None and inputs and outputs and run.tokens_per_second:
+        duration_s = (inputs + outputs) / run.tokens_per_second
+    # Where no line states the count, the rate gives it, as nearly as its two decimals allow.
+    count = (
+        run.num_requests or run.num_prompts or round(run.requests_per_second * (duration_s or 0))
+    )
+    if not 0 < count < 2**31:
+        raise ValueError(
+            "it does not say how many requests ran. Include the lines above and below the result"
+        )
+    point: LoadFigures = {
+        "load_generator": VLLM_THROUGHPUT,
+        "completed_requests": count,
+        "concurrency": count,
+        "duration_s": duration_s,
+        "output_tokens_per_s": run.output_throughput,
+    }
+    if inputs and outputs:
+        point |= {"input_tokens": inputs / count, "output_tokens": outputs / count}
+    elif duration_s is None and run.requests_per_second:
+        point["duration_s"] = count / run.requests_per_second
+    model = _text(record.get("model_id"))
+    return BenchmarkResult(model, point, _labels(record), run.tokens_per_second)
 
 
 def _timings(run: formats.VllmRun) -> list[Timing]:

@@ -1,4 +1,4 @@
-"""The fields that are read from the JSON of `vllm bench serve` and of guidellm."""
+"""The fields that are read from the JSON of `vllm bench` and of guidellm."""
 
 from typing import Annotated, Any
 
@@ -44,6 +44,19 @@ class VllmTotals(BaseModel):
     output_throughput: Number
     total_input_tokens: Number
     total_output_tokens: Number
+
+
+class VllmThroughput(BaseModel):
+    """The JSON has the first four. The console has the rates, and all but the oldest the rest."""
+
+    requests_per_second: Number
+    tokens_per_second: Number
+    num_requests: Count | None = None
+    elapsed_time: Number | None = None
+    output_throughput: Number | None = None
+    total_input_tokens: Number | None = None
+    total_output_tokens: Number | None = None
+    num_prompts: Count | None = None
 
 
 class Strategy(BaseModel):

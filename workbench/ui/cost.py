@@ -6,13 +6,14 @@ from typing import TYPE_CHECKING, Any
 import streamlit as st
 
 from workbench.api import cost as api
-from workbench.api.prompts import open_upload
 from workbench.core.load import MAX_TOKENS, Load
+from workbench.core.prompt import Prompt
 from workbench.ui.common import speed_inputs, state
 from workbench.ui.common.access import read_only
 from workbench.ui.common.blocks import bullets, lead, show_advice, table
 from workbench.ui.common.speed_inputs import number
 from workbench.ui.common.text import plain
+from workbench.ui.common.uploads import prompt_upload
 from workbench.views.decision import cost_charts as charts
 from workbench.views.decision.cost_tables import break_lines, serving_row
 
@@ -122,7 +123,7 @@ def _edited(preset: api.CachePrices) -> api.CachePrices:
 
 def show_prefix_check(setup: "Setup", load: Load) -> None:
     answer = st.container()
-    upload = st.file_uploader("Your prompts, in the order that they are sent")
+    upload = prompt_upload("Your prompts, in the order that they are sent")
     own_tokenizer = st.checkbox(
         "Count with the model's own tokenizer and chat template",
         disabled=read_only(),
@@ -137,11 +138,9 @@ def show_prefix_check(setup: "Setup", load: Load) -> None:
         return
     block_size = api.baseline_block_size(setup, load)
     model = setup.model.name if own_tokenizer and not read_only() else None
-    check, notes = _check(upload.getvalue(), upload.name, model, block_size)
+    check = _check(upload[1].prompts, model, block_size)
     with answer:
         lead(check.sentence)
-    for note in notes:
-        st.warning(plain(note))
     st.plotly_chart(charts.prefix_figure(check), key="cost-chart")
     st.caption(plain(f"Counted by {check.counted_by}. Nothing is taken to be evicted."))
     for each in check.breaks[:_MOST_BREAKS_SHOWN]:
@@ -152,9 +151,8 @@ def show_prefix_check(setup: "Setup", load: Load) -> None:
         st.code(break_lines(each), None, wrap_lines=True)
 
 
-@st.cache_data(max_entries=4, show_spinner="Counting tokens")
-def _check(
-    data: bytes, name: str, model: str | None, block_size: int
-) -> tuple[api.PrefixCheck, list[str]]:
-    file = open_upload(data, name)
-    return api.check_prefixes(file.prompts, model, block_size), list(file.notes)
+@st.cache_data(
+    max_entries=4, show_spinner="Counting tokens", hash_funcs={Prompt: Prompt.model_dump_json}
+)
+def _check(prompts: list[Prompt], model: str | None, block_size: int) -> api.PrefixCheck:
+    return api.check_prefixes(prompts, model, block_size)

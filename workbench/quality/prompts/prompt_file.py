@@ -8,12 +8,14 @@ from pathlib import PurePath
 
 from workbench.core.errors import InputError
 from workbench.core.prompt import Prompt
-from workbench.core.text import decode
+from workbench.core.text import check_size, decoded
+from workbench.quality.prompts import prompt_binary
+from workbench.quality.prompts.evaluation_sets import as_ordinary
 from workbench.quality.prompts.prompt_json import read_json
-from workbench.quality.prompts.prompt_record import Record, listed, to_prompt
+from workbench.quality.prompts.prompt_record import MAX_PROMPTS, Record, listed, to_prompt, too_many
 from workbench.quality.prompts.prompt_table import find_header, read_headerless, read_table
 
-MAX_PROMPTS = 100_000
+PROMPT_FORMS = "Text, CSV, TSV, JSON, JSON Lines, Parquet or Excel (.xlsx)"
 MAX_PROMPT_CHARACTERS = 4_000_000
 
 _STARTS_AS_JSON = re.compile(r'\s*(\{\s*"[^\n]*?"\s*:|\[\s*[{\["])')
@@ -26,18 +28,39 @@ class PromptFile:
     form: str
     # Whatever in the file did not become part of a prompt, in sentences.
     notes: list[str]
+    # Those of the notes that name an encoding other than Unicode.
+    encoding_notes: tuple[str, ...] = ()
 
 
-def read_prompt_file(data: bytes, name: str, field: str | None = None) -> PromptFile:
-    """`field` names the column or key that holds the prompt, where its name is unusual."""
+def read_prompt_file(
+    data: bytes,
+    name: str,
+    field: str | None = None,
+    encoding: str | None = None,
+    answers: bytes | None = None,
+) -> PromptFile:
+    """`field` names the column or key that holds the prompt, where its name is unusual.
+
+    `answers` is the file in which BFCL keeps the right calls for these questions.
+    """
+    check_size(len(data), name)
     notes: list[str] = []
-    form, records = _records(decode(data, name), name, field, notes)
+    encoding_notes: tuple[str, ...] = ()
+    if prompt_binary.is_parquet(data):
+        form, records = "Parquet", prompt_binary.read_parquet(data, name, field)
+    elif prompt_binary.is_workbook(data):
+        form, records = "an Excel workbook", prompt_binary.read_workbook(data, name, field, notes)
+    else:
+        content = decoded(data, name, encoding=encoding)
+        encoding_notes = tuple(content.notes)
+        form, records = _records(content.text, name, field, notes)
+    truths = {} if answers is None else _truths(answers, f"possible_answer/{name}", notes)
     prompts: list[Prompt] = []
     unused: dict[str, None] = {}
     for record in records:
         if len(prompts) == MAX_PROMPTS:
-            raise InputError(f"{name} holds more than the limit of {MAX_PROMPTS:,} prompts.")
-        prompt, left_out = to_prompt(record, field)
+            raise too_many(name, MAX_PROMPTS)
+        prompt, left_out = to_prompt(as_ordinary(record, truths, notes), field)
         length = sum(len(message["content"] or "") for message in prompt.messages)
         if length > MAX_PROMPT_CHARACTERS:
             raise InputError(
@@ -50,7 +73,13 @@ def read_prompt_file(data: bytes, name: str, field: str | None = None) -> Prompt
         raise InputError(f"{name} holds no prompts.")
     if unused:
         notes.append(f"Fields that were not used: {listed(unused)}.")
-    return PromptFile(prompts, form, notes)
+    return PromptFile(prompts, form, [*encoding_notes, *notes], encoding_notes)
+
+
+def _truths(data: bytes, name: str, notes: list[str]) -> dict[str, object]:
+    notes.append(f"Expected answers were read from {name}.")
+    records = read_json(decoded(data, name).text, name, "ground_truth", [])
+    return {str(each.fields.get("id")): each.fields.get("ground_truth") for each in records}
 
 
 def _records(

@@ -69,6 +69,14 @@ def _unwrapped(
     whole: dict[str, Any], where: str, wanted: set[str], notes: list[str]
 ) -> Iterator[tuple[str, Any]]:
     """A file that is one object: a prompt, columns of prompts, or a list under some key."""
+    # One question of BFCL or MT-Bench has lists too.
+    if (
+        whole.keys() >= {"question", "function"}
+        or "turns" in whole
+        or whole.keys() == {"id", "ground_truth"}
+    ):
+        yield where, whole
+        return
     lists = {
         key: value
         for key, value in whole.items()

@@ -9,9 +9,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from workbench.core.errors import InputError
+from workbench.core.options import OptionError
 from workbench.core.prompt import Prompt
 from workbench.core.text import parse_json
 from workbench.quality.prompts.conversation import read_messages, read_tools
+
+MAX_PROMPTS = 100_000
 
 _CONVERSATION = ("messages", "conversations", "conversation")
 # The first group with a match holds the prompt. Two matches in it are ambiguous.
@@ -20,7 +23,7 @@ _PROMPT_GROUPS = (
     ("prompt", "프롬프트"),
     ("user_prompt", "prompt_text", "question", "instruction", "query", "problem", "질문", "문제"),
     ("input", "text", "content", "message", "user", "입력", "내용"),
-    ("prompts", "questions"),
+    ("prompts", "questions", "turns"),
 )
 PROMPT_NAMES = tuple(name for group in _PROMPT_GROUPS for name in group)
 _OTHER_FIELDS = {
@@ -34,7 +37,7 @@ _OTHER_FIELDS = {
     "task": ("task",),
     "language": ("language", "lang", "언어"),
 }
-KNOWN_NAMES = frozenset(PROMPT_NAMES).union(*_OTHER_FIELDS.values())
+KNOWN_NAMES = frozenset(PROMPT_NAMES).union(*_OTHER_FIELDS.values(), ["function"])
 
 
 @dataclass(frozen=True)
@@ -94,9 +97,10 @@ def _prompt_key(record: Record, field: str | None) -> str:
         keys = [key for key in record.fields if field_name(key) in group]
         filled = [key for key in keys if not _blank(record.fields[key])]
         if len(filled) > 1:
-            raise InputError(
+            raise OptionError(
                 f"{record.where}: both {filled[0]!r} and {filled[1]!r} could be the prompt. "
-                "Rename one of them, or choose with --field."
+                "If one of them is renamed, the other is used.",
+                "field",
             )
         if filled:
             return filled[0]
@@ -104,14 +108,19 @@ def _prompt_key(record: Record, field: str | None) -> str:
         if keys and not (group is _CONVERSATION and _has_plain_prompt(record)):
             return keys[0]
     wanted = repr(field) if field else "prompt, messages or conversations"
-    raise InputError(
+    raise OptionError(
         f"{record.where} has no field named {wanted}; it has {listed(record.fields)}. "
-        "Name the right one 'prompt', or choose it with --field."
+        "A field named 'prompt' is found by itself.",
+        "field",
     )
 
 
 def _has_plain_prompt(record: Record) -> bool:
     return any(field_name(key) in set(PROMPT_NAMES) - set(_CONVERSATION) for key in record.fields)
+
+
+def too_many(name: str, limit: int) -> InputError:
+    return InputError(f"{name} holds more than the limit of {limit:,} prompts.")
 
 
 def listed(names: Iterable[str]) -> str:

@@ -2,10 +2,12 @@
 
 import pandas as pd
 import streamlit as st
+from streamlit.runtime.uploaded_file_manager import UploadedFile
 
 from workbench.api import results
+from workbench.api.files import Labels, import_bytes, takes_labels
 from workbench.core.rows import ListedExperiment
-from workbench.ui.common import state
+from workbench.ui.common import state, uploads
 from workbench.ui.common.access import READ_ONLY_HELP, read_only
 from workbench.ui.common.downloads import report_buttons
 from workbench.ui.common.text import errors_shown, plain
@@ -62,35 +64,45 @@ def facts(row: ListedExperiment) -> str:
 
 
 def show_import() -> None:
-    from workbench.api.files import import_bytes
-
     st.markdown("An exported experiment, a vLLM start-up log, or a benchmark result.")
     if read_only():
         st.info(READ_ONLY_HELP)
         return
+    files = st.file_uploader("Files", accept_multiple_files=True)
     with st.form("import", border=False):
-        files = st.file_uploader("Files", accept_multiple_files=True)
-        with st.expander("What a log or a benchmark result may not record"):
-            gpu = st.text_input("GPU (--gpu)", placeholder="H100")
-            variant = st.text_input("Weights/cache (--variant)", placeholder="bf16/fp8")
-            model = st.text_input("Model (--model)")
-            release = st.text_input("vLLM version")
+        given = [_import_fields(file) for file in files]
         submitted = st.form_submit_button("Import", type="primary")
     if submitted and not files:
         st.info("Choose a file first.")
-    for file in files if submitted else ():
-        with errors_shown():
-            imported = import_bytes(
-                file.getvalue(),
-                file.name,
-                gpu=gpu,
-                variant=variant,
-                model=model,
-                vllm_version=release,
-            )
-            st.success(plain("\n".join(imported.lines)))
+    for file, (encoding, labels) in zip(files, given, strict=True) if submitted else ():
+        with errors_shown(), uploads.fields_offered("encoding", "gpu", "variant", "model"):
+            imported = import_bytes(file.getvalue(), file.name, encoding, **labels)
+            st.success(plain("\n".join([f"{file.name}:", *imported.lines])))
             if "experiment_id" in imported:
                 open_link(results.find_experiment(imported["experiment_id"]))
+
+
+def _import_fields(file: UploadedFile) -> tuple[str | None, Labels]:
+    """One file's encoding, and what it may not record."""
+    if not takes_labels(file.getvalue()):
+        return None, {}
+    with st.container(border=True):
+        st.text(f"{file.name}: fill in what it does not record")
+        cells = [*st.columns(3), *st.columns(3)]
+
+        def typed(cell: int, label: str, example: str | None = None) -> str | None:
+            key = f"import-{cell}-{file.file_id}"
+            return cells[cell].text_input(label, placeholder=example, key=key).strip() or None
+
+        labels = Labels(
+            gpu=typed(0, uploads.LABELS["gpu"], "such as H100"),
+            gpu_count=typed(1, "GPUs behind the server"),
+            variant=typed(2, uploads.LABELS["variant"], "such as bf16/fp8"),
+            model=typed(3, uploads.LABELS["model"]),
+            vllm_version=typed(4, "vLLM version"),
+        )
+        with cells[5]:
+            return uploads.encoding_field(file), labels
 
 
 def _when(row: ListedExperiment) -> str:

@@ -1,11 +1,14 @@
 """The Speed page's views of stored results and of published ones, and the import form."""
 
+from typing import NamedTuple
+
 import streamlit as st
+from streamlit.runtime.uploaded_file_manager import UploadedFile
 
 from workbench.api import benchmarks, measurements
 from workbench.core.flags import VllmFlags
-from workbench.core.text import decode
-from workbench.ui.common import speed_inputs, state
+from workbench.core.text import decoded
+from workbench.ui.common import speed_inputs, state, uploads
 from workbench.ui.common.access import READ_ONLY_HELP, read_only
 from workbench.ui.common.blocks import bullets, lead
 from workbench.ui.common.text import errors_shown, plain
@@ -21,7 +24,6 @@ _HIDDEN_COLUMNS = (
     "variant_name",
     "is_rerun",
 )
-_QUESTIONS = {"model": "Model", "gpu": "GPU that it ran on", "variant": "Weights/cache dtypes"}
 
 
 def follow_link() -> None:
@@ -38,10 +40,9 @@ def follow_link() -> None:
 
 def show_measurements() -> None:
     answer, chooser, results = st.container(), st.container(), st.container()
-    with (
-        st.expander("Import a benchmark result", expanded=not speed_inputs.stored_points()),
-        errors_shown(),
-    ):
+    # Streamlit closes an expander whose `expanded` changes, so it is decided once a session.
+    opened = st.session_state.setdefault("import-opened", not speed_inputs.stored_points())
+    with st.expander("Import a benchmark result", expanded=opened):
         _import_form()
     points = speed_inputs.stored_points()
     labels = {point["experiment_id"]: _label(point) for point in points}
@@ -109,39 +110,71 @@ def _show_result(result: measurements.SpeedResult) -> None:
 
 
 def _import_form() -> None:
-    upload = st.file_uploader(
-        "The JSON of `vllm bench serve --save-result`, or of guidellm",
+    files = st.file_uploader(
+        "What `vllm bench serve` or `vllm bench throughput` printed or saved, or guidellm's JSON",
+        accept_multiple_files=True,
         disabled=read_only(),
         help=READ_ONLY_HELP if read_only() else None,
     )
-    if upload is None or read_only():
+    if not files or read_only():
         return
-    text = decode(upload.getvalue(), upload.name)
+    read = []
+    for file in files:
+        with st.container(border=True), errors_shown(), uploads.fields_offered("encoding"):
+            read.append(_labelled(file))
+    answered = bool(read) and all(all(each.answers.values()) for each in read)
+    if not st.button("Import", type="primary", disabled=not answered):
+        return
+    ids = []
+    for each in read:
+        with errors_shown():
+            imported = benchmarks.import_benchmark(
+                each.text, each.name, gpu_count=each.gpu_count, **each.answers
+            )
+            ids.append(imported.experiment_id)
+            st.success(plain(f"{each.name}: {imported}"))
+    if ids:
+        speed_inputs.stored_points(fresh=True)
+        _choose(ids)
+
+
+class _Labelled(NamedTuple):
+    name: str
+    text: str
+    gpu_count: int | None
+    answers: dict[str, str | None]
+
+
+def _labelled(file: UploadedFile) -> _Labelled:
+    """One file's own fields, for what it does not record."""
+    st.text(file.name)
+    asked, (left, right) = st.container(), st.columns(2)
+    with right:
+        encoding = uploads.encoding_field(file)
+    content = decoded(file.getvalue(), file.name, lossy=True, encoding=encoding)
+    for note in content.notes:
+        st.warning(plain(note))
     choices = benchmarks.import_choices()
     answers = {
-        key: st.selectbox(
-            _QUESTIONS[key],
+        key: asked.selectbox(
+            uploads.LABELS[key],
             choices[key],
             index=None,
-            key=f"import-{key}-{upload.file_id}",
+            key=f"import-{key}-{file.file_id}",
             accept_new_options=True,
             placeholder="The file does not record this",
         )
-        for key in benchmarks.unrecorded(text, upload.name)
+        for key in benchmarks.unrecorded(content.text, file.name)
     }
-    count = st.number_input(
+    count = left.number_input(
         "GPUs behind the server",
         1,
         benchmarks.MAX_GPUS,
         None,
         placeholder="as the file says, else one",
-        key=f"import-gpus-{upload.file_id}",
+        key=f"import-gpus-{file.file_id}",
     )
-    if st.button("Import", type="primary", disabled=not all(answers.values())):
-        imported = benchmarks.import_benchmark(text, upload.name, gpu_count=count, **answers)
-        speed_inputs.stored_points(fresh=True)
-        _choose([imported.experiment_id])
-        st.success(plain(str(imported)))
+    return _Labelled(file.name, content.text, count, answers)
 
 
 def show_published() -> None:

@@ -1,0 +1,49 @@
+"""Errors that an option would mend, named as the place that shows the error names it."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+
+from workbench.core.errors import InputError
+
+_PURPOSES = {
+    "field": "the column or key that holds the prompt",
+    "encoding": "the file's encoding",
+    "model": "the model",
+    "gpu": "the GPU",
+    "variant": "the weights and KV dtypes (such as bf16/fp8)",
+}
+
+
+class OptionError(InputError):
+    """Its message stands by itself. An option is suggested only where `offering` names it."""
+
+    def __init__(self, message: str, *options: str) -> None:
+        super().__init__(message)
+        self.options = options
+        self.spellings: Mapping[str, str] = {}
+
+    def __str__(self) -> str:
+        ways = [
+            f"{_PURPOSES[option]} with {self.spellings[option]}"
+            for option in self.options
+            if option in self.spellings
+        ]
+        return super().__str__() + (f" Give {', and '.join(ways)}." if ways else "")
+
+
+@contextmanager
+def offering(spellings: Mapping[str, str]) -> Iterator[None]:
+    """The outermost block wins, as it is nearest to the user."""
+    try:
+        yield
+    except OptionError as problem:
+        problem.spellings = spellings
+        raise
+
+
+def flags(*options: str) -> dict[str, str]:
+    return {option: f"--{option.replace('_', '-')}" for option in options}
+
+
+def keywords(*options: str) -> dict[str, str]:
+    return {option: f"`{option}=`" for option in options}
