@@ -30,7 +30,30 @@ TINY = {
     "eos_token_id": 2,
 }
 MIXED = {"sliding_window": 5, "layer_types": ["sliding_attention", "full_attention"]}
+HYBRID = {
+    "num_hidden_layers": 4,
+    "layer_types": ["linear_attention", "full_attention"] * 2,
+    "linear_key_head_dim": 8,
+    "linear_value_head_dim": 8,
+    "linear_num_key_heads": 2,
+    "linear_num_value_heads": 4,
+}
+EXPERTS = {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 16}
+SHARED = EXPERTS | {"shared_expert_intermediate_size": 16}
+VISION = {"hidden_size": 16, "intermediate_size": 16}
+QWEN_VISION = VISION | {"depth": 1, "num_heads": 2, "out_hidden_size": 32}
+OTHER_VISION = VISION | {"num_hidden_layers": 1, "num_attention_heads": 2, "image_size": 28}
+MULTIMODAL = {
+    "qwen3_5": (HYBRID, QWEN_VISION),
+    "qwen3_5_moe": (HYBRID | SHARED, QWEN_VISION),
+    "qwen3_vl": ({}, QWEN_VISION | {"deepstack_visual_indexes": [0]}),
+    "gemma3": (MIXED, OTHER_VISION),
+    "mistral3": ({}, OTHER_VISION),
+}
 FAMILIES = {
+    "qwen3_next": HYBRID | SHARED,
+    "qwen3_moe": EXPERTS,
+    "mixtral": {"num_local_experts": 4},
     "llama": {},
     "qwen3": {},
     "mistral": {"sliding_window": 5},
@@ -46,10 +69,21 @@ LOAD = Needs(64, output_tokens=8, top_k=5)
 
 def tiny_model(folder, family):
     torch.manual_seed(0)
-    gpt2 = {"n_embd": 32, "n_layer": 2, "n_head": 4, "vocab_size": 97, "eos_token_id": 2}
-    fields = gpt2 if family == "gpt2" else TINY | FAMILIES[family]
+    auto_class = transformers.AutoModelForCausalLM
+    if family in MULTIMODAL:
+        text, vision = MULTIMODAL[family]
+        fields = {"text_config": TINY | text, "vision_config": dict(vision)}
+        auto_class = transformers.AutoModelForImageTextToText
+    elif family == "gpt2":
+        fields = {"n_embd": 32, "n_layer": 2, "n_head": 4, "vocab_size": 97, "eos_token_id": 2}
+    else:
+        fields = TINY | FAMILIES[family]
     config = transformers.AutoConfig.for_model(family, **fields)
-    model = transformers.AutoModelForCausalLM.from_config(config, attn_implementation="eager")
+    model = auto_class.from_config(config, attn_implementation="eager")
+    for name, weight in model.named_parameters():
+        if name.endswith("A_log"):
+            # Slow decay, so that a wrong recurrent state would show.
+            weight.data.fill_(-3)
     model.save_pretrained(folder)
     return model.eval()
 
@@ -58,11 +92,15 @@ def session(engine, name):
     return engine.open(parse_variant(name), LOAD, Progress())
 
 
+def quantized(**scheme):
+    return {"model_type": "llama", "quantization_config": scheme}
+
+
 def ignore(done):
     pass
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", [*FAMILIES, *MULTIMODAL])
 def test_batched_chunked_decoding_matches_transformers(tmp_path, monkeypatch, family):
     monkeypatch.setitem(network._STEP_TOKENS, "cpu", 7)
     model = tiny_model(tmp_path, family)
@@ -134,14 +172,16 @@ def test_kl_is_over_the_whole_vocabulary(tmp_path):
     ("config", "variant", "words"),
     [
         ({"model_type": "deepseek_v3"}, "bf16/fp8", "latent attention"),
-        ({"model_type": "qwen3_next"}, "bf16/fp8", "linear_attention layers"),
+        ({"model_type": "minimax"}, "bf16/fp8", "not Qwen's gated DeltaNet"),
         ({"model_type": "mamba"}, "bf16/fp8", "cannot intercept"),
         ({"model_type": "t5"}, "bf16/fp8", "has an encoder"),
         ({"model_type": "bloom"}, "bf16/fp8", "interface"),
         ({"model_type": "llama"}, "bf16/fp8", "will not fit: its 6.7 billion"),
         ({"model_type": "llama"}, "bf16/fp8,skip=32", "layers are 0 to 31"),
         ({"model_type": "llama"}, "bf16/fp8,skip=sliding_window", "no sliding-window layers"),
-        ({"model_type": "mixtral"}, "fp8/bf16", "fp8/bf16: the torch engine cannot round experts"),
+        (quantized(quant_method="fp8"), "bf16/fp8", "has FP8 weights, and no bf16 ones"),
+        (quantized(quant_method="gptq"), "auto/fp8", r"\(gptq\).*Use the vllm engine"),
+        (quantized(quant_method="modelopt", quant_algo="NVFP4"), "auto/fp8", "NVFP4"),
         (
             {"model_type": "llama", "quantization_config": {"quant_method": "awq"}},
             "bf16/fp8",
@@ -167,7 +207,7 @@ def test_refusals_need_only_the_config(tmp_path, monkeypatch, config, variant, w
 def test_what_cannot_be_emulated_is_refused_by_name(tmp_path):
     tiny_model(tmp_path, "llama")
     engine = TorchEngine(str(tmp_path))
-    for name, words in {"bf16/nvfp4": "no nvfp4 cache", "mxfp4/fp8": "round to mxfp4"}.items():
+    for name, words in {"bf16/nvfp4": "multiple of 16", "mxfp4/fp8": "round to mxfp4"}.items():
         with pytest.raises(InputError, match=words):
             engine.prepare([parse_variant(name)], Progress())
     engine.blueprint.check_variant(parse_variant("auto/bf16"))

@@ -35,11 +35,17 @@ class Span:
 class Cache:
     """Keys and values by layer, each slots × heads × length × head size."""
 
-    def __init__(self, slots: int, length_tokens: int, rounding: Rounding) -> None:
+    def __init__(
+        self, slots: int, length_tokens: int, rounding: Rounding, fp8_weights: bool = False
+    ) -> None:
         self.slots = slots
         self.length_tokens = length_tokens
         self.rounding = rounding
+        # Which weights fill it.
+        self.fp8_weights = fp8_weights
         self.layers: dict[int, tuple[Tensor, Tensor]] = {}
+        # A hybrid's other layers: each slot's state after its last token, which cannot be rewound.
+        self.states: dict[int, tuple[Tensor, Tensor]] = {}
 
     def write(self, layer: int, step: "Step", key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
         if layer not in self.layers:
@@ -54,6 +60,9 @@ class Cache:
         for pair in self.layers.values():
             for tensor in pair:
                 tensor[1:, :, :length_tokens] = tensor[:1, :, :length_tokens]
+        for pair in self.states.values():
+            for tensor in pair:
+                tensor[1:] = tensor[:1]
 
     def _empty(self, like: Tensor) -> Tensor:
         # Zeros, because a masked NaN still spoils a weighted sum.

@@ -80,7 +80,7 @@ class TorchEngine:
         resolved = Resolved(
             settings_verified=True,
             kl_method="exact",
-            weights_dtype=variant.on_checkpoint(None).weights,
+            weights_dtype=self.blueprint.weights_of(variant),
             resolved_kv_dtype=variant.kv,
             scale_source="checkpoint" if self._from_checkpoint(variant) else variant.scale_source,
             backend=f"emulation in {arithmetic}",
@@ -89,12 +89,12 @@ class TorchEngine:
             speculation="off",
             warnings=(self._fallback,) if self._fallback else (),
         )
-        return TorchSession(network, rounding, variant.weights == "fp8", resolved, needs)
+        return TorchSession(network, rounding, self.blueprint.converts(variant), resolved, needs)
 
     def rounding(self, variant: Variant, needs: Needs, progress: Progress) -> CacheRounding:
         scales = self._calibrated(variant, needs, progress) if variant.calibrated else {}
         if self._from_checkpoint(variant):
-            scales = checkpoint_scales(self._folder, self.blueprint.layer_count)
+            scales = checkpoint_scales(self._folder, self.blueprint.attention_layers)
         return CacheRounding(variant, self.blueprint.skipped_layers(variant), scales)
 
     def watch(
@@ -106,9 +106,8 @@ class TorchEngine:
     ) -> None:
         """Show the watcher every query, key and value of these sequences."""
         network = self._loaded(variant.model_dtype, progress)
-        network.weights.fp8 = variant.weights == "fp8"
         for token_ids in sequences:
-            cache = Cache(1, len(token_ids), watcher)
+            cache = Cache(1, len(token_ids), watcher, self.blueprint.converts(variant))
             network.prefill(cache, [token_ids], [len(token_ids)], lambda _: progress.advance())
 
     def close(self) -> None:

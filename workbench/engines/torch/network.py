@@ -6,14 +6,14 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from transformers import AutoModelForCausalLM
 
-from workbench.core.errors import InputError, WorkbenchError
+from workbench.core.errors import WorkbenchError
 from workbench.core.scores import common_prefix_length
 from workbench.engines.base import Tick
-from workbench.engines.hub import load_errors
-from workbench.engines.torch import attention, linear
+from workbench.engines.torch import attention, linear, recurrent
 from workbench.engines.torch.attention import Cache, Span, Step
+from workbench.engines.torch.loading import load
+from workbench.engines.torch.matrix import Matrix
 from workbench.engines.torch.support import Blueprint, arithmetic_dtype, torch_dtype
 
 # Tokens in one forward pass. This bounds activations and masks, however long a prompt is.
@@ -26,7 +26,7 @@ class Head:
 
     def __init__(self, model: Any, config: Any, dtype: torch.dtype) -> None:
         layer = model.get_output_embeddings()
-        self.matrix = linear.Matrix(layer.weight.detach(), dtype)
+        self.matrix = Matrix(layer.weight.detach(), dtype)
         self.bias = None if layer.bias is None else layer.bias.detach()
         self.vocabulary_size: int = layer.weight.shape[0]
         self.softcap = getattr(config, "final_logit_softcapping", None)
@@ -53,18 +53,26 @@ class Network:
         self.model_dtype = model_dtype
         self.device = device
         self.dtype = arithmetic_dtype(model_dtype, device)
-        model = _load(blueprint, folder, torch_dtype(model_dtype)).to(device)
+        model, stored = load(blueprint, folder, torch_dtype(model_dtype), device)
         self.stop_ids = _stop_ids(model)
         self.head = Head(model, blueprint.text_config, self.dtype)
         self.decoder = model.get_decoder()
-        self.weights = linear.install(self.decoder, self.dtype)
-        for parameter in model.parameters():
-            parameter.data = parameter.data.to(self.dtype)
-        self.cache_bytes_per_token = self._take_over_attention(model, blueprint)
+        self.weights = linear.install(self.decoder, self.dtype, stored)
+        if stored:
+            raise blueprint.refusal(f"no layer takes its FP8 weights layers.{min(stored)}")
+        for part in (self.decoder, model.get_output_embeddings()):
+            part.to(device)
+            for parameter in part.parameters():
+                parameter.data = parameter.data.to(self.dtype)
+        probed = self._take_over_attention(model, blueprint)
+        self.cache_bytes_per_token = _bytes(probed.layers) // probed.length_tokens
+        # Of one sequence, whatever its length.
+        self.state_bytes = _bytes(probed.states)
 
     def forward(self, cache: Cache, spans: list[Span]) -> Tensor:
         """One pass. Returns a hidden state for each token, in the order of `spans`."""
         step = Step(cache, spans, self.device)
+        self.weights.fp8 = cache.fp8_weights
         previous = attention.current_step.set(step)
         try:
             output = self.decoder(
@@ -79,12 +87,20 @@ class Network:
 
     @torch.inference_mode()
     def prefill(
-        self, cache: Cache, sequences: list[list[int]], keep_from: list[int], tick: Tick
+        self,
+        cache: Cache,
+        sequences: list[list[int]],
+        keep_from: list[int],
+        tick: Tick,
+        share: bool = True,
     ) -> list[Tensor]:
-        """Fill the cache. Returns each sequence's hidden states from its `keep_from` on."""
+        """Fill the cache. Returns each sequence's hidden states from its `keep_from` on.
+
+        `share` computes a common start once, which needs every slot to round alike.
+        """
         # Prompts often start alike, with the chat template's system turn.
         alike = [common_prefix_length(sequences[0], other) for other in sequences[1:]]
-        shared = min(*alike, *keep_from) if alike else 0
+        shared = min(*alike, *keep_from) if alike and share else 0
         for spans in self._passes([Span(0, 0, sequences[0][:shared])]):
             self.forward(cache, spans)
             tick(0)
@@ -114,41 +130,30 @@ class Network:
         if group:
             yield group
 
-    def _take_over_attention(self, model: Any, blueprint: Blueprint) -> int:
+    def _take_over_attention(self, model: Any, blueprint: Blueprint) -> Cache:
         """Switch to our attention, and check it against the model's own on a few tokens."""
+        # Rounded activations would magnify the least difference between the two.
+        self.weights.round_inputs = False
         probe = torch.tensor([_PROBE_TOKEN_IDS], device=self.device)
         expected = model(probe, use_cache=False).logits[0].float().log_softmax(-1)
         model.set_attn_implementation(attention.IMPLEMENTATION)
+        recurrent.install(self.decoder)
         cache = Cache(1, len(_PROBE_TOKEN_IDS), lambda layer, *tensors: tensors)
         # Two passes, so that the second depends on our cache and on the positions that we give.
         self.forward(cache, [Span(0, 0, _PROBE_TOKEN_IDS[:3])])
         got = self.head(self.forward(cache, [Span(0, 3, _PROBE_TOKEN_IDS[3:])]))
+        self.weights.round_inputs = True
         error_nats = torch.nn.functional.kl_div(
             got, expected[3:], reduction="batchmean", log_target=True
         )
         tolerance_nats = 1e-4 if self.dtype == torch.float32 else 0.05
-        if len(cache.layers) != blueprint.layer_count or not error_nats < tolerance_nats:
+        if sorted(cache.layers) != blueprint.attention_layers or not error_nats < tolerance_nats:
             raise blueprint.refusal("our attention does not reproduce the model's own")
-        cached = sum(tensor.nbytes for pair in cache.layers.values() for tensor in pair)
-        return cached // len(_PROBE_TOKEN_IDS)
+        return cache
 
 
-def _load(blueprint: Blueprint, folder: Path, dtype: torch.dtype) -> Any:
-    with load_errors(blueprint.name):
-        loaded: Any = AutoModelForCausalLM.from_pretrained(
-            folder,
-            config=blueprint.config,
-            dtype=dtype,
-            attn_implementation="eager",
-            use_safetensors=True,
-            trust_remote_code=blueprint.remote_code,
-            output_loading_info=True,
-        )
-    model, report = loaded
-    if missing := sorted(report["missing_keys"]):
-        # transformers would fill them at random.
-        raise InputError(f"{blueprint.name} lacks {len(missing)} weights, such as {missing[0]}.")
-    return model
+def _bytes(by_layer: dict[int, tuple[Tensor, Tensor]]) -> int:
+    return sum(tensor.nbytes for pair in by_layer.values() for tensor in pair)
 
 
 def _stop_ids(model: Any) -> set[int]:

@@ -7,9 +7,10 @@ import torch
 from torch import Tensor
 
 from workbench.core.errors import InputError
-from workbench.core.scores import Scores, common_prefix_length
+from workbench.core.scores import Scores
 from workbench.engines.base import Needs, Resolved, Tick
-from workbench.engines.torch.attention import Cache, Rounding, Span
+from workbench.engines.torch.attention import Cache, Rounding
+from workbench.engines.torch.decoding import Decoder, Sampler, Text, top
 from workbench.engines.torch.network import Head, Network
 from workbench.engines.torch.support import free_bytes
 
@@ -17,6 +18,8 @@ _MAX_BATCH = 32
 _CPU_CACHE_BYTES = 2**29
 # Logits are computed for this many elements at a time, and never kept.
 _LOGITS_AT_ONCE = 2**22
+# While looking for the first flip, which mostly comes early.
+_ROWS_TO_A_FLIP = 8
 
 
 @dataclass(frozen=True)
@@ -25,16 +28,6 @@ class _States:
 
     head: Head
     hidden: Tensor
-
-
-@dataclass
-class _Text:
-    """A continuation in progress, with a row in each list for every token."""
-
-    token_ids: list[int]
-    hidden: list[Tensor]
-    top_ids: list[Tensor]
-    top_logprobs: list[Tensor]
 
 
 @dataclass
@@ -62,7 +55,7 @@ class TorchSession:
         self._replayed: _Replayed | None = None
 
     def batch_size(self, length_tokens: int) -> int:
-        needed = length_tokens * self.network.cache_bytes_per_token
+        needed = length_tokens * self.network.cache_bytes_per_token + self.network.state_bytes
         free = free_bytes(self.network.device)
         if needed > free:
             raise InputError(
@@ -75,62 +68,60 @@ class TorchSession:
     @torch.inference_mode()
     def replay(self, prompts: list[list[int]], texts: list[Scores], tick: Tick) -> list[Scores]:
         self._replayed = None
-        self.network.weights.fp8 = self.fp8_weights
         pairs = list(zip(prompts, texts, strict=True))
         sequences = [prompt + text.token_ids[:-1] for prompt, text in pairs]
         # With room for `generate` to go on from here.
         longest = max(*map(len, sequences), max(map(len, prompts)) + self.needs.output_tokens)
-        cache = Cache(len(prompts), longest, self.rounding)
+        cache = Cache(len(prompts), longest, self.rounding, self.fp8_weights)
         states = self.network.prefill(cache, sequences, [len(p) - 1 for p in prompts], tick)
         scores = [self._score(hidden, text) for hidden, text in zip(states, texts, strict=True)]
         self._replayed = _Replayed(prompts, cache, scores)
         return scores
 
     @torch.inference_mode()
-    def generate(self, prompts: list[list[int]], max_tokens: int, tick: Tick) -> list[Scores]:
+    def generate(
+        self, prompts: list[list[int]], max_tokens: int, tick: Tick, seeds: list[int] | None = None
+    ) -> list[Scores]:
         """After a replay of the same prompts, this decodes only from each one's first flip."""
-        self.network.weights.fp8 = self.fp8_weights
+        decoder = Decoder(self.network, max_tokens, self.top_k)
+        pairs = zip(prompts, seeds or [None] * len(prompts), strict=True)
+        texts = [self.new_text(prompt, seed) for prompt, seed in pairs]
         longest = max(map(len, prompts)) + max_tokens
         replayed, self._replayed = self._replayed, None
-        if replayed and replayed.prompts == prompts and replayed.cache.length_tokens >= longest:
-            cache = replayed.cache
-            texts = [self._up_to_first_flip(scores, max_tokens) for scores in replayed.scores]
-        else:
-            del replayed
-            cache = Cache(len(prompts), longest, self.rounding)
-            texts = [_Text([], [], [], []) for _ in prompts]
-            last = [len(prompt) - 1 for prompt in prompts]
-            states = self.network.prefill(cache, prompts, last, lambda _: tick(0))
-            self._extend(texts, torch.cat(states))
-        for _ in range(max_tokens):
-            spans = [
-                Span(slot, len(prompts[slot]) + len(text.token_ids) - 1, text.token_ids[-1:])
-                for slot, text in enumerate(texts)
-                if len(text.token_ids) < max_tokens and not self._stopped(text)
-            ]
-            if spans:
-                hidden = self.network.forward(cache, spans)
-                self._extend([texts[span.slot] for span in spans], hidden)
+        cache = None
+        if replayed and replayed.prompts == prompts:
+            for text, scores in zip(texts, replayed.scores, strict=True):
+                self._up_to_first_flip(decoder, text, scores)
+            if replayed.cache.length_tokens >= longest and not replayed.cache.states:
+                cache = replayed.cache
+        del replayed
+        if cache is None:
+            cache = Cache(len(prompts), longest, self.rounding, self.fp8_weights)
+            sequences = [text.prompt + text.token_ids[:-1] for text in texts]
+            last = [len(sequence) - 1 for sequence in sequences]
+            states = self.network.prefill(cache, sequences, last, lambda _: tick(0))
+            if not texts[0].token_ids:
+                decoder.extend(texts, torch.cat(states))
+        steps_left = max_tokens
+        for _ in decoder.steps(cache, texts):
             tick(len(prompts) / max_tokens)
-        return [self._finish(text) for text in texts]
+            steps_left -= 1
+        tick(len(prompts) * steps_left / max_tokens)
+        return [self._finish(decoder, text) for text in texts]
 
-    def _extend(self, texts: list[_Text], hidden: Tensor) -> None:
-        top_logprobs, top_ids = self._top(self.network.head(hidden))
-        for row, text in enumerate(texts):
-            text.token_ids.append(int(top_ids[row, 0]))
-            text.hidden.append(hidden[row])
-            text.top_ids.append(top_ids[row])
-            text.top_logprobs.append(top_logprobs[row])
-
-    def _top(self, logprobs: Tensor) -> tuple[Tensor, Tensor]:
-        """Best first. Ties, which BF16 logits often have, go to the lower id, as in argmax."""
-        values, ids = logprobs.topk(self.top_k)
-        ids, by_id = ids.sort()
-        values, by_value = values.gather(1, by_id).sort(descending=True, stable=True)
-        return values.cpu(), ids.gather(1, by_value).int().cpu()
+    def new_text(self, prompt: list[int], seed: int | None) -> Text:
+        temperature = self.needs.temperature
+        return Text(
+            prompt, Sampler(temperature, seed) if temperature and seed is not None else None
+        )
 
     def _score(self, hidden: Tensor, text: Scores) -> Scores:
         head, baseline = self.network.head, text.handle
+        if baseline is not None and baseline.head.vocabulary_size != head.vocabulary_size:
+            raise InputError(
+                f"The baseline scores {baseline.head.vocabulary_size:,} tokens and this variant "
+                f"{head.vocabulary_size:,}, so their distributions cannot be compared."
+            )
         token_ids = torch.tensor(text.token_ids, device=hidden.device)
         chosen, tops, divergences = [], [], []
         rows_at_once = max(16, _LOGITS_AT_ONCE // head.vocabulary_size)
@@ -138,7 +129,7 @@ class TorchSession:
             rows = slice(start, start + rows_at_once)
             logprobs = head(hidden[rows])
             chosen.append(logprobs.gather(1, token_ids[rows, None])[:, 0].cpu())
-            tops.append(self._top(logprobs))
+            tops.append(top(logprobs, self.top_k))
             if baseline is not None:
                 reference = baseline.head(baseline.hidden[rows].to(hidden.device))
                 gaps = logprobs.neg_().add_(reference)
@@ -152,29 +143,26 @@ class TorchSession:
             handle=_States(head, hidden.cpu()),
         )
 
-    def _up_to_first_flip(self, replayed: Scores, max_tokens: int) -> _Text:
-        """Greedy decoding would have written the replayed tokens, until it prefers another."""
-        preferred = replayed.top_ids[:max_tokens, 0].tolist()
-        count = common_prefix_length(preferred, replayed.token_ids) + 1
-        stops = [i + 1 for i, token_id in enumerate(preferred) if token_id in self.network.stop_ids]
-        count = min(count, len(preferred), *stops)
-        return _Text(
-            preferred[:count],
-            list(replayed.handle.hidden[:count].to(self.network.device)),
-            list(torch.from_numpy(replayed.top_ids[:count])),
-            list(torch.from_numpy(replayed.top_logprobs[:count])),
-        )
+    def _up_to_first_flip(self, decoder: Decoder, text: Text, replayed: Scores) -> None:
+        """Decoding would have written the replayed tokens, until it chooses another."""
+        hidden = replayed.handle.hidden.to(self.network.device)
+        top_ids, top_logprobs = map(torch.from_numpy, (replayed.top_ids, replayed.top_logprobs))
+        for index, token_id in enumerate(replayed.token_ids):
+            logprobs = None
+            if text.sampler:
+                if index % _ROWS_TO_A_FLIP == 0:
+                    rows = self.network.head(hidden[index : index + _ROWS_TO_A_FLIP])
+                logprobs = rows[index % _ROWS_TO_A_FLIP]
+            text.append(hidden[index], logprobs, (top_logprobs[index], top_ids[index]))
+            if text.token_ids[-1] != token_id or decoder.finished(text):
+                return
 
-    def _stopped(self, text: _Text) -> bool:
-        return text.token_ids[-1] in self.network.stop_ids
-
-    def _finish(self, text: _Text) -> Scores:
-        top_logprobs = torch.stack(text.top_logprobs).numpy()
+    def _finish(self, decoder: Decoder, text: Text) -> Scores:
         return Scores(
             text.token_ids,
-            np.ascontiguousarray(top_logprobs[:, 0]),
+            np.array(text.logprobs, np.float32),
             torch.stack(text.top_ids).numpy(),
-            top_logprobs,
-            finish_reason="stop" if self._stopped(text) else "length",
+            torch.stack(text.top_logprobs).numpy(),
+            finish_reason="stop" if decoder.stopped(text) else "length",
             handle=_States(self.network.head, torch.stack(text.hidden).cpu()),
         )

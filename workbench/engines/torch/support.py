@@ -6,7 +6,13 @@ from typing import Any
 
 import psutil
 import torch
-from transformers import AutoConfig, AutoModelForCausalLM
+from transformers import (
+    MODEL_FOR_CAUSAL_LM_MAPPING,
+    MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING,
+    AutoConfig,
+    AutoModelForCausalLM,
+    AutoModelForImageTextToText,
+)
 
 from workbench import catalog
 from workbench.core import remedies
@@ -14,7 +20,9 @@ from workbench.core.dtypes import PLAIN_DTYPES
 from workbench.core.errors import InputError
 from workbench.core.variants import CHECKPOINT_WEIGHTS, Variant
 from workbench.engines.hub import load_errors
-from workbench.engines.torch.rounding import ROUNDINGS
+from workbench.engines.torch import experts, recurrent
+from workbench.engines.torch.checkpoint import Fp8Scheme, format_name, fp8_scheme
+from workbench.engines.torch.rounding import obstacle
 
 ARITHMETIC_VARIABLE = "KV_WORKBENCH_ARITHMETIC"
 _GIB = 2**30
@@ -67,6 +75,13 @@ def free_bytes(device: torch.device) -> int:
     return int(psutil.virtual_memory().available)
 
 
+def _auto_class(config: Any) -> Any:
+    """Some multimodal models have no class for their text side alone."""
+    kind = type(config)
+    whole = kind in MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING and kind not in MODEL_FOR_CAUSAL_LM_MAPPING
+    return AutoModelForImageTextToText if whole else AutoModelForCausalLM
+
+
 class Blueprint:
     """A model without its weights. Building one refuses what the engine cannot emulate."""
 
@@ -76,14 +91,22 @@ class Blueprint:
         with load_errors(name):
             self.config: Any = AutoConfig.from_pretrained(folder, trust_remote_code=remote_code)
         self.text_config = self.config.get_text_config()
-        self.has_kv_scales = self._take_quantization()
+        self.fp8, self.has_kv_scales = self._take_quantization()
         self._check_cache()
+        self.auto_class = _auto_class(self.config)
         with load_errors(name), torch.device("meta"):
-            model = AutoModelForCausalLM.from_config(self.config, trust_remote_code=remote_code)
-        if not model.is_backend_compatible():
+            model = self.auto_class.from_config(self.config, trust_remote_code=remote_code)
+        self.model_class, self.model_config = type(model), model.config
+        decoder = model.get_decoder()
+        delta_nets = sum(map(recurrent.is_delta_net, decoder.modules()))
+        # Qwen's hybrids use the interface without declaring it.
+        if not model.is_backend_compatible() and not delta_nets:
             raise self.refusal("its attention does not go through transformers' interface")
-        self.parameter_count: int = model.num_parameters()
-        self.has_experts = any(weight.dim() > 2 for weight in model.get_decoder().parameters())
+        if delta_nets + len(self.attention_layers) != self.layer_count:
+            raise self.refusal("its linear_attention layers are not Qwen's gated DeltaNet")
+        text_side = {*decoder.parameters(), *model.get_output_embeddings().parameters()}
+        self.parameter_count: int = sum(weight.numel() for weight in text_side)
+        self._can_round_experts = experts.can_round(decoder)
 
     def refusal(self, cause: str) -> InputError:
         return InputError(
@@ -93,6 +116,18 @@ class Blueprint:
     @property
     def layer_count(self) -> int:
         return int(self.text_config.num_hidden_layers)
+
+    @property
+    def attention_layers(self) -> list[int]:
+        """Those that cache keys and values."""
+        kinds = getattr(self.text_config, "layer_types", None)
+        return [i for i in range(self.layer_count) if not kinds or kinds[i] != "linear_attention"]
+
+    @property
+    def head_dim(self) -> int:
+        config = self.text_config
+        named = getattr(config, "head_dim", None)
+        return int(named or config.hidden_size // config.num_attention_heads)
 
     @property
     def sliding_layers(self) -> set[int]:
@@ -114,20 +149,32 @@ class Blueprint:
         windowed = self.sliding_layers if "sliding_window" in variant.skip else set()
         return windowed | {layer for layer in variant.skip if isinstance(layer, int)}
 
+    def weights_of(self, variant: Variant) -> str:
+        return variant.on_checkpoint("fp8" if self.fp8 else None).weights
+
+    def converts(self, variant: Variant) -> bool:
+        """Whether the variant rounds 16-bit weights to FP8."""
+        return variant.weights == "fp8" and not self.fp8
+
     def check_variant(self, variant: Variant) -> None:
         variant.check_skip(self.layer_count, has_windows=bool(self.sliding_layers))
-        if variant.kv_quantized and variant.kv_dtype.rounding not in ROUNDINGS:
+        weights = self.weights_of(variant)
+        if cause := obstacle(variant, self.head_dim):
+            raise InputError(f"Variant {variant.name}: {cause}. {_USE_VLLM}")
+        if self.fp8 and weights != "fp8":
             raise InputError(
-                f"Variant {variant.name}: the torch engine has no {variant.kv} cache. {_USE_VLLM}"
+                f"Variant {variant.name}: {self.name} has FP8 weights, and no {weights} ones. "
+                f"Write fp8/{variant.kv}, or name another checkpoint with model=."
             )
-        if variant.on_checkpoint(None).weights in CHECKPOINT_WEIGHTS:
+        if weights in CHECKPOINT_WEIGHTS:
             raise InputError(
                 f"Variant {variant.name}: {self.name} has 16-bit weights, which the torch engine "
                 f"cannot round to {variant.weights}."
             )
-        if variant.weights == "fp8" and self.has_experts:
+        if weights == "fp8" and not self._can_round_experts:
             raise InputError(
-                f"Variant {variant.name}: the torch engine cannot round experts. {_USE_VLLM}"
+                f"Variant {variant.name}: the torch engine cannot round this model's kind of "
+                f"experts. {_USE_VLLM}"
             )
 
     def fits(self, variants: list[Variant], device: torch.device) -> bool:
@@ -146,34 +193,41 @@ class Blueprint:
     def _needed_bytes(self, variants: list[Variant], device: torch.device) -> int:
         stored = max(torch_dtype(variant.model_dtype).itemsize for variant in variants)
         working = max(arithmetic_dtype(v.model_dtype, device).itemsize for v in variants)
+        if self.fp8:
+            bytes_each = 1 + (max(working, stored) if device.type == "cpu" else 0)
+            # Embeddings and the output head are not FP8.
+            tables = 2 * self.text_config.vocab_size * self.text_config.hidden_size
+            return int(self.parameter_count * bytes_each + tables * working + _WORKING_BYTES)
         bytes_each = stored + (working if working > stored or device.type == "cpu" else 0)
         if any(variant.weights == "fp8" for variant in variants):
             bytes_each += 1 if device.type == "cuda" else working
         return self.parameter_count * bytes_each + _WORKING_BYTES
 
-    def _take_quantization(self) -> bool:
-        """Remove a scheme that covers the cache alone, since the engine applies that itself."""
-        scheme = getattr(self.config, "quantization_config", None)
-        if not scheme:
-            return False
+    def _take_quantization(self) -> tuple[Fp8Scheme | None, bool]:
+        """Remove the scheme, which the engine applies itself. Also say if it has KV scales."""
+        found = [vars(c).pop("quantization_config", None) for c in (self.config, self.text_config)]
+        if not (scheme := found[0] or found[1]):
+            return None, False
+        fp8, has_kv_scales = fp8_scheme(scheme), bool(scheme.get("kv_cache_scheme"))
         groups = (scheme.get("config_groups") or {}).values()
-        if not scheme.get("kv_cache_scheme") or any(group.get("weights") for group in groups):
+        if not fp8 and (not has_kv_scales or any(group.get("weights") for group in groups)):
             raise InputError(
-                f"{self.name} has quantized weights ({scheme.get('quant_method')}), and the torch "
-                f"engine starts from 16-bit ones. {_USE_VLLM}"
+                f"{self.name} has quantized weights ({format_name(scheme)}), and the torch engine "
+                f"reads only 16-bit and FP8 ones. {_USE_VLLM} To look inside its cache, use the "
+                "checkpoint that it was made from."
             )
-        del self.config.quantization_config
-        return True
+        return fp8, has_kv_scales
 
     def _check_cache(self) -> None:
         config = self.text_config
         kinds = set(getattr(config, "layer_types", None) or [])
-        if other := kinds - {"full_attention", "sliding_attention"}:
+        if other := kinds - {"full_attention", "sliding_attention", "linear_attention"}:
             raise self.refusal(f"it has {', '.join(sorted(other))} layers")
         signs = {
             "is_encoder_decoder": "it has an encoder",
             "kv_lora_rank": "it uses latent attention",
             "num_kv_shared_layers": "its layers share keys and values",
+            "cross_attention_layers": "its layers attend to images",
             "conv_kernel": "it has recurrent layers",
             "mamba_d_conv": "it has recurrent layers",
         }

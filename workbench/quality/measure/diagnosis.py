@@ -49,7 +49,7 @@ def run_diagnosis(
     """The first variant is the baseline, and the second the FP8 cache to study."""
     baseline, studied = _two_variants(spec)
     choosing, confirming = _split(prepare(spec, engine, progress))
-    layers = range(engine.blueprint.layer_count)
+    layers = engine.blueprint.attention_layers
     skipped_counts = sorted(
         {math.ceil(share * len(layers)) for share in _SKIPPED_SHARES} - {len(layers)}
     )
@@ -134,7 +134,7 @@ class _Trials:
         by_cluster = tokens.groupby("cluster")["kl_nats"]
         kl = mean_interval(by_cluster.sum(), by_cluster.count(), margins.confidence)
         clear = tokens["flipped"] & (tokens["baseline_margin_nats"] > margins.near_tie_nats)
-        rounded_share = 1 - len(variant.skip) / self.engine.blueprint.layer_count
+        rounded_share = 1 - len(variant.skip) / len(self.engine.blueprint.attention_layers)
         self.rows.append(
             {
                 "study": study,

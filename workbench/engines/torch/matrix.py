@@ -1,0 +1,53 @@
+"""A weight matrix in the form that multiplies fastest on its device."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from workbench.engines.torch.rounding import widen
+
+# oneDNN picks a weight layout for a typical number of rows.
+_TYPICAL_ROWS = 16
+
+
+class Matrix:
+    def __init__(self, weight: Tensor, dtype: torch.dtype) -> None:
+        self.dtype = dtype
+        self.form = "dense"
+        self.factor = 1.0
+        # On a GPU, FP8 codes stay 8-bit to save memory; widening them there is cheap.
+        self.weight = weight
+        if not weight.is_cpu:
+            return
+        wide = (widen(weight) if weight.itemsize == 1 else weight).to(dtype)
+        if dtype != torch.float32:
+            self.weight = wide
+        elif weight.itemsize < 4 and torch.backends.quantized.engine in ("x86", "fbgemm"):
+            # FBGEMM keeps weights in float16 and computes in float32, so a decoding step reads
+            # half as much. Moved to the top of float16's range, a BF16 weight is held exactly
+            # unless it is under 2^-31 of the largest.
+            if weight.dtype == torch.bfloat16:
+                low, high = wide.aminmax()
+                self.factor = 2.0 ** (math.frexp(max(-float(low), float(high)))[1] - 15)
+                wide.div_(self.factor)
+            self.form = "fbgemm"
+            self.weight = torch.ops.quantized.linear_prepack_fp16(wide.contiguous(), None)
+        elif torch.backends.mkldnn.is_available():
+            # Packed once, where MKL would repack at every call.
+            self.form = "onednn"
+            self.weight = torch.ops.mkldnn._reorder_linear_weight(wide.contiguous(), _TYPICAL_ROWS)
+        else:
+            self.weight = wide
+
+    def __call__(self, rows: Tensor) -> Tensor:
+        if rows.dtype != self.dtype:
+            rows = rows.to(self.dtype)
+        product: Tensor
+        if self.form == "fbgemm":
+            product = torch.ops.quantized.linear_dynamic_fp16.default(rows, self.weight)
+        elif self.form == "onednn":
+            product = torch.ops.mkldnn._linear_pointwise(rows, self.weight, None, "none", [], "")
+        else:
+            product = nn.functional.linear(rows, self.weight.to(self.dtype))
+        return product if self.factor == 1 else product.mul_(self.factor)
