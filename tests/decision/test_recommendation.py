@@ -157,7 +157,8 @@ def test_a_pass_holds_for_its_own_context_and_release():
     save_verdicts({"fp8/fp8": "within_margin"}, context_tokens=300, release="0.35.0")
     assert recommend(LLAMA, "H100", vllm_version="0.35", **LONG).sentence.startswith("Use fp8/fp8:")
     save_verdicts({"fp8/fp8": "degraded"}, context_tokens=300, release="0.30.0")
-    assert recommend(LLAMA, "H100", vllm_version="0.35", **LONG).variant != "fp8/fp8"
+    assert recommend(LLAMA, "H100", vllm_version="0.35", **LONG).variant == "fp8/fp8"
+    assert recommend(LLAMA, "H100", vllm_version="0.30", **LONG).variant != "fp8/fp8"
 
 
 def test_a_short_pass_does_not_clear_a_degraded_half_at_long_context():

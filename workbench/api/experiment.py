@@ -106,8 +106,11 @@ class Experiment(Results):
     def token_view(
         self, variant: str | None = None, prompt_index: int | None = None
     ) -> token_view.TokenView:
-        """The outputs token by token. By default every variant, and the worst prompts first."""
-        runs = [run for run in self.run_rows if variant in (None, run["variant"])]
+        """The outputs token by token. By default every variant, and the worst prompts first.
+
+        `variant` is a variant's name or its label.
+        """
+        runs = [r for r in self.run_rows if variant in (None, r["variant"], self.name_of(r))]
         if not runs:
             raise InputError(f"No variant {variant!r}. It has {', '.join(self.runs['variant'])}.")
         if prompt_index is not None and prompt_index not in set(self.prompts["prompt_index"]):

@@ -14,7 +14,7 @@ from workbench import catalog, jobs
 from workbench.core.errors import InputError, WorkbenchError
 from workbench.core.flags import FlagOptions, VllmFlags, for_variant
 from workbench.core.releases import version_or_default
-from workbench.core.variants import FOUR_PAIRS, parse_variants, precision_pairs
+from workbench.core.variants import FOUR_PAIRS, parse_variant, parse_variants, precision_pairs
 from workbench.engines.spec import DEFAULT_MODEL, EngineSpec
 from workbench.engines.vllm.arguments import split_arguments
 from workbench.engines.vllm.launcher import VERSION_VARIABLE, launch_command
@@ -68,11 +68,13 @@ def engine_fields(
 ) -> dict[str, Any]:
     """The fields of an `EngineSpec`, with this machine's defaults for whatever is left out."""
     source = model_source(model)
-    engine = engine or ("vllm" if urls else default_engine())
+    variants = list(map(_located, [variants] if isinstance(variants, str) else variants or ()))
+    on_vllm = urls or any(each.url or each.backend for each in parse_variants(variants))
+    engine = engine or ("vllm" if on_vllm else default_engine())
     variants = variants or possible_pairs(source, engine)[:2]
     return {
         "model": source,
-        "variants": [variants] if isinstance(variants, str) else variants,
+        "variants": variants,
         "engine": engine,
         "urls": urls,
         "extra_args": [*_words(extra_args), *_words(vllm_args)],
@@ -82,6 +84,14 @@ def engine_fields(
         "launch_anyway": launch_anyway,
         "flags": VllmFlags.from_keywords(**flags),
     }
+
+
+def _located(name: str) -> str:
+    """A variant's own checkpoint is found as the model is, since a worker runs elsewhere."""
+    if not isinstance(name, str):
+        raise InputError(f"variants: each is text, such as bf16/fp8, and not {name!r}.")
+    variant = parse_variant(name)
+    return variant.with_model(model_source(variant.model)).name if variant.model else name
 
 
 def _words(arguments: str | Sequence[str] | None) -> Sequence[str]:
@@ -100,14 +110,14 @@ def too_large_to_emulate(model: str) -> bool:
 
 def launch_advice(model: str, variants: Sequence[str], engine: str) -> list[str]:
     """Known traps of these variants on this model, and on this machine's GPU under vLLM."""
-    try:
-        known = catalog.load_model(model_source(model))
-    except WorkbenchError:
-        return []
     gpu = next(iter(catalog.detect_gpus()), None) if engine == "vllm" else None
     release = version_or_default(os.environ.get(VERSION_VARIABLE))
     found = []
     for variant in parse_variants(variants):
+        try:
+            known = catalog.load_model(model_source(variant.model or model))
+        except WorkbenchError:
+            continue
         flags = for_variant(VllmFlags(), variant, release, known.checkpoint_quantization)
         found += precision_warnings(known, gpu, flags, release)
     # A launch chooses one backend for all its variants by itself.

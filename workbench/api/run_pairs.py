@@ -1,25 +1,52 @@
 """Comparing two runs, whatever experiments they come from."""
 
+from collections.abc import Mapping
+
 import pandas as pd
 
 from workbench import store
 from workbench.api.measurements import measurements
+from workbench.api.quality import experiment
 from workbench.core.errors import InputError
-from workbench.core.model_id import ModelId, model_that_ran
+from workbench.core.model_id import ModelId, checkpoint_that_ran
 from workbench.core.rows import rows_of
-from workbench.decision.run_pairs import PairedRun, RunPair, Side, compare
+from workbench.core.variants import parse_variant
+from workbench.decision.run_pairs import Judging, PairedRun, RunPair, Side, compare
+from workbench.quality.analysis.margins import Margins, with_changes
 
 
-def compare_runs(first_run_id: str, second_run_id: str) -> RunPair:
+def compare_runs(
+    first_run_id: str, second_run_id: str, *, margins: Margins | Mapping[str, float] | None = None
+) -> RunPair:
     """Any two stored runs side by side: their outputs, or their timings.
 
     A run's id is its experiment's and its position, as in `demo-1`. If the two cannot be compared,
-    the result's `comparable` is false and its `summary` says why.
+    the result's `comparable` is false and its `summary` says why. For outputs, its `verdict` is
+    the second's against the first, and its `passes` applies the command's `--fail-*` gates.
+
+    Args:
+        first_run_id: The run that serves as the baseline.
+        second_run_id: The run to judge.
+        margins: Those that are left out are the ones that the second was launched with.
     """
     first, second = _side(first_run_id), _side(second_run_id)
     one, other = (ModelId.parse(side.run["model"]) for side in (first, second))
-    same = one.same_shape(other) if first.run["kind"] == "speed" else one.same_tuning(other)
-    return compare(first, second, same)
+    same = one.same_source(other) or first.run["experiment_id"] == second.run["experiment_id"]
+    if "speed" in (first.run["kind"], second.run["kind"]):
+        return compare(first, second, same or one.same_shape(other))
+    return compare(first, second, same, _judging(first.run, second.run, margins))
+
+
+def _judging(
+    first: PairedRun, second: PairedRun, changes: Margins | Mapping[str, float] | None
+) -> Judging:
+    own = experiment(second["experiment_id"])
+    margins = with_changes(own.margins, **dict(changes or {}))
+    together = first["experiment_id"] == second["experiment_id"]
+    assessments = (own if together else experiment(first["experiment_id"])).assess(margins)
+    judged = {each.run["run_id"]: each.verdict for each in assessments}
+    verdict = judged[second["run_id"]] if together and first["position"] == 0 else None
+    return Judging(margins, assessments[0].figures, verdict)
 
 
 def _side(run_id: str) -> Side:
@@ -31,12 +58,15 @@ def _side(run_id: str) -> Side:
         "experiments", ["kind", "model", "device", "workload"], experiment_id=experiment_id
     )
     [run] = rows_of(PairedRun, runs.join(facts))
-    run["model"] = model_that_ran(run["model"], run["served_model"])
+    asked_for = parse_variant(run["variant"]).model or run["model"]
+    run["model"] = checkpoint_that_ran(asked_for, run["served_model"])
     if run["kind"] == "speed":
         points = [p for p in measurements(experiment_id).rows if p["run_id"] == run_id]
         return Side(run, pd.DataFrame(), pd.DataFrame(), points)
     prompts = store.read(
-        "prompts", ["prompt_index", "prompt_sha256", "text"], experiment_id=experiment_id
+        "prompts",
+        ["prompt_index", "prompt_sha256", "cluster", "task", "text"],
+        experiment_id=experiment_id,
     )
     outputs = store.read("outputs", experiment_id=experiment_id, run_id=run_id)
     tokens = store.read("tokens", experiment_id=experiment_id, run_id=run_id)

@@ -17,7 +17,8 @@ def add_engine_arguments(parser: argparse.ArgumentParser, vllm: bool = True) -> 
         action="append",
         metavar="V",
         help="WEIGHTS/KV with options, once for each; the first is the baseline "
-        "(default: bf16/bf16 and bf16/fp8)",
+        "(default: bf16/bf16 and bf16/fp8). With model=, url=, backend= and label= a variant has "
+        "its own, as in auto/bf16,model=Qwen/Qwen3-8B-AWQ,label=AWQ",
     )
     parser.add_argument("--name", help="what to call the experiment")
     parser.add_argument("--timeout-s", type=float, metavar="S", help="stop after this long")

@@ -3,10 +3,13 @@
 import argparse
 import sys
 
+from workbench.api.margin_choices import MARGINS
 from workbench.cli._common import Commands, add_command, print_json
 from workbench.cli._terminal import print_table
 from workbench.core.errors import InputError
 from workbench.core.outside_text import printable
+
+_GATE_EXIT_STATUS = 3
 
 
 def register(commands: Commands) -> None:
@@ -26,6 +29,16 @@ def register(commands: Commands) -> None:
 
     parser = add_command(commands, "compare", compare, "Compare two runs of any experiments.")
     parser.add_argument("runs", nargs=2, metavar="RUN", help="EXPERIMENT-N, with 0 the baseline")
+    gates = {
+        "--fail-on-degraded": "when the second is degraded against the first, or has no verdict",
+        "--fail-unless-within-margin": "unless the second is within margin of the first",
+    }
+    for flag, when in gates.items():
+        parser.add_argument(flag, action="store_true", help=f"exit {_GATE_EXIT_STATUS} {when}")
+    margins = parser.add_argument_group("margins (default: those of the second run's launch)")
+    for name, choice in MARGINS.items():
+        flag = f"--margin-{name.replace('_', '-')}"
+        margins.add_argument(flag, type=float, metavar="X", help=choice.meaning)
 
 
 def list_results(args: argparse.Namespace) -> None:
@@ -68,18 +81,27 @@ def delete(args: argparse.Namespace) -> None:
     print(f"Deleted {named}.")
 
 
-def compare(args: argparse.Namespace) -> None:
+def compare(args: argparse.Namespace) -> int:
     from workbench.api.run_pairs import compare_runs
     from workbench.core.rows import records
 
-    pair = compare_runs(*args.runs)
+    given = {name: x for name in MARGINS if (x := getattr(args, f"margin_{name}")) is not None}
+    pair = compare_runs(*args.runs, margins=given)
     tables = {"figures": pair.figures, "differences": pair.differences}
     if args.json:
         facts = {"comparable": pair.comparable, "summary": pair.summary, "cautions": pair.cautions}
-        print_json(facts | {name: records(table) for name, table in tables.items()})
-        return
-    print(*map(printable, [pair.summary, *pair.cautions]), sep="\n")
-    for table in tables.values():
-        if len(table):
+        judged = {"verdict": pair.verdict, "reason": pair.judged and pair.judged.reason}
+        print_json(facts | judged | {name: records(table) for name, table in tables.items()})
+    else:
+        lines = filter(None, [pair.summary, pair.verdict_text, *pair.cautions])
+        print(*map(printable, lines), sep="\n")
+        for table in filter(len, tables.values()):
             print()
             print_table(list(table.columns), (row.values() for row in records(table)))
+    passes = pair.passes(
+        fail_on_degraded=args.fail_on_degraded,
+        fail_unless_within_margin=args.fail_unless_within_margin,
+    )
+    if not passes and pair.verdict is None:
+        print("These runs have no verdict on outputs, so they pass no gate.", file=sys.stderr)
+    return 0 if passes else _GATE_EXIT_STATUS

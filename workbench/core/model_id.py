@@ -4,6 +4,9 @@ import re
 from dataclasses import dataclass
 
 _FORMAT = re.compile(r"-(fp8(?:-(?:dynamic|block|kv))*)(?=-|$)")
+_EXPORT = re.compile(
+    r"[-.](awq|gptq|bnb|gguf|(?:nv|mx)fp[48]|int[48]|[48]-?bits?|w\d+a\d+|quantized)(?=[-.]|$).*"
+)
 _TUNING = re.compile(r"-(instruct|it|chat|hf)(?=-|$)")
 _HUB_CACHE = re.compile(r"models--([\w.-]+?)--([\w.-]+)")
 _HUB_ID = re.compile(r"\w[\w.-]{0,95}/\w[\w.-]{0,95}", re.ASCII)
@@ -45,6 +48,15 @@ class ModelId:
         """One model or its FP8 export. Another tuning runs as fast, but writes other text."""
         return self.tuning == other.tuning
 
+    @property
+    def quantized(self) -> bool:
+        """Its name marks it as an export in FP8, AWQ, GPTQ or another such format."""
+        return bool(self.format or _EXPORT.search(self.tuning))
+
+    def same_source(self, other: "ModelId") -> bool:
+        """One model, or exports of it in any format."""
+        return _EXPORT.sub("", self.tuning) == _EXPORT.sub("", other.tuning)
+
     def same_checkpoint(self, other: "ModelId") -> bool:
         """The same weights, as far as names can tell. Two owners may each have their own."""
         if self.on_hub and other.on_hub:
@@ -57,3 +69,10 @@ def model_that_ran(asked_for: str, served: str | None) -> str:
     found = ModelId.parse(served or asked_for)
     other = found.on_hub and not found.same_tuning(ModelId.parse(asked_for))
     return found.name if other else asked_for
+
+
+def checkpoint_that_ran(asked_for: str, served: str | None) -> str:
+    """Stricter than `model_that_ran`: an export of the model is another checkpoint."""
+    found, asked = ModelId.parse(served or asked_for), ModelId.parse(asked_for)
+    telling = found.on_hub or (found.quantized and found.same_source(asked))
+    return found.name if telling and not found.same_checkpoint(asked) else asked_for

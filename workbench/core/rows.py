@@ -71,6 +71,7 @@ class RunRow(TypedDict, total=False):
     served_model: str | None
     max_model_len_tokens: int | None
     kv_pool_tokens: int | None
+    cache_bytes_per_token: int | None
     prefix_caching: bool | None
     speculation: str | None
     enforce_eager: bool | None

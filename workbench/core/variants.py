@@ -1,10 +1,12 @@
 """A variant is one precision setting, written `WEIGHTS/KV` with options after commas."""
 
 import math
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from workbench.core.arm_options import ARM_OPTIONS, without_url
 from workbench.core.dtypes import KV_DTYPES, PLAIN_DTYPES, KvDtype, find_dtype, short_dtype
 from workbench.core.errors import InputError
 
@@ -47,6 +49,13 @@ class Variant:
     # What it computes in where neither half says, as in fp8/fp8: its baseline's 16 bits.
     plain: str = field(default="bf16", compare=False)
 
+    # Its own checkpoint and attention backend, in place of the experiment's.
+    model: str | None = None
+    backend: str | None = None
+    # The running server that has it, and what tables and charts call it.
+    url: str | None = field(default=None, compare=False)
+    label: str | None = field(default=None, compare=False)
+
     def __post_init__(self) -> None:
         if not self.name:
             object.__setattr__(self, "name", self._written())
@@ -55,8 +64,19 @@ class Variant:
         return self.name
 
     def changed(self, **changes: Any) -> "Variant":
-        """With other fields, and the name that goes with them."""
-        return replace(self, name="", **changes)
+        """With other fields, and the name that goes with them. Its label no longer holds."""
+        return replace(self, name="", **{"label": None, **changes})
+
+    def with_model(self, model: str) -> "Variant":
+        """With its checkpoint spelt another way, and the rest of its name as it was typed."""
+        parts = (f"model={model}" if p.startswith("model=") else p for p in _parts(self.name))
+        return replace(self, model=model, name=",".join(parts))
+
+    @property
+    def short_name(self) -> str:
+        """Its name without the checkpoint, the server and the label."""
+        parts = _parts(self.name)
+        return ",".join(p for p in parts if not p.startswith(("model=", "url=", "label=")))
 
     def on_checkpoint(self, checkpoint_quantization: str | None) -> "Variant":
         """Named by the weights that vLLM serves: a checkpoint's own, if they are quantized."""
@@ -74,6 +94,7 @@ class Variant:
             "only": self.only,
             "rounding": self.rounding != "nearest" and self.rounding,
             "skip": "+".join(self.skip_words),
+            **{key: getattr(self, key) for key in ARM_OPTIONS},
         }
         given = (f"{key}={value}" for key, value in options.items() if value)
         return ",".join([f"{self.weights}/{self.kv}", *given])
@@ -140,11 +161,10 @@ def parse_variants(names: Iterable[str]) -> list[Variant]:
 
 
 def parse_variant(text: str) -> Variant:
-    """Read a variant such as `bf16/fp8,scales=dataset,skip=0+1`."""
-    name = "".join(text.lower().split())
-    pair, *options = name.split(",")
-    weights, _, kv = pair.partition("/")
+    """Read a variant such as `bf16/fp8,skip=0+1` or `auto/bf16,model=Qwen/Qwen3-8B-AWQ`."""
     try:
+        pair, *options = map(_tidied, _parts(text))
+        weights, _, kv = pair.partition("/")
         if not kv:
             raise InputError("write it as WEIGHTS/KV, such as bf16/fp8")
         settings = dict(map(_option, options))
@@ -155,18 +175,45 @@ def parse_variant(text: str) -> Variant:
             _one_of(
                 short_dtype(kv), tuple(row.short for row in KV_DTYPES.values()), "the KV dtype"
             ),
-            name=name,
+            name=",".join([pair, *options]),
             **settings,
         )
-        _check_options(variant, has_options=bool(options))
+        _check_options(variant, has_options=bool(settings.keys() - ARM_OPTIONS.keys()))
     except InputError as problem:
-        raise InputError(f"Variant {text!r}: {problem}.") from None
+        raise InputError(f"Variant {without_url(text)!r}: {problem}.") from None
     return variant
+
+
+def _parts(text: str) -> list[str]:
+    """A comma belongs to a label, a folder or a URL unless another option follows it."""
+    parts: list[str] = []
+    for piece in text.split(","):
+        free_text = len(parts) > 1 and _key(parts[-1]) in ("label", "model", "url")
+        if free_text and not re.match(r"\s*\w+\s*=", piece):
+            parts[-1] += f",{piece}"
+        else:
+            parts.append(piece)
+    return parts
+
+
+def _key(part: str) -> str:
+    return part.partition("=")[0].strip().lower()
+
+
+def _tidied(part: str) -> str:
+    if read := ARM_OPTIONS.get(key := _key(part)):
+        return f"{key}={read(part.partition('=')[2])}"
+    if "://" in part:
+        raise InputError("give a server as url=http://HOST:PORT, after a comma")
+    return "".join(part.lower().split())
 
 
 def _check_options(variant: Variant, has_options: bool) -> None:
     if has_options and not variant.kv_quantized:
-        raise InputError(f"options apply to a quantized cache, and this one is {variant.kv}")
+        raise InputError(
+            f"options apply to a quantized cache, and this one is {variant.kv}. It takes only "
+            f"{', '.join(ARM_OPTIONS)}"
+        )
     if variant.granularity == "head" and not variant.calibrated:
         raise InputError("granularity=head needs scales=dataset or scales=random")
     if variant.kv_dtype.scale_bytes and variant.scales is not None:
@@ -181,7 +228,9 @@ def _check_options(variant: Variant, has_options: bool) -> None:
 
 def _option(text: str) -> tuple[str, Any]:
     key, _, value = text.partition("=")
-    _one_of(key, ("scales", "skip", *_CHOICES), "an option")
+    _one_of(key, ("scales", "skip", *_CHOICES, *ARM_OPTIONS), "an option")
+    if key in ARM_OPTIONS:
+        return key, value
     if key == "scales":
         return key, _scales(value)
     if key == "skip":

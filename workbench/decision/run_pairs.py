@@ -1,7 +1,7 @@
 """Any two stored runs side by side, or the reason that they cannot be compared."""
 
 import html
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ import pandas as pd
 from workbench.core import notes
 from workbench.core.dtypes import PLAIN_DTYPES
 from workbench.core.notes import Note
-from workbench.core.rows import RunRow
+from workbench.core.rows import RunRow, VerdictName
 from workbench.core.scores import Scores, common_prefix_length
 from workbench.performance.analysis.speed_findings import (
     load_note,
@@ -18,8 +18,11 @@ from workbench.performance.analysis.speed_findings import (
     same_load,
 )
 from workbench.performance.points import TimedPoint, figure_of
-from workbench.quality.analysis.divergence import kl_lower_bound
+from workbench.quality.analysis.divergence import token_columns
+from workbench.quality.analysis.figures import Figures, measure
 from workbench.quality.analysis.intervals import mean_interval
+from workbench.quality.analysis.margins import Margins
+from workbench.quality.analysis.verdict import Verdict, judge
 
 _CONFIDENCE = 0.95
 _SETTINGS = {
@@ -56,10 +59,21 @@ class PairedRun(RunRow, total=False):
 @dataclass(frozen=True, eq=False)
 class Side:
     run: PairedRun
-    # The rows of `outputs`, with each prompt's prompt_sha256 and its text as `prompt`.
+    # The rows of `outputs`, with each prompt's prompt_sha256, cluster, task and text as `prompt`.
     outputs: pd.DataFrame
     tokens: pd.DataFrame
     points: list[TimedPoint]
+
+
+@dataclass(frozen=True)
+class Judging:
+    """What the second run's outputs are held to."""
+
+    margins: Margins
+    # The noise floor of the first run's experiment.
+    control: Figures
+    # Where the first run is the second's own baseline, its experiment has already judged it.
+    verdict: Verdict | None = None
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -74,6 +88,32 @@ class RunPair:
     figures: pd.DataFrame = field(default_factory=pd.DataFrame)
     # For outputs: a row for each prompt that both ran, the most divergent first.
     prompts: pd.DataFrame = field(default_factory=pd.DataFrame)
+    # For outputs: of the second run, with the first as its baseline.
+    judged: Verdict | None = None
+
+    @property
+    def verdict(self) -> VerdictName | None:
+        """The second run's, against the first. None for timings and for runs not comparable."""
+        return self.judged.name if self.judged else None
+
+    @property
+    def verdict_text(self) -> str | None:
+        if self.judged is None:
+            return None
+        return notes.info("pair.verdict", verdict=self.judged.name, reason=self.judged.reason).text
+
+    def passes(
+        self, *, fail_on_degraded: bool = True, fail_unless_within_margin: bool = False
+    ) -> bool:
+        """Whether the second run gets through the gates. Without a verdict it gets through none.
+
+        Args:
+            fail_on_degraded: Fail when it is degraded.
+            fail_unless_within_margin: Fail unless it is within margin.
+        """
+        if fail_unless_within_margin:
+            return self.verdict == "within_margin"
+        return not (fail_on_degraded and self.verdict in (None, "degraded"))
 
     @property
     def summary(self) -> str:
@@ -84,14 +124,14 @@ class RunPair:
         return [note.text for note in self.doubts]
 
     def __repr__(self) -> str:
-        return " ".join([self.summary, *self.cautions])
+        return " ".join(filter(None, [self.summary, self.verdict_text, *self.cautions]))
 
     def _repr_html_(self) -> str:
         tables = [t.to_html(index=False) for t in (self.figures, self.differences) if len(t)]
         return f"<p>{html.escape(repr(self))}</p>{''.join(tables)}"
 
 
-def compare(first: Side, second: Side, same_model: bool) -> RunPair:
+def compare(first: Side, second: Side, same_model: bool, judging: Judging | None = None) -> RunPair:
     differences = pd.DataFrame(
         [
             [label, _setting(first, key), _setting(second, key)]
@@ -108,7 +148,9 @@ def compare(first: Side, second: Side, same_model: bool) -> RunPair:
     if not same_model:
         models = first.run["model"], second.run["model"]
         return _refused(notes.stop("pair.models", models=models), differences)
-    return (_speeds if timed[0] else _outputs)(first, second, differences)
+    if timed[0]:
+        return _speeds(first, second, differences)
+    return _outputs(first, second, differences, judging)
 
 
 def _setting(side: Side, key: str) -> str:
@@ -160,7 +202,9 @@ def _speeds(first: Side, second: Side, differences: pd.DataFrame) -> RunPair:
     return RunPair(True, summary, differences, cautions, figures)
 
 
-def _outputs(first: Side, second: Side, differences: pd.DataFrame) -> RunPair:
+def _outputs(
+    first: Side, second: Side, differences: pd.DataFrame, judging: Judging | None
+) -> RunPair:
     ones, others = (side.outputs.drop_duplicates("prompt_sha256") for side in (first, second))
     shared = ones.merge(others, on="prompt_sha256", suffixes=("", "_2"))
     if shared.empty:
@@ -171,10 +215,13 @@ def _outputs(first: Side, second: Side, differences: pd.DataFrame) -> RunPair:
         if broken := int(side.tokens["kl_nats"].isna().sum()):
             return _refused(notes.stop("pair.broken", order=order, tokens=broken), differences)
     replays = [dict(iter(side.tokens.groupby("prompt_index"))) for side in (first, second)]
-    prompts = pd.DataFrame(
-        _one_prompt(row, replays[0][row["prompt_index"]], replays[1][row["prompt_index_2"]])
-        for row in shared.to_dict("records")
-    ).sort_values("mean_kl_nats", ascending=False, ignore_index=True)
+    rows = shared.to_dict("records")
+    tokens = [
+        _one_text(replays[0][row["prompt_index"]], replays[1][row["prompt_index_2"]])
+        for row in rows
+    ]
+    prompts = pd.DataFrame(map(_one_prompt, rows, tokens))
+    prompts = prompts.sort_values("mean_kl_nats", ascending=False, ignore_index=True)
     counts = prompts["compared_tokens"]
     kl = mean_interval(prompts["mean_kl_nats"] * counts, counts, _CONFIDENCE)
     summary = notes.info(
@@ -194,16 +241,32 @@ def _outputs(first: Side, second: Side, differences: pd.DataFrame) -> RunPair:
     figures = _own_figures(shared, replays)
     verdicts = (_setting(side, "verdict").replace("_", " ") for side in (first, second))
     figures.loc[len(figures)] = ["Verdict on all its prompts", *verdicts]
-    return RunPair(True, summary, differences, cautions, figures, prompts)
+    judged = judging and (judging.verdict or _judged(shared, pd.concat(tokens), judging))
+    return RunPair(True, summary, differences, cautions, figures, prompts, judged)
 
 
-def _one_prompt(row: dict[Any, Any], one: pd.DataFrame, other: pd.DataFrame) -> dict[str, Any]:
+def _judged(shared: pd.DataFrame, tokens: pd.DataFrame, judging: Judging) -> Verdict:
+    """By the rules of `run`, on a lower bound of KL."""
+    outputs = shared.assign(correct=shared["correct_2"], collapse=shared["collapse_2"])
+    columns = ["prompt_index", "correct", "collapse"]
+    prompts = shared[["prompt_index", "cluster", "task"]]
+    tokens = tokens.reset_index(drop=True)
+    figures = measure(tokens, outputs[columns], shared[columns], prompts, judging.margins)
+    return judge(figures, judging.margins, False, judging.control)
+
+
+def _one_text(one: pd.DataFrame, other: pd.DataFrame) -> pd.DataFrame:
     """Each run scored its own baseline's text, so they compare only while those two agree."""
     agreed = common_prefix_length(one["token_id"].tolist(), other["token_id"].tolist())
     count = min(agreed + 1, len(one), len(other))
     ours, theirs = _scores(one.head(count)), _scores(other.head(count))
     # Where the texts split, the context is still the same but the scored token is not.
     theirs.logprobs[agreed:] = np.nan
+    columns = token_columns(ours, replace(theirs, token_ids=ours.token_ids))
+    return pd.DataFrame(columns).assign(prompt_index=one["prompt_index"].iloc[0])
+
+
+def _one_prompt(row: dict[Any, Any], tokens: pd.DataFrame) -> dict[str, Any]:
     own_ids = list(row["token_ids"]), list(row["token_ids_2"])
     split = common_prefix_length(*own_ids)
     # An output that only ran out of its token budget has not diverged.
@@ -211,9 +274,9 @@ def _one_prompt(row: dict[Any, Any], one: pd.DataFrame, other: pd.DataFrame) -> 
     cut = any(len(ids) == split and reason == "length" for ids, reason in endings)
     return {
         "prompt": row["prompt"],
-        "mean_kl_nats": float(kl_lower_bound(ours, theirs).mean()),
-        "flips": int((ours.top_ids[:, 0] != theirs.top_ids[:, 0]).sum()),
-        "compared_tokens": count,
+        "mean_kl_nats": float(tokens["kl_nats"].mean()),
+        "flips": int(tokens["flipped"].sum()),
+        "compared_tokens": len(tokens),
         "first_divergence": None if cut or own_ids[0] == own_ids[1] else split,
         "first_output": row["text"],
         "second_output": row["text_2"],

@@ -6,12 +6,13 @@ from typing import TypedDict
 
 from workbench import catalog
 from workbench.core import notes
-from workbench.core.model_id import ModelId, model_that_ran
+from workbench.core.dtypes import PLAIN_DTYPES
+from workbench.core.model_id import ModelId, checkpoint_that_ran
 from workbench.core.notes import Note
 from workbench.core.origin import Origin
 from workbench.core.releases import Version
 from workbench.core.rows import VerdictName
-from workbench.core.variants import parse_variant
+from workbench.core.variants import Variant, parse_variant
 from workbench.performance.analysis.matching import release_of
 from workbench.performance.predict.comparison import SpeedComparison
 
@@ -59,21 +60,31 @@ def quality_by_variant(
 ) -> dict[str, Quality]:
     """One degraded run outweighs any number of passes: it found prompts that break.
 
-    Of several passes, the one that leaves least of this question untested counts.
+    That holds for the release that it was measured on, since kernels get fixed. Of several
+    passes, the one that leaves least of this question untested counts.
     """
     unquantized = ("fp32", "fp16", comparison.variants[comparison.baseline].weights)
     found: dict[str, list[Quality]] = {}
     for row in verdicts:
-        ran = model_that_ran(row["model"], row["served_model"])
-        if not (_is(checkpoint, row["model"]) and _is(checkpoint, ran)):
+        variant, baseline = parse_variant(row["variant"]), parse_variant(row["baseline"])
+        # Beside a baseline with a checkpoint of its own, the experiment may be named after that.
+        shared = (baseline.model and row["served_model"]) or row["model"]
+        if not _is(checkpoint, checkpoint_that_ran(variant.model or shared, row["served_model"])):
             continue
-        variant = comparison.as_served(parse_variant(row["variant"]))
-        baseline = comparison.as_served(parse_variant(row["baseline"]))
-        # A pass against an already quantized baseline leaves that baseline's own loss unknown.
-        exact = not baseline.kv_quantized and baseline.weights in unquantized
-        name = comparison.name_of(variant)
-        if name and variant != baseline and (exact or row["verdict"] == "degraded"):
-            scope = row["context_tokens"], release_of(row["engine_version"])
+        degraded, against = row["verdict"] == "degraded", baseline.model or row["model"]
+        served = comparison.as_served(variant.changed(model=None))
+        if _is(checkpoint, against):
+            baseline = comparison.as_served(baseline.changed(model=None))
+            # A pass against an already quantized baseline leaves that baseline's own loss unknown.
+            exact = not baseline.kv_quantized and baseline.weights in unquantized
+            counts = served != baseline and (exact or degraded)
+        else:
+            counts = _counts_across(checkpoint, variant, baseline, ModelId.parse(against), degraded)
+        release = None if row["origin"] == "emulated" else release_of(row["engine_version"])
+        if degraded and release not in (None, comparison.setup.version):
+            continue
+        if counts and (name := comparison.name_of(served)):
+            scope = row["context_tokens"], release
             quality = Quality(row["verdict"], row["origin"], row["experiment_id"], *scope)
             found.setdefault(name, []).append(quality)
 
@@ -81,6 +92,17 @@ def quality_by_variant(
         return _WORST_FIRST.index(quality.verdict), len(quality.untested(comparison))
 
     return {name: min(each, key=rank) for name, each in found.items()}
+
+
+def _counts_across(
+    checkpoint: ModelId, variant: Variant, baseline: Variant, against: ModelId, degraded: bool
+) -> bool:
+    """Against another checkpoint. To differ from another model altogether is no fault."""
+    related = checkpoint.same_source(against)
+    if degraded:
+        return related
+    plain = baseline.weights in ("auto", *PLAIN_DTYPES) and not baseline.kv_quantized
+    return plain and not against.quantized and (related or variant.model is not None)
 
 
 def _is(checkpoint: ModelId, name: str) -> bool:

@@ -1,15 +1,21 @@
 """Rows of the `experiments` and `runs` tables, for every kind of experiment."""
 
+import contextlib
 import dataclasses
 from datetime import UTC, datetime
 from importlib import metadata
 from typing import cast
 
+from workbench import catalog
+from workbench.core.dtypes import find_dtype
+from workbench.core.errors import WorkbenchError
 from workbench.core.outside_text import without_secrets
 from workbench.core.rows import ExperimentRow, RunRow
 from workbench.core.variants import Variant
+from workbench.engines.arms import ArmsEngine
 from workbench.engines.base import Engine, Resolved
 from workbench.engines.spec import EngineSpec
+from workbench.memory.variant_bytes import cache_bytes_per_token
 
 
 def experiment_row(
@@ -42,9 +48,21 @@ def run_row(
         "variant": variant.name,
         "origin": engine.origin,
         "kv_dtype": variant.kv,
+        "cache_bytes_per_token": _cache_bytes(engine, position, variant, resolved),
         "warnings": list(resolved.warnings),
         "log": resolved.log and without_secrets(resolved.log),
     }
+
+
+def _cache_bytes(engine: Engine, position: int, variant: Variant, resolved: Resolved) -> int | None:
+    """Stored, because a folder's config may be gone, or elsewhere, when the run is read."""
+    own = engine.part_at(position).engine if isinstance(engine, ArmsEngine) else engine
+    if row := find_dtype(resolved.resolved_kv_dtype):
+        variant = variant.changed(kv=row.short)
+    with contextlib.suppress(WorkbenchError):
+        if model := getattr(own, "model", None):
+            return cache_bytes_per_token(catalog.load_model(model), variant)
+    return None
 
 
 def _now() -> datetime:

@@ -6,13 +6,18 @@ from workbench import store
 from workbench.core.progress import Progress
 from workbench.engines.pool import EnginePool
 from workbench.engines.spec import EngineSpec
+from workbench.jobs.cross_check import CrossCheckSpec, run_cross_check
 from workbench.performance.measure.runner import run_speed
 from workbench.performance.measure.spec import SpeedSpec
 from workbench.quality.measure.kept import Kept
 from workbench.quality.measure.runner import run_quality
 from workbench.quality.spec import CalibrationSpec, QualitySpec
 
-_SPECS: dict[str, type[EngineSpec]] = {"speed": SpeedSpec, "calibration": CalibrationSpec}
+_SPECS: dict[str, type[EngineSpec]] = {
+    "speed": SpeedSpec,
+    "calibration": CalibrationSpec,
+    "cross_check": CrossCheckSpec,
+}
 
 
 def spec_from(fields: dict[str, Any]) -> EngineSpec:
@@ -27,6 +32,8 @@ def run_experiment(
     match spec:
         case SpeedSpec():
             run_speed(job_id, spec, pool, progress)
+        case CrossCheckSpec():
+            run_cross_check(spec, pool, progress)
         case CalibrationSpec():
             # llm-compressor is optional.
             from workbench.quality.measure.calibration import run_calibration

@@ -140,8 +140,7 @@ class AttachedEngine:
         client = self.clients[position]
         metrics = client.cache_config()
         scored_by, warnings = scoring_of(self.model, timing=needs.top_k is None)
-        if needs.top_k and not self._checked:
-            self._check_endpoints(needs.top_k, replays=scored_by == "replay")
+        self.check(needs)
         if not ModelId.parse(client.served_model).same_checkpoint(ModelId.parse(self.spec.model)):
             warnings += (
                 f"{client.url} serves {client.served_model}, and you asked for {self.spec.model}. "
@@ -160,6 +159,7 @@ class AttachedEngine:
             scored_by=scored_by,
             weights_dtype=self._weights_dtype(variant),
             scale_source=variant.scale_source,
+            backend=variant.backend,
             engine_version=client.version(),
             served_model=client.served_model,
             max_model_len_tokens=client.served.get("max_model_len"),
@@ -174,8 +174,11 @@ class AttachedEngine:
             return variant.on_checkpoint(self.model.checkpoint_quantization).weights
         return None if variant.weights == "auto" else variant.weights
 
-    def _check_endpoints(self, top_k: int, replays: bool) -> None:
+    def check(self, needs: Needs) -> None:
         """Ask every server once for all that the work needs, so that none fails hours into it."""
+        if self._checked or not (top_k := needs.top_k):
+            return
+        replays = scoring_of(self.model)[0] == "replay"
         tokenizer = ServerTokenizer(self.clients[0])
         token_ids = tokenizer.encode(_PROBE_TEXT)
         tokenizer.decode_many([token_ids])

@@ -42,6 +42,7 @@ class VllmEngine:
         with contextlib.suppress(WorkbenchError):
             self.model = catalog.load_model(spec.model)
         self.launcher = Launcher(spec, tuple(program), release, self.model, self.host)
+        self._pins = any(variant.backend for variant in spec.parsed_variants)
         self._notes: tuple[str, ...] = ()
         self._seen: dict[object, Variant] = {}
 
@@ -63,7 +64,7 @@ class VllmEngine:
     def open(
         self, variant: Variant, needs: Needs, progress: Progress, position: int = 0
     ) -> VllmSession:
-        self._check_launches(needs)
+        self.check(needs)
         launch = self.launcher.launch(variant, needs)
         if not self.warm.has(launch):
             # vLLM would download too, but under the time limit for starting.
@@ -74,9 +75,10 @@ class VllmEngine:
         resolved = self._resolved(variant, server, timing=needs.top_k is None)
         outcome = (resolved.weights_dtype, resolved.resolved_kv_dtype, resolved.scale_source)
         self._refuse_twin(
-            (*outcome, variant.model_dtype, variant.skip),
+            (*outcome, variant.model_dtype, variant.skip, resolved.backend if self._pins else None),
             variant,
-            f"{resolved.weights_dtype} weights and a {resolved.resolved_kv_dtype} cache",
+            f"{resolved.weights_dtype} weights and a {resolved.resolved_kv_dtype} cache"
+            + f" on {resolved.backend}" * self._pins,
         )
         return VllmSession(server.client, resolved, needs, server)
 
@@ -90,7 +92,7 @@ class VllmEngine:
         telling = ("driver", "mig")
         self._notes = tuple(str(c) for c in checks if c.ok is False and c.name in telling)
 
-    def _check_launches(self, needs: Needs) -> None:
+    def check(self, needs: Needs) -> None:
         """Of every variant, so that nothing is downloaded for an experiment that cannot end."""
         if not self.spec.launch_anyway and (lines := objections(self.launcher, needs)):
             raise InputError("\n".join([*lines, doctor.OVERRIDE]))

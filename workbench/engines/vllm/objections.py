@@ -10,6 +10,7 @@ from workbench.engines.spec import EngineSpec
 from workbench.engines.vllm.host import Host
 from workbench.engines.vllm.launches import Launcher
 from workbench.engines.vllm.variant_flags import with_extra_flags
+from workbench.memory.dtype_support import dtype_refusals
 from workbench.memory.plan import Plan
 
 _MOST_OFFERS = 3
@@ -53,6 +54,10 @@ def objections(launcher: Launcher, needs: Needs) -> list[str]:
 
 def _cause(launcher: Launcher, variant: Variant, needs: Needs) -> str | None:
     launch = launcher.launch(variant, needs)
+    # Not left to the plan, as there is none on a CPU, under MIG or with unusual arguments.
+    model, flags = launcher.model, launch.all_flags
+    if model and (refused := dtype_refusals(model, launcher.host.gpu, flags, launcher.release)):
+        return refused[0].text
     plan = launcher.plan(launch)
     causes = [plan.problems[0].text] if plan and plan.verdict == "fails" else []
     if launcher.backends and (obstacle := launcher.backends.obstacle(launch.all_flags)):

@@ -21,6 +21,7 @@ def precision_flags(
     if model:
         variant = replace(variant.on_checkpoint(checkpoint), name=variant.name)
     flags = for_variant(spec.flags, variant, release, checkpoint)
+    flags = replace(flags, attention_backend=variant.backend or flags.attention_backend)
     if model and variant.weights in CHECKPOINT_WEIGHTS and variant.weights != checkpoint:
         raise InputError(
             f"Variant {variant.name}: the weights of {spec.model} are {checkpoint or '16-bit'}. "

@@ -127,7 +127,8 @@ class Results:
 
     @cached_property
     def arms(self) -> Arms:
-        return Arms(self.info, self.run_rows, self._request.get("urls") or [])
+        request = self._request
+        return Arms(self.info, self.run_rows, request.get("urls") or [], request.get("model"))
 
     def is_control(self, run: RunRow) -> bool:
         return self.arms.is_control(run)

@@ -12,6 +12,7 @@ from workbench.api.results import list_experiments, listed_rows, title
 from workbench.core.paths import home
 from workbench.ui.common import choices, state
 from workbench.ui.common.text import plain
+from workbench.ui.compare.cross_check import show_cross_check
 from workbench.views.quality import quality_tables, token_view
 
 _COMPONENT_SCRIPT = (
@@ -55,6 +56,7 @@ def _opened(store_folder: str, experiment_id: str, finished: tuple[str, ...]) ->
 def show_headline(result: Experiment, assessments: list[Assessment]) -> None:
     st.subheader(plain(quality_tables.headline(assessments)), anchor=False)
     st.caption("  \n".join(map(plain, [result.scope(assessments[-1].run), *result.warnings])))
+    show_cross_check(result)
 
 
 def show_tokens(result: Experiment, assessments: list[Assessment], margins: Margins) -> None:

@@ -68,7 +68,7 @@ def show_engine(result: Experiment) -> None:
     st.dataframe(quality_tables.engine_table(result), hide_index=True)
     for run in result.run_rows:
         if run["command"]:
-            with st.expander(plain(f"Command and log of {run['variant']}")):
+            with st.expander(plain(f"Command and log of {result.name_of(run)}")):
                 st.code(run["command"], language="bash", wrap_lines=True)
                 st.code(run["log"] or "", language=None, height=300)
 

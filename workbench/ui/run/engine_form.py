@@ -1,6 +1,8 @@
 """The Run page's settings: model, engine and variants."""
 
+import re
 from typing import Any
+from urllib.parse import unquote
 
 import streamlit as st
 
@@ -14,6 +16,7 @@ from workbench.api.run_choices import (
     catalogue_name,
     model_names,
 )
+from workbench.core.arm_options import without_url
 from workbench.core.errors import InputError
 from workbench.core.flags import VllmFlags
 from workbench.core.variants import FOUR_PAIRS, SET_BY_VARIANTS, parse_variant
@@ -34,6 +37,9 @@ _OFFERED_VARIANTS = (
     "bf16/fp8,skip=0+1",
     "bf16/fp8_e5m2",
     "bf16/int8",
+    "bf16/fp8_per_token_head",
+    "bf16/int4_per_token_head",
+    "bf16/nvfp4",
 )
 
 
@@ -77,8 +83,7 @@ def _model() -> str:
         help="Choose one, or type a Hugging Face id or a folder.",
         **state.bound("model", chosen, clears=("variants", "weights_gib")),
     )
-    if read_only() and not catalogue_name(chosen):
-        raise InputError("A read-only app shows only the models of its catalogue.")
+    _check_visible(chosen)
     return chosen
 
 
@@ -89,23 +94,50 @@ def _engine() -> str:
 
 
 def _variants(pairs: list[str]) -> list[str]:
-    chosen = state.get("variants", "").split() or pairs[:2]
+    chosen = [*map(unquote, state.get("variants", "").split())] or pairs[:2]
     st.multiselect(
         "Variants (weights/cache)",
         list(dict.fromkeys([*chosen, *_OFFERED_VARIANTS])),
         accept_new_options=True,
-        help="The first is the baseline. Type one of your own, such as `bf16/fp8,scales=0.5`.",
-        **state.bound("variants", chosen, lambda names: ["".join(name.split()) for name in names]),
+        help="The first is the baseline. Type one of your own, such as `bf16/fp8,scales=0.5`, or "
+        "another checkpoint: `auto/bf16,model=Qwen/Qwen3-8B-AWQ,label=AWQ`.",
+        **state.bound("variants", chosen, lambda names: [*map(_as_a_word, names)]),
     )
     if len(pairs) == len(FOUR_PAIRS):
         st.button("All four pairs", on_click=state.put, kwargs={"variants": pairs})
-    return [parse_variant(name).name for name in chosen]
+    return [*map(_allowed, chosen)]
+
+
+def _as_a_word(name: str) -> str:
+    """For the page's URL, where spaces part the variants. A server may have a key in it."""
+    try:
+        name = parse_variant(name).name
+    except InputError:
+        name = without_url(name)
+    return name.replace("%", "%25").replace(" ", "%20")
+
+
+def _allowed(name: str) -> str:
+    """Variants come from the page's own URL, so a link decides them."""
+    if re.search(r",\s*url\s*=", name, re.IGNORECASE):
+        raise InputError(
+            f"Here a variant takes no url=. Choose “{_ENGINES['attach']}”, and give the URL there."
+        )
+    variant = parse_variant(name)
+    if variant.model:
+        _check_visible(variant.model)
+    return variant.name
+
+
+def _check_visible(model: str) -> None:
+    if read_only() and not catalogue_name(model):
+        raise InputError("A read-only app shows only the models of its catalogue.")
 
 
 def _urls(variants: list[str]) -> list[str]:
     # Never taken from the page's own URL: a link could then send the key to anyone's server.
     urls = [
-        st.text_input(f"URL of the `{name}` server", key=f"url-{position}").strip()
+        st.text_input(f"URL of the {plain(name)} server", key=f"url-{position}").strip()
         for position, name in enumerate(variants)
     ]
     st.caption(

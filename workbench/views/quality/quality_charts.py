@@ -16,6 +16,8 @@ _KL_AXIS = "Mean KL (nats a token)"
 _LOG = {"type": "log", "exponentformat": "power", "dtick": 1}
 _PART_COLOURS = {"keys": "#D55E00", "values": "#56B4E9"}
 _E4M3_MAX = 448
+# Arms can share a size, and labelled ones a colour.
+_SYMBOLS = ("circle", "diamond", "square", "triangle-up", "cross", "star")
 
 
 def all_charts(
@@ -32,19 +34,23 @@ def statistics_charts(
     results: Results, assessments: list[Assessment], margins: Margins
 ) -> dict[str, go.Figure]:
     bound = "" if assessments[-1].run["kl_method"] == "exact" else ", a lower bound"
-    return {
+    charts = {
         f"Mean KL against the margin{bound}": _mean_kl(assessments, margins),
         f"The tail of KL{bound}": _kl_tail(results, assessments),
         "How long outputs stay identical": _survival(results, assessments),
         f"KL by context depth{bound}": _by_depth(results, assessments, margins),
     }
+    sized = [(each, size) for each in assessments if (size := results.arms.cache_bytes(each.run))]
+    if sized:
+        charts[f"Quality against cache size{bound}"] = _by_cache_size(sized, margins)
+    return charts
 
 
 def needle_charts(results: Results) -> dict[str, go.Figure]:
     if results.prompts["needle_depth"].isna().all():
         return {}
     return {
-        f"Needles found, {run['position'] + 1}. {run['variant']}": _needle_map(
+        f"Needles found, {run['position'] + 1}. {results.name_of(run)}": _needle_map(
             curves.needle_grid(results.outputs_of(run), results.prompts)
         )
         for run in results.run_rows
@@ -115,6 +121,29 @@ def _mean_kl(assessments: list[Assessment], margins: Margins) -> go.Figure:
         showarrow=False,
     )
     return chart.update_xaxes(_LOG)
+
+
+def _by_cache_size(sized: list[tuple[Assessment, int]], margins: Margins) -> go.Figure:
+    """Lower and further left is better. A KL of zero has no place on a log axis."""
+    traces = []
+    for each, size_bytes in sized:
+        value, low, high = np.array(each.figures.kl_nats)[:, None]
+        traces.append(
+            go.Scatter(
+                x=[size_bytes / 1024],
+                y=value,
+                error_y=_error_bars(value, low, high),
+                mode="markers",
+                marker_size=11,
+                marker_symbol=_SYMBOLS[len(traces) % len(_SYMBOLS)],
+                **_style(each),
+            )
+        )
+    widest_kib = 1.1 * max(size_bytes for _, size_bytes in sized) / 1024
+    chart = figure(traces, "Cache (KiB a token)", _KL_AXIS, xaxis_range=[0, widest_kib])
+    if not any(each.figures.kl_nats.value == 0 for each, _ in sized):
+        chart.update_yaxes(_LOG)
+    return _add_margin(chart, margins, [0, widest_kib])
 
 
 def _kl_tail(results: Results, assessments: list[Assessment]) -> go.Figure:
