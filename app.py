@@ -8,6 +8,7 @@ from workbench.ui.common.style import apply_style
 PAGES = {
     "overview": ":material/home:",
     "memory": ":material/memory:",
+    "inspect_server": ":material/monitor_heart:",
     "speed": ":material/speed:",
     "cost": ":material/payments:",
     "run": ":material/play_arrow:",
@@ -21,9 +22,11 @@ def main() -> None:
     st.set_page_config(page_title="KV Workbench", page_icon="🧮", layout="wide")
     apply_style()
     hide_raw_csv()
-    pages = [
-        st.Page(f"pages/{name}.py", title=name.title(), icon=icon) for name, icon in PAGES.items()
-    ]
+    pages = []
+    for name, icon in PAGES.items():
+        # A script named inspect.py could hide Python's own module.
+        route = name.partition("_")[0]
+        pages.append(st.Page(f"pages/{name}.py", title=route.title(), icon=icon, url_path=route))
     st.navigation(pages, position="top").run()
 
 

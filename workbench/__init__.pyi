@@ -1,12 +1,16 @@
 from .api.cost import api_caching as api_caching
 from .api.cost import check_prefixes as check_prefixes
 from .api.cost import cost as cost
+from .api.deployments import Deployment as Deployment
+from .api.deployments import read_deployment as read_deployment
 from .api.doctor import Checkup as Checkup
 from .api.doctor import doctor as doctor
 from .api.experiment import Experiment as Experiment
 from .api.files import Imported as Imported
 from .api.files import export_experiment as export_experiment
 from .api.files import import_file as import_file
+from .api.inspection import Inspection as Inspection
+from .api.inspection import inspect as inspect
 from .api.measurements import SpeedResult as SpeedResult
 from .api.measurements import measure_speed as measure_speed
 from .api.measurements import measurements as measurements

@@ -1,0 +1,254 @@
+"""Looking at a server that is already running. Nothing here sends it a completion."""
+
+import time
+from collections.abc import Callable
+from contextlib import closing, suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Unpack
+
+from workbench import catalog
+from workbench.api.memory import make_setup
+from workbench.catalog import Gpu
+from workbench.core import notes, text
+from workbench.core.arm_options import server_url
+from workbench.core.errors import InputError, WorkbenchError
+from workbench.core.flags import FlagOptions, option
+from workbench.core.load import Load
+from workbench.core.notes import Note
+from workbench.core.outside_text import quoted
+from workbench.decision.observed import fp8_cache_notes
+from workbench.engines.vllm.client import Client
+from workbench.engines.vllm.transport import Transport
+from workbench.memory.logs.review import findable_name
+from workbench.memory.logs.startup_log import read_log
+from workbench.memory.setup import Setup
+from workbench.performance.traffic.log_lines import read_log_lines
+from workbench.performance.traffic.metrics import read_metrics
+from workbench.performance.traffic.snapshot import Snapshot
+from workbench.performance.traffic.traffic import Bottleneck, Traffic
+from workbench.views.html_blocks import html_list, html_table
+from workbench.views.performance.traffic import load_options, traffic_chart, traffic_rows
+
+if TYPE_CHECKING:
+    import pandas as pd
+    import plotly.graph_objects as go
+
+__all__ = ["Inspection", "Snapshot", "Traffic", "inspect", "inspection_of", "scrape", "traffic_in"]
+
+MAX_WATCH_S = 3600
+# Where the card is not named, one that holds any model stands in for the cache's layout.
+_ANY_GPU = ("H100", 4096)
+
+
+@dataclass(frozen=True, repr=False)
+class Inspection:
+    """What a server has seen. None is what it did not say."""
+
+    source: str
+    traffic: Traffic
+    setup: Setup | None
+    gpu_known: bool
+
+    @property
+    def bottleneck(self) -> Bottleneck:
+        return self.traffic.finding[0]
+
+    @property
+    def sentence(self) -> str:
+        return self.traffic.finding[1].text
+
+    @property
+    def load(self) -> Load | None:
+        return self.traffic.load
+
+    @property
+    def load_options(self) -> dict[str, float]:
+        """The traffic as keywords: `workbench.speed(model, gpu, **found.load_options)`."""
+        return load_options(self.load) if self.load else {}
+
+    @cached_property
+    def fp8_cache(self) -> list[Note]:
+        """What an FP8 cache would change. These are predictions."""
+        return fp8_cache_notes(self.traffic, self.setup, self.gpu_known)
+
+    @property
+    def warnings(self) -> list[Note]:
+        traffic, found = self.traffic, []
+        if traffic.restarts:
+            found.append(notes.info("traffic_restarted", times=traffic.restarts))
+        if traffic.from_log and traffic.mean_input_len:
+            found.append(notes.info("traffic_from_log"))
+        elif not (traffic.from_log or traffic.is_window):
+            found.append(notes.info("traffic_since_start"))
+        if self.load and not self.setup:
+            found.append(notes.info("traffic_model_unknown"))
+        elif self.load and not self.gpu_known:
+            found.append(notes.info("traffic_gpu_unknown"))
+        return found
+
+    def chart(self) -> "go.Figure":
+        """The cache's use and the queue over time."""
+        return traffic_chart(self.traffic)
+
+    def to_frame(self) -> "pd.DataFrame":
+        """A row for each snapshot."""
+        import pandas as pd
+
+        from workbench.api.snapshots import snapshot_rows
+
+        return pd.DataFrame(snapshot_rows(self.source, self.traffic)).drop(columns="snapshot_json")
+
+    def to_dict(self) -> dict[str, object]:
+        """What `kv-workbench inspect --json` prints."""
+        traffic = self.traffic
+        return {
+            "model": traffic.last.model,
+            "kv_cache_dtype": traffic.last.kv_cache_dtype,
+            "kv_tokens": traffic.last.kv_tokens,
+            "engines": len(traffic.last.engines) or None,
+            "peak_cache_use": traffic.peak_cache_use,
+            "prefix_hit_share": traffic.prefix_hit_share,
+            "preemptions": traffic.preemptions,
+            "mean_input_len": traffic.mean_input_len,
+            "mean_output_len": traffic.mean_output_len,
+            "request_rate": traffic.request_rate,
+            "bottleneck": self.bottleneck,
+            "summary": self.sentence,
+            "fp8_cache": [note.text for note in self.fp8_cache],
+            "load": self.load_options or None,
+            "warnings": [note.text for note in self.warnings],
+        }
+
+    def __repr__(self) -> str:
+        rows = traffic_rows(self.traffic)
+        width = max((len(row["Seen"]) for row in rows), default=0)
+        lines = [self.sentence, "", *(f"  {r['Seen']:<{width}}  {r['Figure']}" for r in rows)]
+        if self.fp8_cache:
+            lines += ["", "With an FP8 cache (predicted):", *(f"- {n}" for n in self.fp8_cache)]
+        if self.load:
+            given = " ".join(f"{option(k)} {v:g}" for k, v in self.load_options.items())
+            lines += ["", f"This load, for `speed`, `recommend` and `size`: {given}"]
+        return "\n".join([*lines, "", *(note.text for note in self.warnings)]).rstrip()
+
+    def _repr_html_(self) -> str:
+        rows = traffic_rows(self.traffic)
+        said = html_list(note.text for note in [*self.fp8_cache, *self.warnings])
+        return html_list([self.sentence]) + (html_table(rows) if rows else "") + said
+
+
+def inspect(
+    source: str | Path,
+    gpu: str | Gpu | None = None,
+    *,
+    model: str | None = None,
+    watch_s: float = 0,
+    interval_s: float = 2,
+    on_snapshot: Callable[[Snapshot], None] | None = None,
+    **flags: Unpack[FlagOptions],
+) -> Inspection:
+    """Say whether the KV cache limits a server, and what an FP8 cache would change. It only reads.
+
+    Args:
+        source: The server's URL, a saved `/metrics` dump, or a log with its periodic statistics.
+        gpu: The server's card. With it, speed is predicted for the traffic seen.
+        model: The checkpoint, where the server goes by another name.
+        watch_s: Keep reading a URL for this long. Interrupting it keeps what was seen.
+        interval_s: The time between two readings.
+        on_snapshot: Called with each reading.
+        **flags: vLLM's flags that metrics do not show, such as `tensor_parallel_size=2`.
+
+    Returns:
+        The `bottleneck` (cache, other, none or unknown), the `fp8_cache` notes and the observed
+        `load`. The snapshots are kept in the table `server_snapshots`.
+    """
+    from workbench.api.snapshots import save_snapshots
+
+    if not (0 <= watch_s <= MAX_WATCH_S and 0.1 <= interval_s <= MAX_WATCH_S):
+        raise InputError(f"Watch for up to {MAX_WATCH_S:,} s, at intervals of 0.1 s or more.")
+    # What was typed is checked before minutes of watching.
+    make_setup(model or catalog.model_names()[0], gpu or _ANY_GPU[0], **flags)
+    if "://" in str(source):
+        name = checked_url(str(source))
+        traffic = Traffic(_watch(name, watch_s, interval_s, on_snapshot or (lambda _: None)))
+    elif watch_s:
+        raise InputError("Only a server can be watched. Give its URL, such as http://host:8000.")
+    else:
+        name = Path(source).name
+        traffic = traffic_in(text.decode(text.read_bytes(source), name, lossy=True), name)
+    save_snapshots(name, traffic)
+    return inspection_of(name, traffic, gpu, model, **flags)
+
+
+def inspection_of(
+    source: str,
+    traffic: Traffic,
+    gpu: str | Gpu | None = None,
+    model: str | catalog.Model | None = None,
+    **flags: Unpack[FlagOptions],
+) -> Inspection:
+    # A name that a server gives is never opened as a path, or looked up on a hub.
+    model = model or catalog.catalogue_name(findable_name(traffic.last.model or ""))
+    card = gpu or catalog.find_gpu(*_ANY_GPU)
+    return Inspection(
+        source, traffic, make_setup(model, card, **flags) if model else None, bool(gpu)
+    )
+
+
+def traffic_in(content: str, name: str) -> Traffic:
+    """From saved metrics, one dump or several in a row, or from a log."""
+    if snapshots := read_metrics(content):
+        return Traffic(snapshots)
+    if not (snapshots := read_log_lines(content)):
+        raise InputError(
+            f"{name} holds neither vLLM's /metrics nor its log lines of statistics, which say "
+            "“Avg prompt throughput”. A server started with --disable-log-stats has neither."
+        )
+    startup, engines = read_log(content), len(snapshots[-1].engines)
+    kv_tokens = startup.kv_tokens * engines if startup.kv_tokens else None
+    facts = (
+        replace(
+            each, model=startup.model, kv_cache_dtype=startup.kv_cache_dtype, kv_tokens=kv_tokens
+        )
+        for each in snapshots
+    )
+    return Traffic(list(facts), from_log=True)
+
+
+def checked_url(url: str) -> str:
+    try:
+        return server_url(url.strip().rstrip("/").removesuffix("/metrics"))
+    except ValueError as problem:
+        raise InputError(f"{str(problem).rstrip('.')}.") from None
+
+
+def scrape(url: str, earlier: Snapshot | None = None) -> Snapshot:
+    """One reading. The first also asks which checkpoint stands behind the served name."""
+    with closing(Transport(url)) as server:
+        found = read_metrics(server.send("/metrics", get_timeout_s=10).text, time.time())
+    if not found:
+        raise WorkbenchError(
+            f"{url}/metrics has none of vLLM's metrics. Was it started with --disable-log-stats?"
+        )
+    model = earlier.model if earlier else found[-1].model
+    if not earlier:
+        with suppress(WorkbenchError), closing(Client(url, model)) as client:
+            model = client.served_model
+    return replace(found[-1], model=model and quoted(model))
+
+
+def _watch(
+    url: str, watch_s: float, interval_s: float, on_snapshot: Callable[[Snapshot], None]
+) -> list[Snapshot]:
+    snapshots = [scrape(url)]
+    end = time.monotonic() + watch_s
+    with suppress(KeyboardInterrupt):
+        on_snapshot(snapshots[0])
+        while (left_s := end - time.monotonic()) > 0:
+            time.sleep(min(interval_s, left_s))
+            # A server that restarts is silent for a while.
+            with suppress(WorkbenchError):
+                snapshots.append(scrape(url, snapshots[-1]))
+                on_snapshot(snapshots[-1])
+    return snapshots

@@ -1,0 +1,87 @@
+"""What an FP8 cache would change for the traffic that a server has seen."""
+
+from dataclasses import replace
+
+from workbench.core import notes
+from workbench.core.dtypes import is_plain
+from workbench.core.notes import Note
+from workbench.memory.plan import Plan
+from workbench.memory.setup import Setup
+from workbench.performance.predict.comparison import compare_caches
+from workbench.performance.traffic.traffic import Traffic
+
+
+def fp8_cache_notes(traffic: Traffic, setup: Setup | None, gpu_known: bool) -> list[Note]:
+    """`setup` has the server's model. Without `gpu_known` it gives only the cache's layout."""
+    dtype = traffic.last.kv_cache_dtype
+    if setup and dtype in (None, "auto") and not is_plain(Plan(setup).settings.kv_dtype):
+        return [notes.info("observed_fp8.by_checkpoint")]
+    if dtype and dtype != "auto" and not is_plain(dtype):
+        return [notes.info("observed_fp8.already", dtype=dtype)]
+    found = []
+    gain = _gain(traffic, setup) if setup else 2.0
+    tokens, load = traffic.last.kv_tokens, traffic.load
+    if tokens:
+        found.append(
+            notes.info(
+                "observed_fp8.pool",
+                tokens=tokens,
+                fp8_tokens=round(tokens * gain),
+                exact=bool(setup),
+            )
+        )
+    if tokens and traffic.mean_input_len and traffic.mean_output_len:
+        length = round(traffic.mean_input_len + traffic.mean_output_len)
+        held = tokens / max(length, 1)
+        found.append(notes.info("observed_fp8.holds", length=length, now=held, then=held * gain))
+    bottleneck, use = traffic.finding[0], traffic.peak_cache_use or 0
+    if bottleneck == "cache":
+        found.append(notes.info("observed_fp8.relieves", needed=_needed(traffic), gain=gain))
+    elif bottleneck != "unknown":
+        found.append(notes.info("observed_fp8.no_relief", use=use, fp8_use=use / gain))
+    if setup and gpu_known and load:
+        found += _speed(traffic, setup)
+    return found
+
+
+def _needed(traffic: Traffic) -> float | None:
+    """The pool that would have run everything at the busiest moment, over today's."""
+    engines = (engine for each in traffic.snapshots for engine in each.engines)
+    needs = [e.cache_use * (1 + e.waiting / e.running) for e in engines if e.running and e.waiting]
+    return max(needs, default=None)
+
+
+def _gain(traffic: Traffic, setup: Setup) -> float:
+    """Under 2 for a model whose recurrent state stays as it is."""
+    length = round((traffic.mean_input_len or 4096) + (traffic.mean_output_len or 0))
+    sized = setup.with_flags(max_model_len=min(max(length, 16), setup.model.max_model_len))
+    return Plan(sized).request_gib / Plan(sized.with_flags(kv_cache_dtype="fp8")).request_gib
+
+
+def _speed(traffic: Traffic, setup: Setup) -> list[Note]:
+    load, last = traffic.load, traffic.last
+    assert load
+    if len(last.engines) > 1:
+        setup = setup.with_flags(data_parallel_size=len(last.engines))
+    setup = setup.with_flags(max_model_len=min(load.longest_len, setup.model.max_model_len))
+    if last.kv_tokens:
+        # The server's own pool, in place of the one that the planner expects.
+        plan = Plan(setup)
+        requests = last.kv_tokens / max(len(last.engines), 1) / plan.max_model_len
+        pool_bytes = max(round(requests * plan.request_gib * 2**30), 1)
+        setup = replace(setup, flags=replace(setup.flags, kv_cache_memory_bytes=pool_bytes))
+    comparison = compare_caches(setup, load)[1]
+    plain, fp8 = comparison.speeds.values()
+    for roofline in comparison.rooflines.values():
+        if roofline.plan.verdict == "fails":
+            return [notes.warning("observed_fp8.unplanned", problem=roofline.plan.problems[0])]
+    return [
+        notes.info(
+            "observed_fp8.speed",
+            gpu=setup.gpu.name,
+            gpus=setup.flags.gpu_count,
+            tokens_per_s=(plain.output_tokens_per_s, fp8.output_tokens_per_s),
+            ttft_ms=(plain.ttft_ms, fp8.ttft_ms),
+            tpot_ms=(plain.tpot_ms, fp8.tpot_ms),
+        )
+    ]

@@ -1,0 +1,1 @@
+"""What a running server has seen, from its metrics or its log."""
