@@ -59,7 +59,9 @@ def _backend(row: KvDtype, model: Model, gpu: Gpu | None, flags: VllmFlags) -> N
 
 def _layers(row: KvDtype, model: Model, gpu: Gpu | None, flags: VllmFlags) -> Note | None:
     images = masks_images(model, not flags.language_model_only)
-    if row.encoding == "nvfp4" and images and gpu and generation(gpu) == 10:
+    # On capability 10, FlashInfer takes image tokens only when it is asked for by name.
+    named = row.name == "nvfp4" and flags.attention_backend == "FLASHINFER"
+    if row.encoding == "nvfp4" and images and gpu and generation(gpu) == 10 and not named:
         return notes.stop("kv_dtype.images", kv_dtype=row.name, gpu=gpu.name)
     if row.encoding != "packed" or not row.backend:
         return None

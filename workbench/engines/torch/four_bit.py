@@ -28,8 +28,9 @@ def through_int4(values: Tensor) -> Tensor:
     low, high = rotated.aminmax(dim=-1, keepdim=True)
     step = ((high - low) / 15).clamp_(min=1e-6)
     zero = _nearest_code(-low / step, 15)
-    read = (_nearest_code(rotated * step.reciprocal() + zero, 15) - zero) * step
-    return (read.unflatten(-1, (-1, width)) @ rotation.T / width).flatten(-2).to(values.dtype)
+    read: Tensor = (_nearest_code(rotated * step.reciprocal() + zero, 15) - zero) * step
+    read = read.unflatten(-1, (-1, width)) @ rotation.T / width
+    return read.flatten(-2).to(values.dtype)
 
 
 def through_nvfp4(values: Tensor, scale: Tensor | float) -> Tensor:
@@ -40,7 +41,8 @@ def through_nvfp4(values: Tensor, scale: Tensor | float) -> Tensor:
     scaled = torch.where(group_scale > 0, groups / group_scale, 0).clamp_(-_E2M1_MAX, _E2M1_MAX)
     # The magnitudes are 0, 0.5, 1, 1.5, 2, 3, 4 and 6. A tie goes to the even code.
     gap = torch.where(scaled.abs() < 2, 0.5, torch.where(scaled.abs() < 4, 1.0, 2.0))
-    return (((scaled / gap).round_() * gap * group_scale).flatten(-2) * scale).to(values.dtype)
+    read: Tensor = (scaled / gap).round_() * gap * group_scale
+    return (read.flatten(-2) * scale).to(values.dtype)
 
 
 def through_turboquant_key(keys: Tensor, bits: int) -> Tensor:
@@ -50,7 +52,7 @@ def through_turboquant_key(keys: Tensor, bits: int) -> Tensor:
     levels = _normal_levels(bits).to(keys.device) / math.sqrt(width)
     length = keys.float().norm(dim=-1, keepdim=True)
     direction = keys.float() / (length + 1e-8) @ rotation
-    read = levels[torch.bucketize(direction, (levels[1:] + levels[:-1]) / 2, right=True)]
+    read: Tensor = levels[torch.bucketize(direction, (levels[1:] + levels[:-1]) / 2, right=True)]
     # Every preset that rotates keys also restores their length.
     read = read / read.norm(dim=-1, keepdim=True) * length.half().float()
     return (read @ rotation).to(keys.dtype)
@@ -62,7 +64,8 @@ def through_turboquant_value(values: Tensor, bits: int) -> Tensor:
     low, high = wide.aminmax(dim=-1, keepdim=True)
     step = ((high - low) / top).clamp_(min=1e-8)
     codes = _nearest_code((wide - low) / step, top)
-    return (codes * step.half().float() + low.half().float()).to(values.dtype)
+    read: Tensor = codes * step.half().float() + low.half().float()
+    return read.to(values.dtype)
 
 
 def _nearest_code(positions: Tensor, top: int) -> Tensor:
@@ -92,7 +95,7 @@ def _normal_levels(bits: int) -> Tensor:
     The start, the bounds, the grid and the rounds are vLLM's, as its levels stop short of the best.
     """
     count = 2**bits
-    levels = (torch.arange(count, dtype=torch.float64) + 0.5) * 7 / count - 3.5
+    levels: Tensor = (torch.arange(count, dtype=torch.float64) + 0.5) * 7 / count - 3.5
     grid = torch.linspace(0, 1, 201, dtype=torch.float64)
     bound = torch.tensor([10.5], dtype=torch.float64)
     for _ in range(200):

@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 
 from workbench.core.dtypes import KvDtype
-from workbench.core.errors import InputError
 from workbench.core.variants import Variant
 from workbench.engines.torch import four_bit
 
@@ -145,8 +144,3 @@ def obstacle(variant: Variant, head_dim: int) -> str | None:
     if variant.kv_dtype.encoding == "nvfp4" and variant.granularity == "head":
         return f"{variant.kv} has one scale for each layer, so it takes no granularity=head"
     return None
-
-
-def check_format(variant: Variant, head_dim: int) -> None:
-    if cause := obstacle(variant, head_dim):
-        raise InputError(f"Variant {variant.name}: {cause}.")

@@ -40,7 +40,7 @@ SENTENCES: dict[str, Sentence] = {
         "uses. Add --kv-cache-dtype-skip-layers sliding_window, or choose another KV dtype."
     ),
     "kv_dtype.images": (
-        "On the {gpu}, no backend reads the {kv_dtype} cache for this model's image tokens. Add "
+        "On the {gpu}, vLLM finds no backend for the {kv_dtype} cache and this model's images. Add "
         "--language-model-only, or choose another KV dtype."
     ),
 }
