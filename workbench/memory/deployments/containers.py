@@ -95,7 +95,8 @@ def _in_pod(
 def environment_of(
     container: Node, maps: Mapping[str | None, dict[str, str]] | None = None
 ) -> dict[str, str]:
-    maps, environment = maps or {}, {}
+    maps = maps or {}
+    environment: dict[str, str] = {}
     for source in items(at(container, "envFrom")):
         environment |= maps.get(text_at(source, "configMapRef", "name"), {})
     for entry in items(at(container, "env")):

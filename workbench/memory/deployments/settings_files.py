@@ -4,7 +4,7 @@ import re
 import shlex
 from collections.abc import Iterator, Sequence
 
-from yaml import Node
+from yaml import Node, SequenceNode
 
 from workbench.core.flags import FLAGS
 from workbench.memory.deployments import arguments, containers
@@ -48,7 +48,7 @@ def _helm_editor(text: str, spec: Node) -> Editor:
         config, extra = at(spec, "vllmConfig"), at(spec, "vllmConfig", "extraArgs")
         keyed = {_CHART_KEYS[c.name]: c.value for c in changes if c.name in _CHART_KEYS}
         others = [change for change in changes if change.name not in _CHART_KEYS]
-        has_list = extra is not None and extra.id == "sequence"
+        has_list = isinstance(extra, SequenceNode)
         if others and not has_list:
             keyed["extraArgs"] = [word for change in others for word in change.words] or None
         if config is None or not fields(config):
