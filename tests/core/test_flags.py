@@ -46,5 +46,11 @@ def test_a_misspelt_keyword_is_refused():
         VllmFlags.from_keywords(max_len=5)
 
 
+@pytest.mark.parametrize("words", ["--trust-remote-code", "stray --enable-lora", "'", 5])
+def test_only_memory_flags_can_be_carried(words):
+    with pytest.raises(InputError, match="not planned"):
+        VllmFlags(unplanned_args=words)
+
+
 def test_every_flag_is_a_typed_keyword():
     assert list(FlagOptions.__annotations__) == list(FLAGS)

@@ -1,7 +1,7 @@
 import pytest
 
 from workbench import catalog
-from workbench.api.memory import make_setup
+from workbench.api.memory import Plan, make_setup
 from workbench.core.variants import parse_variant
 from workbench.memory.pairs import baseline_of, pairs_of, to_compare, variant_of
 from workbench.memory.what_if import four_pairs
@@ -45,8 +45,22 @@ def test_each_charted_pair_is_named_for_what_its_plan_runs(model, gpu, flags, na
     plans = four_pairs(make_setup(model, gpu, **flags))
     assert [pair.name for pair in plans] == names.split()
     assert [variant_of(plan.setup) for plan in plans.values()] == list(plans)
-    assert len(charts.cache_by_context(plans, 1).data) == 4
-    assert len({line.line.color for line in charts.users_by_context(plans).data}) == 4
+    starting = sum(plan.longest_context() > 0 for plan in plans.values())
+    assert len(charts.cache_by_context(plans, 1).data) == 2 + starting
+    assert len({line.line.color for line in charts.users_by_context(plans).data}) == starting
+
+
+@pytest.mark.parametrize("flags", FLAGS)
+def test_one_pair_is_the_planned_one(flags):
+    setup = make_setup("Qwen3-8B", "RTX 4090", max_model_len=32768, **flags)
+    (row,) = (p for p in four_pairs(setup).values() if variant_of(p.setup) == variant_of(setup))
+    assert row.kv_pool_gib == Plan(setup).kv_pool_gib
+
+
+def test_each_cache_is_charted_against_its_own_limit():
+    setup = make_setup("Qwen3-8B", "RTX 4090", max_model_len=32768, kv_cache_dtype="fp8")
+    limits = {line.name: line.y[0] for line in charts.cache_by_context(four_pairs(setup), 1).data}
+    assert limits["Limit of bf16/fp8"] == Plan(setup).kv_pool_gib != limits["Limit of bf16/bf16"]
 
 
 def test_a_plan_at_its_baseline_is_compared_with_an_fp8_cache():

@@ -24,6 +24,7 @@ from workbench.core.text import decode, parse_json
 from workbench.memory.layers import cache_layers
 from workbench.memory.pairs import to_compare
 from workbench.memory.plan import Plan
+from workbench.memory.settings import resolve
 from workbench.memory.setup import Setup
 from workbench.memory.suggest import Suggestion
 from workbench.memory.what_if import (
@@ -49,6 +50,7 @@ __all__ = [
     "attention_kinds",
     "cache_layers",
     "catalogue_name",
+    "default_context",
     "detected_gpus",
     "fewest_gpus",
     "find_gpu",
@@ -110,6 +112,11 @@ def plan(
 
 def plan_of(setup: Setup) -> Plan:
     return DisplayedPlan(setup)
+
+
+def default_context(setup: Setup) -> int:
+    """The context that vLLM takes without `--max-model-len`."""
+    return resolve(setup).limit.default_tokens
 
 
 def detected_gpus() -> list[Gpu]:

@@ -13,6 +13,12 @@ class Format:
     name: str  # plain, fp8, int8, int4 (any width below 8), mxfp4 or nvfp4
     bits: float = 16  # for each weight, with its share of scales and zero points
     activation_bits: int = 16
+    group_size: int = 0  # integer weights along a row that share a scale
+
+    @property
+    def has_fp8_blocks(self) -> bool:
+        """One scale for 128 × 128 weights. No other FP8 format adds so few bits."""
+        return self.name == "fp8" and 8 < self.bits < 8.01
 
 
 PLAIN = Format("plain")
@@ -26,7 +32,8 @@ EVERY_LINEAR = "Linear"
 def integers(bits: int, group_size: int, zero_points: bool, activation_bits: int = 16) -> Format:
     """Each group has a 16-bit scale. Without groups the scales are too few to count."""
     extra = (16 + bits * zero_points) / group_size if group_size > 0 else 0
-    return Format("int8" if bits >= 8 else "int4", bits + extra, activation_bits)
+    name = "int8" if bits >= 8 else "int4"
+    return Format(name, bits + extra, activation_bits, max(group_size, 0))
 
 
 @dataclass(frozen=True)

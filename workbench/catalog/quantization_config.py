@@ -75,6 +75,8 @@ def _group(group: Fields) -> Scheme:
     activation_bits = group.section("input_activations").size("num_bits", default=16)
     if weights.get("type") != "float":
         chosen = integers(bits, size, weights.get("symmetric") is False, activation_bits)
+    elif bits == 8 and weights.get("strategy") == "block":
+        chosen = Format("fp8", FP8_BLOCK.bits, activation_bits)
     else:
         name = "fp8" if bits == 8 else "mxfp4" if size == 32 else "nvfp4"
         chosen = Format(name, bits + (8 / size if size else 0), activation_bits)

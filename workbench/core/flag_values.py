@@ -47,7 +47,7 @@ def share(value: Any) -> float:
 
 def gib(value: Any) -> float | None:
     """A size that may be 0, which is the same as none."""
-    if not re.fullmatch(r"\d{1,5}(\.\d{0,20})?|\.\d{1,20}", str(value).strip()):
+    if not re.fullmatch(r"(?!99999\.0*[1-9])\d{1,5}(\.\d{0,20})?|\.\d{1,20}", str(value).strip()):
         raise ValueError("a number of GiB from 0 to 99,999")
     return float(value) or None
 

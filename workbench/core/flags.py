@@ -13,6 +13,7 @@ from workbench.core import releases, unplanned
 from workbench.core.dtypes import PLAIN_DTYPES
 from workbench.core.errors import InputError
 from workbench.core.releases import Version
+from workbench.core.rope import Rope, read_rope
 from workbench.core.variants import Variant, parse_variant
 
 ONLINE_FP8 = ("fp8", "fp8_per_tensor", "fp8_per_block", "fp8_per_channel")
@@ -70,7 +71,10 @@ class VllmFlags:
     cpu_offload_gb: float | None = _flag(read.gib, "GiB of each GPU's weights kept in CPU memory")
     hf_overrides: str | None = _flag(read.json_object, "changes to the model's config, as JSON")
     rope_scaling: str | None = _flag(read.json_object, "a longer context on vLLM 0.11.0, as JSON")
-    # Not a flag of vLLM's: its words go into the command as they are.
+    # These two are not flags of vLLM's. One is a variable, and the other's words are passed on.
+    allow_long_max_model_len: bool | None = _flag(
+        read.switch, "set VLLM_ALLOW_LONG_MAX_MODEL_LEN, to go beyond the model's limit"
+    )
     unplanned_args: str | None = _flag(
         unplanned.read, "flags to keep in the command though not planned, such as --enable-lora"
     )
@@ -82,6 +86,8 @@ class VllmFlags:
             except ValueError as expected:
                 shown = str(value)[:80]
                 raise InputError(f"{option(name)} must be {expected}, not {shown!r}.") from None
+        if self.hf_overrides or self.rope_scaling:
+            read_rope(self.hf_overrides, self.rope_scaling)
 
     @classmethod
     def from_mapping(cls, values: Mapping[str, Any]) -> "VllmFlags":
@@ -113,6 +119,21 @@ class VllmFlags:
         return self.gpus_per_engine * (self.data_parallel_size or 1)
 
     @property
+    def expert_gpus(self) -> int:
+        """The GPUs that share a layer's experts. Data-parallel engines do not copy them."""
+        return (self.tensor_parallel_size or 1) * (self.data_parallel_size or 1)
+
+    @property
+    def rope(self) -> Rope:
+        return read_rope(self.hf_overrides, self.rope_scaling)
+
+    @property
+    def unplanned(self) -> tuple[str, ...]:
+        """The names of what is set and may change memory, but is left out of a plan."""
+        overrides = [f"--hf-overrides {key[:40]}" for key in self.rope.other_keys[:5]]
+        return (*unplanned.names(self.unplanned_args), *overrides)
+
+    @property
     def online_fp8(self) -> bool:
         return self.quantization in ONLINE_FP8
 
@@ -124,12 +145,18 @@ class VllmFlags:
     def speculative_tokens(self) -> int:
         return int(self.speculation.get("num_speculative_tokens", 1)) if self.speculation else 0
 
+    def quantization_in(self, version: Version) -> str | None:
+        """`--quantization` as that release spells it."""
+        renamed = self.quantization == "fp8_per_tensor" and version < releases.NAMED_FP8_RECIPES
+        return "fp8" if renamed else self.quantization
+
     def to_args(self, version: Version | str | None = None) -> list[str]:
         """The words of a `vllm serve` command, as that release spells them."""
         release = releases.version_or_default(version)
         values = self.given()
-        if self.quantization in ("fp8", "fp8_per_tensor") and release < releases.NAMED_FP8_RECIPES:
-            values["quantization"] = "fp8"
+        if self.quantization:
+            values["quantization"] = self.quantization_in(release)
+        values.pop("allow_long_max_model_len", None)
         if release < releases.BACKEND_FLAG:
             values.pop("attention_backend", None)
         carried = shlex.split(values.pop("unplanned_args", ""))
@@ -145,9 +172,15 @@ class VllmFlags:
 
     def to_environment(self, version: Version | str | None = None) -> dict[str, str]:
         """Settings that this release takes from the environment instead of a flag."""
-        if self.attention_backend and releases.version_or_default(version) < releases.BACKEND_FLAG:
-            return {"VLLM_ATTENTION_BACKEND": self.attention_backend}
-        return {}
+        release, rope, variables = releases.version_or_default(version), self.rope, {}
+        if self.attention_backend and release < releases.BACKEND_FLAG:
+            variables["VLLM_ATTENTION_BACKEND"] = self.attention_backend
+        stretched = rope.kind == "yarn" and (self.max_model_len or 0) > (
+            rope.position_tokens or rope.original_tokens
+        )
+        if self.allow_long_max_model_len or (stretched and release >= releases.YARN_LEAVES_LIMIT):
+            variables["VLLM_ALLOW_LONG_MAX_MODEL_LEN"] = "1"
+        return variables
 
     def unknown_to(self, version: Version) -> list[str]:
         """The names of the flags that are set, and that this release would reject."""
@@ -189,6 +222,7 @@ class FlagOptions(TypedDict, total=False):
     cpu_offload_gb: float | str | None
     hf_overrides: Mapping[str, object] | str | None
     rope_scaling: Mapping[str, object] | str | None
+    allow_long_max_model_len: bool | None
     unplanned_args: Sequence[str] | str | None
 
 

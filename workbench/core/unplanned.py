@@ -28,7 +28,11 @@ _BY_SUBJECT = {
         async-scheduling-depth""",
     "the model": "config hf-config-path quantization-config runner convert enable-sleep-mode",
 }
-UNPLANNED = tuple(f"--{name}" for names in _BY_SUBJECT.values() for name in names.split())
+UNPLANNED = ("-O", *(f"--{name}" for names in _BY_SUBJECT.values() for name in names.split()))
+
+
+def is_switch(name: str) -> bool:
+    return bool(re.match(r"--(no|enable|disable|skip|use|fully|kv-sharing)-|.*-only$", name))
 
 
 def is_option(word: str) -> bool:

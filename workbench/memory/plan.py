@@ -1,5 +1,6 @@
 """A plan: what vLLM is predicted to allocate, with its warnings and ways out."""
 
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -9,11 +10,11 @@ from workbench.memory import suggest
 from workbench.memory.caveats import assumptions, memory_warnings
 from workbench.memory.command import serve_command
 from workbench.memory.setup import GIB
-from workbench.memory.sizing import Sizing
+from workbench.memory.start import Start
 from workbench.memory.traps import precision_warnings
 
 
-class Plan(Sizing):
+class Plan(Start):
     """Every figure is predicted, and is for one GPU."""
 
     @cached_property
@@ -58,9 +59,20 @@ class Plan(Sizing):
 
     @property
     def summary_note(self) -> Note:
+        answer, left_out = self._answer, self.setup.flags.unplanned
+        if not left_out:
+            return answer
+        partial = notes.info("plan.partial", flags=left_out, answer=answer)
+        return replace(partial, severity=answer.severity)
+
+    @property
+    def _answer(self) -> Note:
         model, gpu, gpus = self.setup.model.name, self.setup.gpu.name, self.setup.flags.gpu_count
         if self.verdict == "fails":
             return notes.stop("plan.fails", model=model, gpu=gpu, gpus=gpus, why=self.problems[0])
+        if self.setup.flags.max_model_len == -1 and not self.held_tokens(self.num_blocks):
+            tokens = self.max_model_len
+            return notes.info("plan.no_room", model=model, gpu=gpu, gpus=gpus, tokens=tokens)
         return notes.info(
             "plan.starts",
             model=model,
@@ -70,6 +82,7 @@ class Plan(Sizing):
             requests=self.max_concurrency,
             requests_range=self.max_concurrency_range,
             tokens=self.max_model_len,
+            engines=self.settings.dp,
         )
 
     @property
@@ -85,6 +98,9 @@ class Plan(Sizing):
             "gpu": setup.gpu.name,
             "gpu_memory_gib": setup.gpu.memory_gib,
             "gpu_memory_estimated": setup.gpu.memory_estimated,
+            "gpu_count": setup.flags.gpu_count,
+            "data_parallel_size": settings.dp,
+            "unplanned": list(setup.flags.unplanned),
             "vllm_version": str(setup.version),
             "verdict": self.verdict,
             "summary": self.headline,

@@ -9,17 +9,33 @@ from workbench.core.flags import VllmFlags, option
 from workbench.core.notes import Note
 from workbench.core.releases import Version
 from workbench.memory.backends import default_backend, generation, reads_nvfp4
+from workbench.memory.context_limit import context_limit
+from workbench.memory.format_refusals import format_refusals
+from workbench.memory.layout import cache_layout
 from workbench.memory.settings import (
     NO_FLOAT16_FAMILIES,
+    resolve,
     resolve_dtype,
     resolve_kv_dtype,
 )
+from workbench.memory.setup import Setup
+from workbench.memory.splitting import split_refusals
 
-_VOCABULARY_STEP = 64
+_OLD_BLOCK_SIZES = (1, 8, 16, 32, 64, 128, 256)
+_GEMMA4_VIDEO_TOKENS = 32 * 78  # frames, and the tokens of each
+_BACKENDS_OF_16 = ("FLASH_ATTN", "FLASHINFER", "TRITON_ATTN")
 
 
 def refusals(model: Model, gpu: Gpu | None, flags: VllmFlags, version: Version) -> list[Note]:
-    found = [*_shape(model, flags), *_release(flags, version), *_dtypes(model, gpu, flags, version)]
+    found = [
+        *split_refusals(model, flags, version),
+        *_length(model, flags, version),
+        *_batch(model, gpu, flags, version),
+        *_block_size(model, gpu, flags, version),
+        *_release(flags, version),
+        *format_refusals(model, gpu, flags, version),
+        *_dtypes(model, gpu, flags, version),
+    ]
     return found + (backend_refusals(model, gpu, flags, version) if gpu else [])
 
 
@@ -30,38 +46,59 @@ def backend_refusals(
     return list(_backend(model, gpu, flags, version)) if gpu.vendor == "nvidia" else []
 
 
-def valid_tensor_parallel_sizes(model: Model) -> list[int]:
-    return [size for size in range(1, 65) if not _indivisible(model, size)]
+def _length(model: Model, flags: VllmFlags, version: Version) -> Iterator[Note]:
+    tokens, limit = flags.max_model_len or 0, context_limit(model, flags, version).accepted_tokens
+    if tokens > limit and flags.rope.factor > 1:
+        yield notes.stop("context_limit.scaled", tokens=tokens, limit_tokens=limit)
+    elif tokens > limit:
+        yield notes.stop("context_limit", tokens=tokens, limit_tokens=limit)
+    if tokens == -1 and version < releases.AUTO_LENGTH:
+        yield notes.stop("no_auto_length", version=version)
 
 
-def _indivisible(model: Model, tp: int) -> Note | None:
-    """What this many GPUs cannot share out, or nothing."""
+def _batch(model: Model, gpu: Gpu | None, flags: VllmFlags, version: Version) -> Iterator[Note]:
+    setup = Setup(model, gpu, flags, version) if gpu else None
+    tokens = resolve(setup).max_num_batched_tokens if setup else flags.max_num_batched_tokens
+    if tokens and (flags.max_num_seqs or 0) > tokens:
+        yield notes.stop("batch_limits", tokens=tokens)
+    if tokens and tokens < _GEMMA4_VIDEO_TOKENS and _reads_whole_videos(model, flags, version):
+        yield notes.stop("video_over_batch", video_tokens=_GEMMA4_VIDEO_TOKENS, tokens=tokens)
+    checked = releases.STATE_BLOCK_IN_ONE_STEP <= version < releases.STATE_BLOCK_OVER_STEPS
+    if setup and tokens and checked and model.has_recurrent_layers:
+        layout = cache_layout(setup)
+        # This is the cache mode that vLLM calls `align`.
+        aligned = resolve(setup).prefix_caching and layout.state_blocks is not None
+        if aligned and layout.block_size > tokens:
+            yield notes.stop(
+                "block_over_batch",
+                version=version,
+                block_tokens=layout.block_size,
+                tokens=tokens,
+                kv_dtype=resolve(setup).kv_dtype,
+            )
+
+
+def _reads_whole_videos(model: Model, flags: VllmFlags, version: Version) -> bool:
+    """The larger Gemma 4 models attend both ways within a video, so no step may cut one."""
     shape = model.architecture
-    kv_heads = 1 if model.has_latent_attention else shape.attention.kv_heads
-    if shape.attention.heads % tp:
-        return notes.info("indivisible.heads", count=shape.attention.heads)
-    if kv_heads and max(kv_heads, tp) % min(kv_heads, tp):
-        return notes.info("indivisible.kv_heads", count=kv_heads)
-    if shape.state.heads % tp:
-        return notes.info("indivisible.state_heads", count=shape.state.heads)
-    if -(-shape.vocab_size // _VOCABULARY_STEP) * _VOCABULARY_STEP % tp:
-        return notes.info("indivisible.vocabulary", count=shape.vocab_size)
-    return notes.info("indivisible.mlp", count=shape.mlp_size) if shape.mlp_size % tp else None
+    larger = shape.family == "gemma4" and bool(shape.towers) and not shape.attention.shared_layers
+    turned_off = flags.language_model_only or "--limit-mm-per-prompt" in flags.unplanned
+    checked = releases.VIDEO_IN_ONE_STEP <= version < releases.STEP_GROWS_FOR_VIDEO
+    return larger and checked and not turned_off
 
 
-def _shape(model: Model, flags: VllmFlags) -> Iterator[Note]:
-    tp, pp = flags.tensor_parallel_size or 1, flags.pipeline_parallel_size or 1
-    if what := _indivisible(model, tp):
-        sizes = tuple(valid_tensor_parallel_sizes(model))
-        yield notes.stop("tensor_parallel", tp=tp, what=what, sizes=sizes)
-    if pp > len(model.layers):
-        yield notes.stop("pipeline_parallel", pp=pp)
-    if model.architecture.length_is_limit and (flags.max_model_len or 0) > model.max_model_len:
-        yield notes.stop(
-            "context_limit", tokens=flags.max_model_len, limit_tokens=model.max_model_len
-        )
-    if (flags.max_num_seqs or 0) > (flags.max_num_batched_tokens or flags.max_num_seqs or 0):
-        yield notes.stop("batch_limits")
+def _block_size(
+    model: Model, gpu: Gpu | None, flags: VllmFlags, version: Version
+) -> Iterator[Note]:
+    if not (size := flags.block_size):
+        return
+    # Later releases fall back to FlexAttention, and recurrent state enlarges the block anyway.
+    pinned = version < releases.BACKEND_FLAG or flags.attention_backend in _BACKENDS_OF_16
+    nvidia = gpu is not None and gpu.vendor == "nvidia"
+    if version < releases.ANY_BLOCK_SIZE and size not in _OLD_BLOCK_SIZES:
+        yield notes.stop("block_size.unlisted", version=version, size=size)
+    elif size % 16 and nvidia and pinned and not model.has_recurrent_layers:
+        yield notes.stop("block_size.uneven", size=size)
 
 
 def _release(flags: VllmFlags, version: Version) -> Iterator[Note]:

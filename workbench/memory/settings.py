@@ -12,6 +12,7 @@ from workbench.core.dtypes import PLAIN_DTYPES
 from workbench.core.flags import VllmFlags
 from workbench.core.releases import Version
 from workbench.memory.backends import default_backend, generation
+from workbench.memory.context_limit import ContextLimit, context_limit
 from workbench.memory.setup import Setup
 
 NO_FLOAT16_FAMILIES = ("gemma2", "gemma3", "glm4")
@@ -21,10 +22,12 @@ NO_FLOAT16_FAMILIES = ("gemma2", "gemma3", "glm4")
 class Settings:
     tp: int
     pp: int
+    dp: int  # engines, each with a cache of its own
     dtype: str
     kv_dtype: str  # never auto
     backend: str
     utilization: float
+    limit: ContextLimit
     max_model_len: int
     max_num_seqs: int
     max_num_batched_tokens: int
@@ -47,14 +50,17 @@ def resolve(setup: Setup) -> Settings:
     extensible, vision = is_extensible(flags, version), not flags.language_model_only
     utilization = 1.0 if extensible else default_utilization(version)
     steps = pp + (flags.async_scheduling is not False)
+    limit = context_limit(model, flags, version)
     return Settings(
         tp=flags.tensor_parallel_size or 1,
         pp=pp,
+        dp=flags.data_parallel_size or 1,
         dtype=resolve_dtype(model, gpu, flags),
         kv_dtype=kv_dtype,
         backend=flags.attention_backend or default_backend(gpu, kv_dtype, version, model, vision),
         utilization=flags.gpu_memory_utilization or utilization,
-        max_model_len=max(flags.max_model_len or 0, 0) or model.max_model_len,
+        limit=limit,
+        max_model_len=max(flags.max_model_len or 0, 0) or limit.default_tokens,
         max_num_seqs=flags.max_num_seqs or min(sequences, tokens),
         max_num_batched_tokens=tokens,
         tokens_in_flight=tokens * (steps if version >= releases.STEPS_IN_FLIGHT else 1),

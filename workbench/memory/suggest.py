@@ -1,6 +1,7 @@
 """The smallest changes that make a plan fit, each checked by planning again."""
 
 import itertools
+import json
 from collections.abc import Callable, Iterator
 from typing import NamedTuple, cast
 
@@ -9,13 +10,13 @@ from workbench.core.dtypes import is_plain
 from workbench.core.flags import FlagOptions, VllmFlags
 from workbench.core.notes import Note
 from workbench.memory.command import serve_command
-from workbench.memory.refusals import valid_tensor_parallel_sizes
 from workbench.memory.setup import Setup
-from workbench.memory.sizing import Sizing
-from workbench.memory.weights import converted_format, reweighed
+from workbench.memory.splitting import splits
+from workbench.memory.start import Start
+from workbench.memory.weights import reweighed
 
 Changes = FlagOptions
-Lever = Callable[[Sizing], Iterator[Changes]]
+Lever = Callable[[Start], Iterator[Changes]]
 
 _MOST_SUGGESTIONS = 6
 _MOST_LEVERS = 3
@@ -41,39 +42,60 @@ class Suggestion(NamedTuple):
         return self.text
 
 
-def suggestions(start: Sizing) -> list[Suggestion]:
-    """Nothing for a plan that surely fits. Otherwise changes that do, the fewest flags first."""
+def suggestions(start: Start) -> list[Suggestion]:
+    """Nothing for a plan that surely fits. Otherwise changes that do.
+
+    Those that leave the output as it is come first, and among them the fewest flags.
+    """
     if start.surely_fits:
         return []
-    found: list[Sizing] = []
+    found: list[Start] = []
     for repaired in _repairs(start):
         found += [repaired] if repaired.surely_fits else _search(repaired)
-    unique = {sizing.setup.flags: sizing for sizing in found}
-    return [describe(start, sizing) for sizing in unique.values()][:_MOST_SUGGESTIONS]
+    unique = list({sizing.setup.flags: sizing for sizing in found}.values())
+    ranked = sorted(unique[:_MOST_SUGGESTIONS], key=lambda end: _rounds_more(start, end))
+    return [describe(start, sizing) for sizing in ranked]
 
 
-def _changed(start: Sizing, changes: Changes) -> Sizing:
-    return Sizing(reweighed(start.setup, start.setup.with_flags(**changes)))
+def _rounds_more(start: Start, end: Start) -> tuple[bool, bool]:
+    """Whether the change quantizes the weights, and whether the cache."""
+    weights = end.setup.flags.online_fp8 and not start.setup.flags.online_fp8
+    return weights, is_plain(start.settings.kv_dtype) and not is_plain(end.settings.kv_dtype)
 
 
-def _repairs(start: Sizing) -> list[Sizing]:
+def _changed(start: Start, changes: Changes) -> Start:
+    return Start(reweighed(start.setup, start.setup.with_flags(**changes)))
+
+
+def _repairs(start: Start) -> list[Start]:
     """The plan with every refused setting put right, in each way that there is."""
-    setup, tp = start.setup, start.settings.tp
-    sizes = valid_tensor_parallel_sizes(setup.model)
-    nearest = [max(s for s in sizes if s <= tp), *[s for s in sizes if s > tp][:1]]
+    setup, settings = start.setup, start.settings
+    other_splits = _other_splits(start)
+    whole_block: Changes = {"max_num_batched_tokens": 2 ** start.layout.block_size.bit_length()}
     other_backend: list[Changes] = []
     # FLASHINFER takes no latent attention, and its latent kernels need Blackwell.
     if setup.gpu.has_bf16 and not setup.model.has_latent_attention:
         other_backend = [{"attention_backend": "FLASHINFER"}]
     ways: dict[str, list[Changes]] = {
-        "tensor_parallel": [
-            *(Changes(tensor_parallel_size=size) for size in nearest),
-            {"tensor_parallel_size": None, "pipeline_parallel_size": tp * start.settings.pp},
-        ],
+        "tensor_parallel": other_splits,
+        "cut_scales": other_splits,
+        "expert_width": other_splits,
+        "no_experts": [{"enable_expert_parallel": None}],
+        "block_over_batch": [whole_block, {"enable_prefix_caching": False}],
+        "video_over_batch": [{"max_num_batched_tokens": 4096}, {"language_model_only": True}],
+        "block_size": [{"block_size": None}],
+        "no_auto_length": [{"max_model_len": None}],
+        "other_format": [{"quantization": None}],
+        "unknown_recipe": [{"quantization": "fp8"}],
+        "float32_weights": [{"dtype": None}],
+        "old_card": [{"quantization": None}],
         "pipeline_parallel": [{"pipeline_parallel_size": None}],
-        "context_limit": [{"max_model_len": setup.model.max_model_len}],
-        "batch_limits": [{"max_num_seqs": start.settings.max_num_batched_tokens}],
-        "unknown_flag": [cast(Changes, dict.fromkeys(setup.flags.unknown_to(setup.version)))],
+        "context_limit": [{"max_model_len": settings.limit.accepted_tokens}],
+        "batch_limits": [
+            {"max_num_seqs": settings.max_num_batched_tokens},
+            {"max_num_batched_tokens": settings.max_num_seqs},
+        ],
+        "unknown_flag": [_known_flags(setup)],
         "kv_mismatch": [{"kv_cache_dtype": None}],
         "bfloat16_rejected": [{"kv_cache_dtype": None}],
         "e5m2": [{"kv_cache_dtype": "fp8"}],
@@ -91,10 +113,36 @@ def _repairs(start: Sizing) -> list[Sizing]:
     ]
 
 
-def _search(start: Sizing) -> list[Sizing]:
+def _other_splits(start: Start) -> list[Changes]:
+    """The nearest tensor-parallel sizes that load, then the same GPUs as pipeline stages."""
+    setup, tp = start.setup, start.settings.tp
+    ways = splits(setup.model, setup.flags, setup.version)
+    smaller = [size for size in ways if size < tp]
+    nearest = [tp] * (tp in ways) + smaller[-1:] + [size for size in ways if size > tp][:1]
+    found = [ways[size] for size in nearest]
+    if size := max((size for size in smaller if tp % size == 0), default=0):
+        stages = tp // size * start.settings.pp
+        found.append(
+            ways[size]
+            | {"tensor_parallel_size": size if size > 1 else None, "pipeline_parallel_size": stages}
+        )
+    return found
+
+
+def _known_flags(setup: Setup) -> Changes:
+    """Flags that the release lacks are dropped, but rope scaling moves to --hf-overrides."""
+    changes: dict[str, object] = dict.fromkeys(setup.flags.unknown_to(setup.version))
+    if "rope_scaling" in changes:
+        # Every release reads the older key.
+        rope = {"rope_scaling": json.loads(setup.flags.rope_scaling or "{}")}
+        changes["hf_overrides"] = json.loads(setup.flags.hf_overrides or "{}") | rope
+    return cast(Changes, changes)
+
+
+def _search(start: Start) -> list[Start]:
     """Sets of levers, the smallest sets first, until there is a choice."""
-    found: dict[frozenset[Lever], Sizing] = {}
-    furthest: dict[tuple[Lever, ...], Sizing] = {(): start}
+    found: dict[frozenset[Lever], Start] = {}
+    furthest: dict[tuple[Lever, ...], Start] = {(): start}
     for count in range(1, _MOST_LEVERS + 1):
         for levers in itertools.combinations(_LEVERS, count):
             base = furthest.get(levers[:-1])
@@ -105,12 +153,12 @@ def _search(start: Sizing) -> list[Sizing]:
                 if trial.surely_fits:
                     found[frozenset(levers)] = _eased(start, trial, levers[:-1])
                     break
-        if len(found) >= 2:
+        if len(found) >= 2 and not all(any(_rounds_more(start, end)) for end in found.values()):
             break
     return list(found.values())
 
 
-def _eased(start: Sizing, fitting: Sizing, levers: tuple[Lever, ...]) -> Sizing:
+def _eased(start: Start, fitting: Start, levers: tuple[Lever, ...]) -> Start:
     """Levers that stood at their end during the search go back as far as the plan allows."""
     for lever in levers:
         trials = (_changed(fitting, changes) for changes in lever(start))
@@ -118,7 +166,7 @@ def _eased(start: Sizing, fitting: Sizing, levers: tuple[Lever, ...]) -> Sizing:
     return fitting
 
 
-def _utilization(plan: Sizing) -> Iterator[Changes]:
+def _utilization(plan: Start) -> Iterator[Changes]:
     if not plan.setup.flags.kv_cache_memory_bytes:
         now = round(plan.settings.utilization * 100)
         budget = plan.budget
@@ -128,61 +176,62 @@ def _utilization(plan: Sizing) -> Iterator[Changes]:
         yield from (Changes(gpu_memory_utilization=step / 100) for step in reversed(steps))
 
 
-def _fixed_cache(plan: Sizing) -> Iterator[Changes]:
+def _fixed_cache(plan: Start) -> Iterator[Changes]:
     if plan.setup.flags.kv_cache_memory_bytes or plan.setup.flags.num_gpu_blocks_override:
         yield {"kv_cache_memory_bytes": None, "num_gpu_blocks_override": None}
 
 
-def _text_only(plan: Sizing) -> Iterator[Changes]:
+def _text_only(plan: Start) -> Iterator[Changes]:
     if plan.settings.vision and plan.setup.model.architecture.towers:
         yield {"language_model_only": True}
 
 
-def _fp8_cache(plan: Sizing) -> Iterator[Changes]:
+def _fp8_cache(plan: Start) -> Iterator[Changes]:
     if is_plain(plan.settings.kv_dtype):
         yield {"kv_cache_dtype": "fp8"}
 
 
-def _fp8_weights(plan: Sizing) -> Iterator[Changes]:
+def _fp8_weights(plan: Start) -> Iterator[Changes]:
     setup = plan.setup
-    if not (setup.model.checkpoint_quantization or converted_format(setup) or setup.weights_gib):
+    if not (setup.model.checkpoint_quantization or setup.flags.quantization or setup.weights_gib):
         yield {"quantization": "fp8"}
 
 
-def _eager(plan: Sizing) -> Iterator[Changes]:
+def _eager(plan: Start) -> Iterator[Changes]:
     if not plan.settings.eager:
         yield {"enforce_eager": True}
 
 
-def _no_speculation(plan: Sizing) -> Iterator[Changes]:
+def _no_speculation(plan: Start) -> Iterator[Changes]:
     if plan.setup.flags.speculative_config:
         yield {"speculative_config": None}
 
 
-def _more_gpus(plan: Sizing) -> Iterator[Changes]:
-    sizes = [s for s in valid_tensor_parallel_sizes(plan.setup.model) if plan.settings.tp < s <= 8]
-    yield from (Changes(tensor_parallel_size=size) for size in sizes)
+def _more_gpus(plan: Start) -> Iterator[Changes]:
+    ways = splits(plan.setup.model, plan.setup.flags, plan.setup.version)
+    wider = [way for size, way in ways.items() if plan.settings.tp < size <= 8]
+    yield from wider
     # One machine holds eight GPUs at most, and machines are joined by pipeline stages.
-    widest: Changes = {"tensor_parallel_size": sizes[-1]} if sizes else {}
+    widest: Changes = wider[-1] if wider else {}
     for stages in (2, 3, 4, 8):
         if plan.settings.pp < stages <= len(plan.setup.model.layers):
             yield widest | {"pipeline_parallel_size": stages}
 
 
-def _smaller_batch(plan: Sizing) -> Iterator[Changes]:
+def _smaller_batch(plan: Start) -> Iterator[Changes]:
     for tokens in (8192, 4096, 2048):
         if plan.settings.max_num_seqs <= tokens < plan.settings.max_num_batched_tokens:
             yield {"max_num_batched_tokens": tokens}
 
 
-def _fewer_sequences(plan: Sizing) -> Iterator[Changes]:
-    for sequences in (512, 256, 128, 64, 32, 16):
+def _fewer_sequences(plan: Start) -> Iterator[Changes]:
+    for sequences in (512, 256, 128, 64, 32, 16, 8, 4):
         if sequences < plan.settings.max_num_seqs:
             yield {"max_num_seqs": sequences}
 
 
-def _shorter_context(plan: Sizing) -> Iterator[Changes]:
-    tokens = plan.longest_context(cautious=True) // _LEAST_USEFUL_CONTEXT * _LEAST_USEFUL_CONTEXT
+def _shorter_context(plan: Start) -> Iterator[Changes]:
+    tokens = plan.held_tokens(plan.blocks_low) // _LEAST_USEFUL_CONTEXT * _LEAST_USEFUL_CONTEXT
     if 0 < tokens < plan.max_model_len:
         yield {"max_model_len": tokens}
 
@@ -195,14 +244,14 @@ _LEVERS: tuple[Lever, ...] = (
     _smaller_batch,
     _fewer_sequences,
     _no_speculation,
-    _fp8_weights,
     _eager,
     _more_gpus,
+    _fp8_weights,
     _shorter_context,
 )
 
 
-def describe(start: Sizing, end: Sizing) -> Suggestion:
+def describe(start: Start, end: Start) -> Suggestion:
     before, after = vars(start.setup.flags), vars(end.setup.flags)
     changes = {name: value for name, value in after.items() if value != before[name]}
     note = notes.info(
@@ -213,5 +262,6 @@ def describe(start: Sizing, end: Sizing) -> Suggestion:
         requests=end.max_concurrency,
         tokens=end.max_model_len,
         gpus=end.setup.flags.gpu_count,
+        engines=end.settings.dp,
     )
     return Suggestion(cast(Changes, changes), note, end.setup, end.max_concurrency)

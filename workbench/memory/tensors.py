@@ -21,12 +21,19 @@ class Loading(NamedTuple):
     converted_to: Format | None = None
     # MXFP4 kernels pad each expert to whole tiles. Hopper's are narrower than the others'.
     mxfp4_columns: int | None = None
+    dp: int = 1  # data-parallel engines share the experts, and copy all else
+    whole_experts: bool = False
 
     def format_of(self, matrix: Matrix) -> Format:
         return self.converted_to if self.converted_to and matrix.linear else matrix.format
 
     def share_of(self, model: Model, matrix: Matrix) -> float:
         """The part of a matrix that one GPU holds."""
+        if matrix.copies > 1 and ".experts." in matrix.name:
+            gpus = self.tp * self.dp
+            return -(-matrix.copies // gpus) / matrix.copies if self.whole_experts else 1 / gpus
+        if "shared_experts" in matrix.name and self.whole_experts and self.dp > 1:
+            return 1
         if matrix.split == "kv_heads":
             attention = model.architecture.attention
             wide = attention.full_kv_heads * attention.full_head_dim == matrix.rows
@@ -39,11 +46,12 @@ class Loading(NamedTuple):
             return matrix.parameters * share * self.plain_bytes
         if stored.name != "mxfp4" or matrix.role != "experts" or not self.mxfp4_columns:
             return matrix.parameters * share * stored.bits / 8
+        cut, copies = (1.0, matrix.copies * share) if self.whole_experts else (share, matrix.copies)
         if matrix.split == "rows":
-            values = _padded(matrix.rows * share, 128) * _padded(matrix.columns, self.mxfp4_columns)
+            values = _padded(matrix.rows * cut, 128) * _padded(matrix.columns, self.mxfp4_columns)
         else:
-            values = _padded(matrix.rows, 256) * _padded(matrix.columns * share, 128)
-        return values * matrix.copies * stored.bits / 8
+            values = _padded(matrix.rows, 256) * _padded(matrix.columns * cut, 128)
+        return values * copies * stored.bits / 8
 
 
 def fused_name(matrix: Matrix) -> str:

@@ -96,7 +96,7 @@ def loading_peak(model: Model, gpu: Gpu, flags: VllmFlags, version: Version) -> 
     """Older releases hold the 16-bit weights on the GPU while they convert them to FP8."""
     if not flags.online_fp8 or model.checkpoint_quantization:
         return
-    gpus = flags.gpu_count
+    gpus = flags.gpu_count if model.num_experts else flags.gpus_per_engine
     plain_gib = 2 * model.parameters / gpus / GIB
     if plain_gib < _SAFE_LOADING_SHARE * gpu.memory_gib:
         return

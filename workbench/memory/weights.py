@@ -44,10 +44,13 @@ class Weights:
     expert_parameters: float
     dense_format: Format
     expert_format: Format
+    offloaded: float = 0  # the part of the layers that stays in CPU memory
 
     @property
     def total(self) -> float:
-        return self.dense + self.experts + self.embedding + self.vision + self.draft
+        """What is on the GPU."""
+        whole = self.dense + self.experts + self.embedding + self.vision + self.draft
+        return whole - self.offloaded
 
 
 def converted_format(setup: Setup) -> Format | None:
@@ -57,12 +60,16 @@ def converted_format(setup: Setup) -> Format | None:
     return _NAMED_FORMATS.get(setup.flags.quantization or "")
 
 
+def converts_while_loading(setup: Setup) -> bool:
+    return setup.flags.online_fp8 and not setup.model.checkpoint_quantization
+
+
 def weight_bytes(setup: Setup) -> Weights:
     """One GPU of each pipeline stage, added up: what a token passes through."""
     stages = stage_weights(setup)
     sums: dict[str, Any] = {
         name: sum(getattr(stage, name) for stage in stages)
-        for name in (*_ROLES, "dense_parameters", "expert_parameters")
+        for name in (*_ROLES, "offloaded", "dense_parameters", "expert_parameters")
     }
     return replace(stages[-1], **sums)
 
@@ -77,12 +84,18 @@ def stage_weights(setup: Setup) -> list[Weights]:
         quantization=flags.quantization,
         speculative_config=flags.speculative_config,
         language_model_only=flags.language_model_only,
+        data_parallel_size=flags.data_parallel_size,
+        enable_expert_parallel=flags.enable_expert_parallel,
+        cpu_offload_gb=flags.cpu_offload_gb,
+        hf_overrides=flags.hf_overrides,
+        rope_scaling=flags.rope_scaling,
     )
     stages = _estimate(bare)
     if setup.weights_gib is None:
         return list(stages)
     factor = setup.weights_gib * GIB / max(stage.total for stage in stages)
-    return [replace(s, **{role: getattr(s, role) * factor for role in _ROLES}) for s in stages]
+    scaled = (*_ROLES, "offloaded")
+    return [replace(s, **{part: getattr(s, part) * factor for part in scaled}) for s in stages]
 
 
 def reweighed(old: Setup, new: Setup) -> Setup:
@@ -104,6 +117,8 @@ def _estimate(setup: Setup) -> tuple[Weights, ...]:
         plain_bytes(settings.dtype),
         converted_format(setup),
         mxfp4_columns=128 if generation(setup.gpu) == 9 else 256,
+        dp=settings.dp,
+        whole_experts=bool(setup.flags.enable_expert_parallel),
     )
     embedding, head, vision = (
         tuple(matrix for matrix in model.outer_matrices if matrix.role == role)
@@ -114,11 +129,20 @@ def _estimate(setup: Setup) -> tuple[Weights, ...]:
     stages = []
     for stage, layers in enumerate(stage_layers(len(model.layers), settings.pp)):
         blocks = [model.layers[index].matrices for index in layers]
+        offloaded = _offloaded(setup, blocks, loading)
         blocks += [vision] * settings.vision + [embedding] * (stage == 0)
         if stage == settings.pp - 1:
             blocks += [head, *((matrix,) for matrix in _draft_matrices(setup))]
-        stages.append(_weigh(setup, Counter(blocks), loading))
+        stages.append(replace(_weigh(setup, Counter(blocks), loading), offloaded=offloaded))
     return tuple(stages)
+
+
+def _offloaded(setup: Setup, layers: list[tuple[Matrix, ...]], loading: Loading) -> float:
+    """vLLM offloads only decoder layers, and not those that it quantizes as it loads them."""
+    if not setup.flags.cpu_offload_gb or converts_while_loading(setup):
+        return 0
+    weights = _weigh(setup, Counter(layers), loading)
+    return min(setup.flags.cpu_offload_gb * GIB, weights.dense + weights.experts)
 
 
 def _draft_matrices(setup: Setup) -> list[Matrix]:
@@ -150,7 +174,7 @@ def _weigh(setup: Setup, blocks: Counter[tuple[Matrix, ...]], loading: Loading) 
         for (role, _), size in tensors.items():
             sizes[role] += count * (allocated_bytes(size, unsplit) - size)
     sizes["vision"] += unlisted_vision * resolve(setup).vision / loading.tp
-    sizes["embedding"] += _rotary_values(model) * loading.plain_bytes
+    sizes["embedding"] += _rotary_values(setup) * loading.plain_bytes
     dense, experts = parameters["dense"], parameters["experts"]
     return Weights(
         dense_parameters=sum(dense.values()),
@@ -161,13 +185,13 @@ def _weigh(setup: Setup, blocks: Counter[tuple[Matrix, ...]], loading: Loading) 
     )
 
 
-def _rotary_values(model: Model) -> int:
+def _rotary_values(setup: Setup) -> int:
     """vLLM keeps a table of angles for every position, and logs it among the weights."""
-    shape = model.architecture
-    if model.has_recurrent_layers or shape.family in ("gpt2", "gpt_bigcode", "opt"):
+    shape = setup.model.architecture
+    if setup.model.has_recurrent_layers or shape.family in ("gpt2", "gpt_bigcode", "opt"):
         return 0
     width = shape.latent.rope_dim or shape.attention.head_dim + shape.attention.full_head_dim
-    return shape.max_model_len * width
+    return resolve(setup).limit.encoded_tokens * width
 
 
 def _part(matrix: Matrix) -> str:

@@ -14,8 +14,8 @@ from workbench.core.variants import Variant
 from workbench.memory.layers import cache_layers
 from workbench.memory.pairs import pairs_of, setup_for, variant_of
 from workbench.memory.plan import Plan
-from workbench.memory.refusals import valid_tensor_parallel_sizes
 from workbench.memory.setup import Setup
+from workbench.memory.splitting import splits
 from workbench.memory.weights import reweighed
 
 _USUAL_KV_HEADS = 8
@@ -23,7 +23,10 @@ _DEEPSEEK_LATENT_WIDTH = 576
 
 
 def four_pairs(setup: Setup) -> dict[Variant, Plan]:
-    """Weights × KV. For a quantized checkpoint, 16-bit weights are those of its original."""
+    """Weights × KV. For a quantized checkpoint, 16-bit weights are those of its original.
+
+    The planned precision is one of them, or else is added as a fifth.
+    """
     pairs = dict.fromkeys(pairs_of(setup), setup)
     if not any(pair.weights in PLAIN_DTYPES for pair in pairs):
         stored = setup.model.checkpoint_quantization
@@ -34,6 +37,8 @@ def four_pairs(setup: Setup) -> dict[Variant, Plan]:
     for pair, start in pairs.items():
         variant = pair.changed(skip=skip) if pair.kv_quantized else pair
         plans[variant] = Plan(setup_for(start, variant))
+    if all(variant_of(plan.setup) != variant_of(setup) for plan in plans.values()):
+        plans[variant_of(setup)] = Plan(setup)
     return plans
 
 
@@ -109,8 +114,11 @@ def allocations(plan: Plan, mix: Mapping[int, float]) -> dict[str, Allocation]:
 
 def fewest_gpus(setup: Setup, gpu: Gpu, users: int) -> Plan | None:
     """The plan with the fewest of these cards, up to eight, that holds this many full requests."""
-    for tp in (size for size in valid_tensor_parallel_sizes(setup.model) if size <= 8):
-        changed = replace(setup, gpu=gpu, overhead_shift_gib=None).with_flags(
+    alone = replace(setup, gpu=gpu, overhead_shift_gib=None).with_flags(data_parallel_size=None)
+    for tp, way in splits(alone.model, alone.flags, alone.version).items():
+        if tp > 8:
+            break
+        changed = alone.with_flags(**way).with_flags(
             tensor_parallel_size=tp if tp > 1 else None,
             pipeline_parallel_size=None,
             max_num_seqs=users,

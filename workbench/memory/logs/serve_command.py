@@ -1,33 +1,36 @@
 """Reads a `vllm serve` or `docker run` line as people paste it. Nothing in it is ever run."""
 
 import contextlib
+import functools
 import json
 import re
 import shlex
 from dataclasses import dataclass
 from typing import Any
 
-from workbench.core import flag_values
+from workbench.core import flag_values, unplanned
 from workbench.core.errors import InputError
 from workbench.core.flags import FLAGS, VllmFlags, option
+from workbench.core.paths import DATA_DIR
 
 _MAX_CHARACTERS = 50_000
 _TYPOGRAPHY = str.maketrans({"‘": "'", "’": "'", "“": '"', "”": '"', "\xa0": " ", "−": "-"})
 _ENDS = {"|", "||", "&", "&&", ";", ">", ">>", "&>", "2>", "2>&1"}
 _DOCKER_SWITCHES = re.compile(r"-[ditP]+|--(rm|init|privileged|detach|interactive|tty|read-only)")
-_SPELLINGS = {
-    **{short.lstrip("-"): name for name, flag in FLAGS.items() for short in flag["short"]},
-    "sc": "speculative_config",
-    "kv_cache_memory": "kv_cache_memory_bytes",
-    "attention_config.backend": "attention_backend",
+_SHORT_FORMS = {
+    **{short: option(name) for name, flag in FLAGS.items() for short in flag["short"]},
+    "-sc": "--speculative-config",
+    "-cc": "--compilation-config",
+    "-ac": "--attention-config",
+    "-dcp": "--decode-context-parallel-size",
+    "-pcp": "--prefill-context-parallel-size",
 }
-# These change memory in ways that the planner does not follow.
-_UNPLANNED = (
-    *("data_parallel_size", "dp", "enable_expert_parallel", "ep", "decode_context_parallel_size"),
-    *("dcp", "cpu_offload_gb", "enable_lora", "hf_overrides", "rope_scaling", "config"),
-    *("limit_mm_per_prompt", "compilation_config", "cc", "mamba_cache_mode"),
-    "no_enable_chunked_prefill",
-)
+_JSON_FLAGS = ("speculative_config", "hf_overrides")
+_VARIABLES = {
+    "VLLM_ATTENTION_BACKEND": "attention_backend",
+    "VLLM_ALLOW_LONG_MAX_MODEL_LEN": "allow_long_max_model_len",
+}
+_MOST_KEYS = 8
 
 
 @dataclass(frozen=True)
@@ -36,7 +39,7 @@ class ServeCommand:
     vllm_version: str | None  # from the image's tag
     flags: VllmFlags
     ignored: tuple[str, ...]  # names only, since values may be secrets
-    unplanned: tuple[str, ...]  # the ignored flags that do change memory
+    unplanned: tuple[str, ...]  # the ignored flags that do change memory, which `flags` carries
 
 
 def read_command(text: str) -> ServeCommand:
@@ -46,8 +49,9 @@ def read_command(text: str) -> ServeCommand:
     arguments = _vllm_arguments(words)
     values, positional, others = _split(arguments)
     for word in words:
-        if word.startswith("VLLM_ATTENTION_BACKEND="):
-            values.setdefault("attention_backend", word.partition("=")[2])
+        name, _, value = word.removeprefix("--env=").partition("=")
+        if name in _VARIABLES and value:
+            values.setdefault(_VARIABLES[name], value)
     # An unknown switch may have taken the model for its value.
     strays = [
         each
@@ -57,12 +61,13 @@ def read_command(text: str) -> ServeCommand:
     ]
     model = next(iter([*others.pop("model", []), *positional, *strays]), None)
     tag = re.search(r"vllm[\w./-]{0,80}(?::v?|==)(\d\.\d{1,3}(?:\.\d{1,3})?)", " ".join(words))
+    flags = VllmFlags.from_keywords(**values)
     return ServeCommand(
         model=model,
         vllm_version=tag[1] if tag else None,
-        flags=VllmFlags.from_keywords(**values),
+        flags=flags,
         ignored=tuple(map(option, others)),
-        unplanned=tuple(option(name) for name in others if name.split(".")[0] in _UNPLANNED),
+        unplanned=tuple(unplanned.names(flags.unplanned_args)),
     )
 
 
@@ -120,37 +125,83 @@ def _split(arguments: list[str]) -> tuple[dict[str, object], list[str], dict[str
     values: dict[str, Any] = {}
     positional: list[str] = []
     others: dict[str, list[str]] = {}
-    for name, given in _options(arguments, positional):
+    carried: list[str] = []
+    for flag, keys, given in _options(arguments, positional):
+        name = flag.lstrip("-").replace("-", "_")
+        if (name, keys) == ("attention_config", ["backend"]):
+            flag, name, keys = "--attention-backend", "attention_backend", []
         negated = name.removeprefix("no_")
         if negated in FLAGS and FLAGS[negated]["read"] is flag_values.switch:
             stated = [word for word in given[:1] if word.lower() in ("true", "false")]
             values[negated] = stated[0] if stated else name == negated
             positional += given[len(stated) :]
-        elif name.startswith("speculative_config.") and given:
-            value: Any = given[0]
-            with contextlib.suppress(ValueError, RecursionError):
-                value = json.loads(value)
-            settings = VllmFlags(speculative_config=values.get("speculative_config")).speculation
-            values["speculative_config"] = settings | {name.partition(".")[2]: value}
-        elif name not in FLAGS:
+        elif flag in unplanned.UNPLANNED:
+            own = [] if unplanned.is_switch(flag) else given
+            carried += [".".join([flag, *keys]), *own]
+            positional += given[len(own) :]
+            others[name] = []
+        elif name not in FLAGS or (keys and name not in _JSON_FLAGS):
             others[name] = given
         elif not given:
-            raise InputError(f"{option(name)} has no value.")
+            raise InputError(f"{flag} has no value.")
         elif FLAGS[name]["read"] is flag_values.layers:
             values[name] = given
         else:
-            values[name] = given[0]
+            values[name] = _merged(name, values.get(name), keys, given[0]) if keys else given[0]
             positional += given[1:]
-    return values, positional, others
+    return values | ({"unplanned_args": carried} if carried else {}), positional, others
 
 
-def _options(arguments: list[str], positional: list[str]) -> list[tuple[str, list[str]]]:
-    options: list[tuple[str, list[str]]] = []
+def _merged(name: str, earlier: object, keys: list[str], text: str) -> dict[str, Any]:
+    """A JSON flag's value after `--flag.a.b TEXT`."""
+    settings = json.loads(getattr(VllmFlags.from_keywords(**{name: earlier}), name) or "{}")
+    inner = settings
+    for key in keys[:-1]:
+        if not isinstance(inner.get(key), dict):
+            inner[key] = {}
+        inner = inner[key]
+    inner[keys[-1]] = text
+    with contextlib.suppress(ValueError, RecursionError):
+        inner[keys[-1]] = json.loads(text)
+    return dict(settings)
+
+
+def _options(arguments: list[str], positional: list[str]) -> list[tuple[str, list[str], list[str]]]:
+    """Each option's full name, the keys after its dots, and its values."""
+    options: list[tuple[str, list[str], list[str]]] = []
     for word in arguments:
-        if re.match(r"--?[A-Za-z]", word):
-            name, equals, value = word.lstrip("-").partition("=")
-            name = name.replace("-", "_")
-            options.append((_SPELLINGS.get(name, name), [value] if equals else []))
+        if level := re.fullmatch(r"-O=?(\d?)", word):
+            options.append(("-O", [], [level[1]] if level[1] else []))
+        elif unplanned.is_option(word):
+            spelt, equals, value = word.partition("=")
+            name, *keys = spelt.split(".", _MOST_KEYS)
+            options.append((full_name(name), keys, [value] if equals else []))
         else:
-            (options[-1][1] if options else positional).append(word)
+            (options[-1][2] if options else positional).append(word)
     return options
+
+
+def full_name(spelt: str) -> str:
+    """The option that vLLM takes this for: it accepts short forms, _ for -, and any clear start."""
+    name = spelt.replace("_", "-")
+    if short := _SHORT_FORMS.get("-" + name.lstrip("-")):
+        return short
+    if not name.startswith("--") or name in _known_options():
+        return name
+    meant = sorted(each for each in _known_options() if each.startswith(name))
+    if len(meant) > 1 and not _ours().isdisjoint(meant):
+        raise InputError(f"{name} could be {meant[0]} or {meant[1]}. Write it in full.")
+    return meant[0] if len(meant) == 1 else name
+
+
+@functools.cache
+def _ours() -> frozenset[str]:
+    """The options that bear on memory."""
+    negated = [f"no_{name}" for name, flag in FLAGS.items() if flag["read"] is flag_values.switch]
+    return frozenset([*map(option, [*FLAGS, *negated]), *unplanned.UNPLANNED])
+
+
+@functools.cache
+def _known_options() -> frozenset[str]:
+    lines = (DATA_DIR / "vllm_options.txt").read_text(encoding="utf-8").splitlines()
+    return _ours() | {f"--{name}" for line in lines[1:] for name in line.split()}

@@ -13,7 +13,7 @@ from workbench.ui.common import access, pickers, state
 from workbench.ui.common.text import errors_shown, plain
 
 _COUNTS = (
-    *("pipeline_parallel_size", "max_num_seqs", "max_num_batched_tokens"),
+    *("pipeline_parallel_size", "data_parallel_size", "max_num_seqs", "max_num_batched_tokens"),
     *("block_size", "kv_cache_memory_bytes"),
 )
 _DTYPES = list(PLAIN_DTYPES.values())
@@ -23,8 +23,17 @@ _CHOICES = {
     "mamba_ssm_cache_dtype": _DTYPES,
     "enable_prefix_caching": ["True", "False"],
 }
-_SWITCHES = ("enforce_eager", "language_model_only")
-_TEXTS = ("kv_cache_dtype_skip_layers", "speculative_config")
+_SWITCHES = (
+    "enforce_eager",
+    "language_model_only",
+    "enable_expert_parallel",
+    "allow_long_max_model_len",
+)
+_LABELS = {
+    "allow_long_max_model_len": "Allow a context beyond the limit",
+    "unplanned_args": "Flags kept in the command, but not planned",
+}
+_TEXTS = ("kv_cache_dtype_skip_layers", "speculative_config", "hf_overrides", "unplanned_args")
 
 
 def choose_setup() -> Setup | None:
@@ -71,14 +80,14 @@ def _precision(setup: Setup) -> None:
 
 
 def _size(setup: Setup) -> None:
-    length = setup.flags.max_model_len
+    length, default = setup.flags.max_model_len, memory.default_context(setup)
     st.number_input(
         "Context (tokens)",
         1,
         2**31,
         value=None,
         step=1024,
-        placeholder="the longest that fits" if length == -1 else f"{setup.model.max_model_len:,}",
+        placeholder="the longest that fits" if length == -1 else f"{default:,}",
         help="`--max-model-len`: prompt and output together. Empty is the model's limit.",
         **state.bound("max_model_len", None if length == -1 else length),
     )
@@ -99,7 +108,7 @@ def _more_flags(setup: Setup) -> None:
     values = vars(setup.flags)
 
     def labelled(name: str) -> dict[str, Any]:
-        return {"label": f"`{option(name)}`", "help": FLAGS[name]["help"]}
+        return {"label": _LABELS.get(name, f"`{option(name)}`"), "help": FLAGS[name]["help"]}
 
     name = "gpu_memory_utilization"
     common: dict[str, Any] = {"value": None, "placeholder": "default"}
@@ -109,6 +118,10 @@ def _more_flags(setup: Setup) -> None:
     st.number_input(**labelled(name), **limits, **common, **bound)
     for name in _COUNTS:
         st.number_input(**labelled(name), min_value=1, **common, **state.bound(name, values[name]))
+    name = "cpu_offload_gb"
+    limits = {"min_value": 0.0, "max_value": 99_999.0, "step": 1.0}
+    bound = state.bound(name, values[name], lambda gib: gib and round(gib, 2))
+    st.number_input(**labelled(name), **limits, **common, **bound)
     for name, choices in _CHOICES.items():
         chosen = None if values[name] is None else str(values[name])
         options = list(dict.fromkeys([*choices, chosen or choices[0]]))

@@ -1,15 +1,16 @@
 """The Memory page's views. Only the open one is computed."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import streamlit as st
 
 from workbench.api import memory
 from workbench.api.memory import Plan
 from workbench.core.errors import InputError
+from workbench.core.variants import Variant
 from workbench.ui.common import choices, state
-from workbench.ui.common.text import errors_shown
+from workbench.ui.common.text import errors_shown, plain
 from workbench.views.memory import charts
 from workbench.views.memory.formula import formula_lines
 
@@ -31,21 +32,32 @@ def _pairs(plan: Plan) -> None:
 
 def _context(plan: Plan) -> None:
     users = _users()
-    st.plotly_chart(
-        charts.cache_by_context(memory.four_pairs(plan.setup), users), key="memory-chart"
-    )
+    plans = memory.four_pairs(plan.setup)
+    st.plotly_chart(charts.cache_by_context(plans, users), key="memory-chart")
     st.caption(
-        "A context fits up to where a rising line meets a flat one, the card's limit. The KV dtype "
-        "sets the slope, and the weights dtype sets the limit."
+        "A context fits up to where a rising line meets a flat one with the same cache dtype. The "
+        "KV dtype sets the slope, and the weights dtype sets most of the limit."
     )
+    _left_out(plans)
 
 
 def _concurrency(plan: Plan) -> None:
-    st.plotly_chart(charts.users_by_context(memory.four_pairs(plan.setup)), key="memory-chart")
+    plans = memory.four_pairs(plan.setup)
+    st.plotly_chart(charts.users_by_context(plans), key="memory-chart")
     st.caption(
         "These are the users whose whole context the cache holds. vLLM runs at most "
         f"{plan.settings.max_num_seqs:,} at once (`--max-num-seqs`)."
     )
+    _left_out(plans)
+
+
+def _left_out(plans: Mapping[Variant, Plan]) -> None:
+    for pair, plan in plans.items():
+        if not plan.longest_context():
+            # A shorter context would mend that problem, so another one is the cause.
+            causes = sorted(plan.problems, key=lambda note: note.code == "context")
+            why = "".join(note.text for note in causes[:1])
+            st.caption(plain(f"{pair.name} is not drawn, as it starts at no length. {why}"))
 
 
 def _layers(plan: Plan) -> None:

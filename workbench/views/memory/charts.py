@@ -4,7 +4,6 @@ from collections.abc import Mapping
 
 import plotly.graph_objects as go
 
-from workbench.core.dtypes import PLAIN_DTYPES
 from workbench.core.variants import Variant
 from workbench.memory.layers import cache_layers
 from workbench.memory.plan import Plan
@@ -37,6 +36,7 @@ _CAUSES = {
     "context": "context too long",
     "state_blocks": "lower --max-num-seqs",
     "loading_peak": "loading peak",
+    "block_over_batch": "raise --max-num-batched-tokens",
 }
 _LEGEND = {"orientation": "h", "yanchor": "bottom", "y": 1.02, "x": 0, "traceorder": "normal"}
 _CURVE_POINTS = 48
@@ -89,33 +89,38 @@ def breakdown(plans: Mapping[Variant, Plan]) -> go.Figure:
 def _outcome(plan: Plan) -> str:
     if plan.verdict == "fails":
         return f"fails: {_CAUSES.get(plan.problems[0].code, 'settings refused')}"
+    if not plan.num_blocks:
+        return f"{plan.verdict}: no room for a cache"
     return f"{plan.verdict}, {plan.max_concurrency:,.2f} requests"
 
 
 def cache_by_context(plans: Mapping[Variant, Plan], users: int) -> go.Figure:
-    """The cache that this many users need by KV dtype, and the card's limit by weights dtype."""
+    """The cache that this many users need by KV dtype, and each pair's own limit.
+
+    The cache's dtype can change the attention backend, and with it the limit.
+    """
     first = next(iter(plans.values()))
-    longest = max(plan.longest_context() // users for plan in plans.values())
-    reach = min(first.setup.model.max_model_len, 2 * max(first.max_model_len, longest))
+    longest = max(plan.held_tokens(plan.num_blocks) // users for plan in plans.values())
+    reach = min(first.settings.limit.accepted_tokens, 2 * max(first.max_model_len, longest))
     lengths = [max(1, reach * step // _CURVE_POINTS) for step in range(_CURVE_POINTS + 1)]
-    lines = []
+    needs, limits = {}, []
     for pair, plan in plans.items():
-        plain_weights = pair.weights in PLAIN_DTYPES
-        if plain_weights:
+        if pair.kv not in needs:
             needed = [users * plan.request_gib_at(tokens) for tokens in lengths]
             label = f"Needed with {pair.kv} cache"
-            lines.append(_line(label, pair, lengths, needed, "%{y:.2f} GiB"))
-        if not pair.kv_quantized:
-            label, pool = f"Limit with {pair.weights} weights", [plan.kv_pool_gib] * 2
-            limit = _line(label, pair, [0, reach], pool, "%{y:.2f} GiB")
-            lines.append(limit | {"line": {"color": NEUTRAL, "width": 1 if plain_weights else 3}})
-    return figure(lines, "Context (tokens)", "Cache on each GPU (GiB, predicted)", height=420)
+            needs[pair.kv] = _line(label, pair, lengths, needed, "%{y:.2f} GiB", width=4)
+        if plan.longest_context():
+            pool = [plan.kv_pool_gib] * 2
+            limits.append(_line(f"Limit of {pair.name}", pair, [0, reach], pool, "%{y:.2f} GiB"))
+    y_title = "Cache on each GPU (GiB, predicted)"
+    return figure([*needs.values(), *limits], "Context (tokens)", y_title, height=420)
 
 
 def users_by_context(plans: Mapping[Variant, Plan]) -> go.Figure:
     lines = []
     for pair, plan in plans.items():
-        limit = plan.setup.model.max_model_len
+        if not (limit := plan.longest_context()):
+            continue
         shortest = min(512, limit)
         steps = range(_CURVE_POINTS + 1)
         lengths = [round(shortest * (limit / shortest) ** (step / _CURVE_POINTS)) for step in steps]
@@ -134,9 +139,9 @@ def users_by_context(plans: Mapping[Variant, Plan]) -> go.Figure:
 
 
 def _line(
-    label: str, variant: Variant, x: list[int], y: list[float], hover: str
+    label: str, variant: Variant, x: list[int], y: list[float], hover: str, width: int = 2
 ) -> dict[str, object]:
-    style = {"color": variant_colour(variant), "dash": ORIGIN_DASH["predicted"]}
+    style = {"color": variant_colour(variant), "dash": ORIGIN_DASH["predicted"], "width": width}
     line = {"type": "scatter", "mode": "lines", "name": label, "x": x, "y": y, "line": style}
     return line | {"hovertemplate": hover + " at %{x:,} tokens"}
 

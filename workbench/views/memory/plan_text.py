@@ -27,6 +27,12 @@ def precision_words(plan: Plan) -> str:
     return f"{weights} weights, {plan.settings.kv_dtype} cache"
 
 
+def longest_words(plan: Plan) -> str:
+    if tokens := plan.longest_context():
+        return f"The longest context that fits is {tokens:,}."
+    return "With these flags, no context length is predicted to start."
+
+
 def plan_lines(plan: Plan) -> list[str]:
     setup = plan.setup
     estimated = ", estimated" * setup.gpu.memory_estimated
@@ -41,7 +47,7 @@ def plan_lines(plan: Plan) -> list[str]:
             if gib or part != "recurrent_state"
         ),
         f"The cache holds {plan.kv_tokens:,} tokens, at {plan.kv_bytes_per_token:,} bytes a token. "
-        f"The longest context that fits is {plan.longest_context():,}.",
+        f"{longest_words(plan)}",
     ]
     shown = plan.warnings[plan.verdict == "fails" :]
     for title, items in (("Warnings", shown), ("Changes that fit", plan.suggestions)):

@@ -35,6 +35,47 @@ TRAPS: dict[str, Sentence] = {
         "Only about {free_gib:.1f} GiB of the card stays free, so warm-up may run out of memory. "
         "If it does, lower --gpu-memory-utilization or --max-num-seqs."
     ),
+    "unplanned": (
+        "The plan does not count {flags:commas}, so the real cache may be smaller or larger. The "
+        "command keeps every such flag."
+    ),
+    "expert_buffers": (
+        "GPUs that share experts also keep buffers to exchange tokens. The estimate may miss some "
+        "GiB of them, so compare it with a start-up log."
+    ),
+    "offload": (
+        "{moved_gib:.1f} GiB of each GPU's weights stay in CPU memory. Every step reads them from "
+        "there, so expect much slower output."
+    ),
+    "offload.converted": (
+        "--cpu-offload-gb is planned to save nothing here, since vLLM 0.35 does not offload "
+        "weights that it converts to FP8 while loading. Use a prequantized checkpoint."
+    ),
+    "yarn_leaves_limit": (
+        "YaRN stretches this model to {limit_tokens:,} tokens, but vLLM {version} still stops at "
+        "{default_tokens:,}. A longer --max-model-len starts only with "
+        "VLLM_ALLOW_LONG_MAX_MODEL_LEN=1, which the printed command then sets."
+    ),
+    "beyond_positions": (
+        "The model has positions for {limit_tokens:,} tokens. vLLM starts with a longer context, "
+        "but a longer request can give nonsense or crash it. Use rope scaling."
+    ),
+    "no_bitsandbytes": (
+        "vLLM {version} has no bitsandbytes loader of its own, so it starts only if a plugin adds "
+        "one. Releases up to 0.27 have it."
+    ),
+    "speed_leaves_out.offload": (
+        "Expect it to be much slower than this: the prediction leaves out reading the offloaded "
+        "weights from CPU memory at every step."
+    ),
+    "speed_leaves_out.engines": (
+        "These figures are for one of the {engines} data-parallel engines, carrying the whole load "
+        "that you gave. Divide your load by {engines} to see what each would carry."
+    ),
+    "speed_leaves_out.experts": (
+        "The prediction leaves out sending tokens to experts on other GPUs, and waiting for them."
+    ),
+    "speed_leaves_out.flags": "The prediction leaves out {flags:commas}.",
     "padding": "vLLM pads its cache groups with {layers} empty layers, which take memory.",
     "model_note": "{note}",  # as the catalogue has it
     "model_note.tower": (
