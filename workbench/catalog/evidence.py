@@ -1,18 +1,59 @@
-"""The models of the published runs in data/evidence."""
+"""The published start-ups in data/evidence, and the models of all published runs."""
 
 import functools
 import tomllib
+from typing import NamedTuple
 
 from workbench.catalog.architecture import Architecture, Attention, Experts, Latent, State, Tower
+from workbench.catalog.gpus import Gpu, find_gpu
 from workbench.catalog.model import Model
 from workbench.catalog.models import catalogue_name, load_model
 from workbench.catalog.quantization import Format, Quantization, Scheme
 from workbench.catalog.shapes import build_model
 from workbench.core.errors import InputError
+from workbench.core.flags import VllmFlags
 from workbench.core.paths import DATA_DIR
+from workbench.core.releases import Version, parse_version
 
 EVIDENCE_DIR = DATA_DIR / "evidence"
 _SECTIONS = {"attention": Attention, "latent": Latent, "state": State, "experts": Experts}
+
+
+class PublishedStartup(NamedTuple):
+    """A server that someone else started, and what it logged. startups.toml explains the fields."""
+
+    name: str
+    source: str
+    address: str
+    model: Model
+    stand_in: bool
+    gpu: Gpu
+    version: Version
+    flags: VllmFlags
+    weights_gib: float | None = None
+    activation_gib: float = 0
+    non_torch_gib: float = 0
+    kv_pool_gib: float = 0
+    max_concurrency: float = 0
+
+
+def published_startups() -> list[PublishedStartup]:
+    sources = tomllib.loads((EVIDENCE_DIR / "startups.toml").read_text(encoding="utf-8"))
+    return [
+        PublishedStartup(
+            name=name,
+            source=source,
+            address=facts["address"],
+            model=evidence_model(facts["model"]),
+            stand_in="checkpoint" in facts,
+            gpu=find_gpu(facts["gpu"], facts.get("gpu_memory_gib")),
+            version=parse_version(facts["vllm"]),
+            flags=VllmFlags.from_keywords(**facts["flags"]),
+            **facts["logged"],
+        )
+        for source, startups in sources.items()
+        for name, facts in startups.items()
+    ]
 
 
 @functools.cache

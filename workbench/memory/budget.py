@@ -1,10 +1,13 @@
 """From a GPU's memory to the bytes left for the cache. Source: vLLM's v1/worker/gpu_worker.py."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from workbench.memory.overhead import Estimate, Overhead, combined, overhead
+from workbench.memory.constants import SHIPPED, Constants
+from workbench.memory.estimate import Estimate, combined
+from workbench.memory.overhead import Overhead, overhead
 from workbench.memory.settings import resolve
 from workbench.memory.setup import GIB, Setup
+from workbench.memory.stage_tables import unused_tables_gib
 from workbench.memory.weights import converted_format, stage_weights
 
 # The extensible cache leaves free the larger of this and three quarters of the activation peak.
@@ -40,23 +43,37 @@ class Budget:
         return self.total_gib - used
 
 
-def stage_budgets(setup: Setup) -> list[Budget]:
-    stages = stage_weights(setup)
+def stage_budgets(setup: Setup, constants: Constants = SHIPPED) -> list[Budget]:
+    stages = _stage_weights_gib(setup)
     return [
-        _budget(setup, weights.total / GIB, overhead(setup, stage == 0, stage == len(stages) - 1))
-        for stage, weights in enumerate(stages)
+        _budget(setup, gib, overhead(setup, stage == 0, stage == len(stages) - 1, constants))
+        for stage, gib in enumerate(stages)
     ]
+
+
+def _stage_weights_gib(setup: Setup) -> list[float]:
+    """With the tables that a stage loads and never reads. Given weights already hold those."""
+    stages = stage_weights(setup)
+    unused = [unused_tables_gib(setup, n == 0, n == len(stages) - 1) for n in range(len(stages))]
+    if not any(unused):
+        return [stage.total / GIB for stage in stages]
+    estimated = stage_weights(replace(setup, weights_gib=None))
+    sizes = [stage.total / GIB + gib for stage, gib in zip(estimated, unused, strict=True)]
+    return [gib * (setup.weights_gib or max(sizes)) / max(sizes) for gib in sizes]
 
 
 def _budget(setup: Setup, weights_gib: float, terms: Overhead) -> Budget:
     settings, total = resolve(setup), setup.gpu.memory_gib
     requested = usable = total * settings.utilization
     unsure = _UNKNOWN_TOTAL_GIB * setup.gpu.memory_estimated
+    growth = 0.0
     if settings.extensible:
+        # It also keeps back what the allocator grew by in the warm-up, where that passes the peak.
+        growth = 0.4 * terms.activations.gib
         spare = max(_LEAST_FREE_GIB, 0.75 * terms.activations.gib)
         host = _UNIFIED_HOST_GIB * setup.gpu.unified_memory
         usable = min(requested, total - setup.others_gib - terms.context_gib - host - spare)
-        unsure += 0.3 + host / 2 * (usable < requested)  # one public log shows this path
+        unsure += 0.3 + host / 2 * (usable < requested)  # two public logs show this path
     parts = [terms.activations, terms.non_torch, *[terms.graphs] * terms.graphs_in_budget]
     shift = setup.overhead_shift_gib or 0
     if setup.overhead_shift_gib is not None:
@@ -64,7 +81,7 @@ def _budget(setup: Setup, weights_gib: float, terms: Overhead) -> Budget:
         parts = [terms.activations, *(Estimate(part.gib, 0.05, 0.05) for part in parts[1:])]
     error = weights_gib * _weights_error(setup)
     used = combined(
-        Estimate(weights_gib, error / 2, error), Estimate(shift, unsure, unsure), *parts
+        Estimate(weights_gib, error / 2, error), Estimate(shift, unsure, unsure + growth), *parts
     )
     pool = Estimate(usable - used.gib, used.above, used.below)
     if setup.flags.kv_cache_memory_bytes:

@@ -7,6 +7,7 @@ from typing import Literal
 from workbench.core import notes, releases
 from workbench.core.notes import Note
 from workbench.memory.budget import stage_budgets
+from workbench.memory.constants import SHIPPED, Constants
 from workbench.memory.layers import cache_layers, stage_layers
 from workbench.memory.layout import cache_layout
 from workbench.memory.refusals import refusals
@@ -20,12 +21,12 @@ Fit = Literal["fits", "tight", "fails"]
 class Sizing:
     """Figures are for one GPU: with a pipeline, on the stage that runs out of blocks first."""
 
-    def __init__(self, setup: Setup) -> None:
+    def __init__(self, setup: Setup, constants: Constants = SHIPPED) -> None:
         self.setup = setup
         self.settings = resolve(setup)
         self.layout = cache_layout(setup)
         self.refusals = refusals(setup.model, setup.gpu, setup.flags, setup.version)
-        self.budgets = stage_budgets(setup)
+        self.budgets = stage_budgets(setup, constants)
         costs = self.layout.stage_block_bytes
         caching = [stage for stage, cost in enumerate(costs) if cost]
         self.stage = min(caching, key=lambda stage: self.budgets[stage].pool.gib / costs[stage])
