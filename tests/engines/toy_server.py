@@ -5,6 +5,7 @@ The form of its replies is that of the recorded ones; `test_attached` holds the 
 
 import json
 import math
+import random
 import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -27,6 +28,8 @@ class Toy:
         self.models, self.version, self.writes, self.fault = models, version, writes, fault
         self.logprob = logprob or (lambda position, value: value)
         self.requests = []
+        # What its tool parser makes of any chat request.
+        self.message = {"content": "No call."}
 
     def count(self, path, **fields):
         matching = (body for each, body in self.requests if each == path)
@@ -40,8 +43,11 @@ class Toy:
 
     def complete(self, body):
         prompt, written, tops = body["prompt"], [], []
+        chance = random.Random(body.get("seed"))
         for _ in range(0 if self.writes == "" else body["max_tokens"]):
             best, top = self.top(prompt + written)
+            if body.get("temperature"):
+                best = chance.choices(list(top), [math.exp(value) for value in top.values()])[0]
             written.append(best)
             tops.append({f"token_id:{key}": value for key, value in top.items()})
         choice = {"text": bytes(written).decode(), "token_ids": written, "finish_reason": "length"}
@@ -67,6 +73,8 @@ class Toy:
                 return {"prompt": bytes(body["tokens"]).decode(errors="replace")}
             case "/v1/completions":
                 return self.complete(body)
+            case "/v1/chat/completions":
+                return {"choices": [{"message": self.message, "finish_reason": "stop"}]}
         return None
 
 
@@ -119,7 +127,8 @@ def serving(*toys):
 def compare(*toys, variants=("bf16/bf16", "bf16/fp8"), model=MODEL, prompts=PROMPTS, **options):
     """In this process, without the job queue."""
     with serving(*toys) as urls:
-        spec = quality_spec(model, prompts, variants, urls=urls, max_tokens=24, top_k=3, **options)
+        options = {"max_tokens": 24, "top_k": 3} | options
+        spec = quality_spec(model, prompts, variants, urls=urls, **options)
         run_quality("toy", spec, AttachedEngine(spec), Progress())
     return experiment("toy")
 

@@ -44,11 +44,11 @@ def test_every_margin_can_be_judged_afresh():
 def queued(monkeypatch):
     requests = []
 
-    def run_job(spec, keep_warm):
+    def run_announced(spec, keep_warm, on_note):
         requests.append((spec, keep_warm))
         return "demo"
 
-    monkeypatch.setattr(quality, "run_job", run_job)
+    monkeypatch.setattr(quality, "run_announced", run_announced)
     return requests
 
 

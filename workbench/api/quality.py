@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Literal, Unpack
 
 from workbench import jobs, store
+from workbench.api.expected_time import run_announced
 from workbench.api.experiment import Experiment
 from workbench.api.launch import launch_advice, model_source, run_job, wait_for
 from workbench.api.quality_request import OnNote, Prompts, prompt_fields, quality_spec, rerun_spec
@@ -15,8 +16,18 @@ from workbench.core.rows import ExperimentRow, rows_of
 from workbench.engines.spec import DEFAULT_MODEL
 from workbench.quality.analysis.margins import Margins, with_changes
 from workbench.quality.spec import CalibrationSpec
+from workbench.views.quality.tool_failures import ToolFailures, failures_of
 
-__all__ = ["calibrate", "diagnose", "experiment", "quality_spec", "rerun_spec", "resume", "run"]
+__all__ = [
+    "calibrate",
+    "diagnose",
+    "experiment",
+    "quality_spec",
+    "rerun_spec",
+    "resume",
+    "run",
+    "tool_failures",
+]
 
 
 def run(
@@ -26,10 +37,17 @@ def run(
     *,
     engine: str | None = None,
     field: str | None = None,
-    max_tokens: int = 64,
+    max_tokens: int | None = None,
     top_k: int = 20,
     chat_template: bool = True,
     thinking: bool | None = None,
+    temperature: float = 0,
+    seed: int = 0,
+    samples: int = 1,
+    tool_arguments: Literal["exact", "loose"] = "exact",
+    chat_completions: bool = False,
+    tool_call_parser: str | None = None,
+    cross_check: bool = False,
     calibration: Prompts = (),
     margins: Margins | Mapping[str, float] | None = None,
     margin_kl_nats: float | None = None,
@@ -59,10 +77,20 @@ def run(
         variants: Such as `["bf16/bf16", "bf16/fp8"]` (`--variant`). The first is the baseline.
         engine: `torch` emulates and `vllm` measures. By default vLLM, where it has a GPU.
         field: The column or key of a prompt file that holds the prompt.
-        max_tokens: The longest output.
+        max_tokens: The longest output. By default 64, and 192 for the `agent` set.
         top_k: How many logprobs to keep at each position.
         chat_template: False sends the prompts as plain text.
         thinking: The chat template's `enable_thinking`. None leaves it to the template.
+        temperature: 0 is greedy. At 1, a run on vLLM gets an estimate of KL, and not only a bound.
+        seed: Decides the samples. Every variant gets the same seed for the same sample.
+        samples: Texts for each prompt. In the statistics they count as one prompt.
+        tool_arguments: `loose` overlooks case and spacing, and valid calls or arguments that
+            were not expected.
+        chat_completions: Ask /v1/chat/completions for tool calls, to test vLLM's own parser.
+        tool_call_parser: That parser's name, such as `hermes`, for the servers that are
+            launched. It implies `chat_completions`.
+        cross_check: Then replay the measured tokens in the torch engine, to tell the format's
+            error from the kernel's. What it finds is stored, and printed or given to `on_note`.
         calibration: Prompts for `scales=dataset`. By default the shipped calibration set.
         margins: How much change is acceptable. Each `margin_*` keyword overrides one of them;
             `Experiment.summary` says what they mean.
@@ -76,7 +104,8 @@ def run(
         timeout_s: Stop after this long.
         keep_warm: Leave the engine loaded a while, for the next call.
         on_note: Such as `print`. Before the job starts, it is given each note on the prompt
-            file, and each known trap of these variants.
+            file, and each known trap of these variants. Later it is given the expected time of a
+            long run.
         kind: `diagnose` sets this.
         **flags: vLLM's flags, such as `tensor_parallel_size=2`.
 
@@ -106,6 +135,12 @@ def run(
         top_k=top_k,
         chat_template=chat_template,
         thinking=thinking,
+        temperature=temperature,
+        seed=seed,
+        samples=samples,
+        tool_arguments=tool_arguments,
+        chat_completions=chat_completions,
+        tool_call_parser=tool_call_parser,
         calibration=calibration,
         margins=margins,
         name=name,
@@ -120,10 +155,29 @@ def run(
         kind=kind,
         **flags,
     )
+    if cross_check:
+        require_measured(spec.engine)
     if on_note:
         for advice in launch_advice(spec.model, spec.variants, spec.engine):
             on_note(f"Note: {advice}")
-    return experiment(run_job(spec, keep_warm=keep_warm))
+    experiment_id = run_announced(spec, keep_warm, on_note)
+    if cross_check:
+        # It imports this module.
+        from workbench.api.cross_check import cross_check as check
+
+        (on_note or print)(
+            repr(check(experiment_id, keep_warm=keep_warm, trust_remote_code=trust_remote_code))
+        )
+    return experiment(experiment_id)
+
+
+def require_measured(engine: str) -> None:
+    """Refuse a cross-check before the run that it would follow."""
+    if engine != "vllm":
+        raise InputError(
+            "A cross-check compares what vLLM measured with the torch engine's emulation, so it "
+            "needs the vllm engine."
+        )
 
 
 def diagnose(
@@ -133,10 +187,17 @@ def diagnose(
     *,
     engine: str | None = "torch",
     field: str | None = None,
-    max_tokens: int = 64,
+    max_tokens: int | None = None,
     top_k: int = 20,
     chat_template: bool = True,
     thinking: bool | None = None,
+    temperature: float = 0,
+    seed: int = 0,
+    samples: int = 1,
+    tool_arguments: Literal["exact", "loose"] = "exact",
+    chat_completions: bool = False,
+    tool_call_parser: str | None = None,
+    cross_check: bool = False,
     calibration: Prompts = (),
     margins: Margins | Mapping[str, float] | None = None,
     margin_kl_nats: float | None = None,
@@ -178,6 +239,12 @@ def diagnose(
         top_k=top_k,
         chat_template=chat_template,
         thinking=thinking,
+        temperature=temperature,
+        seed=seed,
+        samples=samples,
+        tool_arguments=tool_arguments,
+        chat_completions=chat_completions,
+        tool_call_parser=tool_call_parser,
         calibration=calibration,
         margins=margins,
         margin_kl_nats=margin_kl_nats,
@@ -194,6 +261,7 @@ def diagnose(
         trust_remote_code=trust_remote_code,
         launch_anyway=launch_anyway,
         timeout_s=timeout_s,
+        cross_check=cross_check,
         keep_warm=keep_warm,
         on_note=on_note,
         kind="diagnosis",
@@ -266,3 +334,12 @@ def experiment(experiment_id: str) -> Experiment:
     tokens = store.read_packed("tokens", experiment_id)
     tables = {name: store.read(name, experiment_id=experiment_id) for name in names}
     return Experiment(info, tokens=tokens, **tables)
+
+
+def tool_failures(comparison: Experiment | str) -> ToolFailures:
+    """A comparison's failed tool calls by context depth, with the part that differs marked.
+
+    Args:
+        comparison: As `run` returns it, or what `experiment` takes.
+    """
+    return failures_of(experiment(comparison) if isinstance(comparison, str) else comparison)

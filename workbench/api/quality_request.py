@@ -15,17 +15,22 @@ from workbench.engines.vllm.arguments import check_allowed
 from workbench.performance.measure.spec import SpeedSpec
 from workbench.quality.analysis.margins import Margins
 from workbench.quality.prompts.prompt_sets import PROMPT_SETS, is_prompt_set, prompt_set
-from workbench.quality.spec import NeedleGrid, QualitySpec
+from workbench.quality.spec import AGENT_OUTPUT_TOKENS, AgentGrid, NeedleGrid, QualitySpec
 
 # A set's name or a file's path; or a list of the prompts themselves.
 Prompts = str | Path | Sequence[str | Prompt]
 OnNote = Callable[[str], object]
-_QUALITY_OPTIONS = ("kind", "workload", "max_tokens", "top_k", "chat_template", "thinking")
+_QUALITY_OPTIONS = (
+    *("kind", "workload", "max_tokens", "top_k", "chat_template", "thinking"),
+    *("temperature", "seed", "samples", "tool_arguments", "chat_completions", "tool_call_parser"),
+)
 
 
 class PromptFields(TypedDict):
     prompts: list[Prompt]
     needles: NotRequired[list[NeedleGrid]]
+    agents: NotRequired[list[AgentGrid]]
+    max_tokens: NotRequired[int]
     workload: NotRequired[str]
 
 
@@ -87,4 +92,11 @@ def prompt_fields(
     chosen = prompt_set(str(prompts))
     if isinstance(chosen, NeedleGrid):
         return {"prompts": [], "needles": [chosen], "workload": str(prompts)}
+    if isinstance(chosen, AgentGrid):
+        return {
+            "prompts": [],
+            "agents": [chosen],
+            "workload": str(prompts),
+            "max_tokens": AGENT_OUTPUT_TOKENS,
+        }
     return {"prompts": chosen, "workload": f"the {prompts} set"}

@@ -7,9 +7,11 @@ from typing import TYPE_CHECKING
 from workbench.api.margin_choices import MARGINS
 from workbench.cli._common import Commands, add_command, print_json
 from workbench.cli._engine import add_engine_arguments, engine_options
+from workbench.core.errors import WorkbenchError
 from workbench.core.outside_text import printable
 
 if TYPE_CHECKING:
+    from workbench.api.cross_check import CrossCheck
     from workbench.api.experiment import Experiment
 
 _GATE_EXIT_STATUS = 3
@@ -21,6 +23,19 @@ def register(commands: Commands) -> None:
     )
     run.add_argument("--engine", choices=["torch", "vllm"], help="default: vllm with a GPU")
     _add_workload_arguments(run, "quick")
+    run.add_argument(
+        "--cross-check",
+        action="store_true",
+        help="then replay the measured tokens in the torch engine: is it the format or the kernel?",
+    )
+    run.add_argument(
+        "--chat-completions",
+        action="store_true",
+        help="ask /v1/chat/completions for tool calls, which tests vLLM's own tool parser",
+    )
+    run.add_argument(
+        "--tool-call-parser", metavar="NAME", help="the same, on launched servers with this parser"
+    )
     add_engine_arguments(run)
     run.set_defaults(kind="quality")
 
@@ -28,7 +43,13 @@ def register(commands: Commands) -> None:
     diagnose = add_command(commands, "diagnose", _run, summary)
     _add_workload_arguments(diagnose, "writing")
     add_engine_arguments(diagnose, vllm=False)
-    diagnose.set_defaults(kind="diagnosis", engine="torch")
+    diagnose.set_defaults(
+        kind="diagnosis",
+        engine="torch",
+        cross_check=False,
+        chat_completions=False,
+        tool_call_parser=None,
+    )
 
     summary = "Go on with a comparison that failed or was cancelled."
     resume = add_command(commands, "resume", _resume, summary)
@@ -51,16 +72,31 @@ def _add_workload_arguments(parser: argparse.ArgumentParser, default_set: str) -
         "--prompts",
         metavar="FILE|SET",
         default=default_set,
-        help="a file, or quick, writing, arithmetic, code, tools, english, korean, all or needles "
-        f"(default: {default_set})",
+        help="a file, or quick, writing, arithmetic, code, tools, english, korean, all, needles "
+        f"or agent (default: {default_set})",
     )
     prompts.add_argument("--text", action="append", help="a prompt itself, once for each")
     parser.add_argument("--field", help="the column or key of the file that holds the prompt")
-    parser.add_argument("--max-tokens", type=int, default=64, metavar="N", help="default: 64")
+    parser.add_argument("--max-tokens", type=int, metavar="N", help="default: 64, or 192 for agent")
     parser.add_argument("--top-k", type=int, default=20, metavar="K", help="logprobs kept (20)")
     switch = argparse.BooleanOptionalAction
     parser.add_argument("--chat-template", action=switch, default=True, help="default: on")
     parser.add_argument("--thinking", action=switch, help="default: as the template has it")
+    parser.add_argument(
+        "--temperature",
+        type=float,
+        default=0,
+        metavar="T",
+        help="default: 0, greedy. At 1, vLLM gives an estimate of KL and not only a bound",
+    )
+    parser.add_argument("--seed", type=int, default=0, metavar="S", help="for sampling (0)")
+    parser.add_argument("--samples", type=int, default=1, metavar="N", help="for each prompt (1)")
+    parser.add_argument(
+        "--tool-arguments",
+        choices=["exact", "loose"],
+        default="exact",
+        help="loose overlooks case, spacing and valid additions (default: exact)",
+    )
     parser.add_argument("--calibration", metavar="FILE", help="prompts for scales=dataset")
     _add_gates(parser)
     margins = parser.add_argument_group("margins")
@@ -80,8 +116,11 @@ def _add_gates(parser: argparse.ArgumentParser) -> None:
 
 
 def _run(args: argparse.Namespace) -> int:
-    from workbench.api.quality import diagnose, run
+    from workbench.api.launch import engine_fields
+    from workbench.api.quality import diagnose, require_measured, run
 
+    if args.cross_check:
+        require_measured(engine_fields(engine=args.engine, **engine_options(args))["engine"])
     result = (diagnose if args.kind == "diagnosis" else run)(
         prompts=args.text or args.prompts,
         field=args.field,
@@ -90,13 +129,31 @@ def _run(args: argparse.Namespace) -> int:
         top_k=args.top_k,
         chat_template=args.chat_template,
         thinking=args.thinking,
+        temperature=args.temperature,
+        seed=args.seed,
+        samples=args.samples,
+        tool_arguments=args.tool_arguments,
+        chat_completions=args.chat_completions,
+        tool_call_parser=args.tool_call_parser,
         calibration=args.calibration or (),
         keep_warm=args.keep_warm,
         on_note=lambda note: print(printable(note), file=sys.stderr),
         **engine_options(args),
         **{f"margin_{name}": getattr(args, f"margin_{name}") for name in MARGINS},
     )
-    return _finish(result, args)
+    if not args.cross_check:
+        return _finish(result, args)
+    from workbench.api.cross_check import cross_check
+
+    try:
+        found = cross_check(
+            result.experiment_id, keep_warm=args.keep_warm, trust_remote_code=args.trust_remote_code
+        )
+    except WorkbenchError:
+        # The comparison is done, and is still worth reading.
+        _finish(result, args)
+        raise
+    return _finish(result, args, found)
 
 
 def _resume(args: argparse.Namespace) -> int:
@@ -105,13 +162,16 @@ def _resume(args: argparse.Namespace) -> int:
     return _finish(resume(args.job, args.keep_warm), args)
 
 
-def _finish(result: "Experiment", args: argparse.Namespace) -> int:
+def _finish(
+    result: "Experiment", args: argparse.Namespace, found: "CrossCheck | None" = None
+) -> int:
     from workbench.views.quality.quality_text import comparison_text
 
     if args.json:
-        print_json(result.to_dict())
+        print_json({**result.to_dict(), **({"cross_check": found.to_dict()} if found else {})})
     else:
-        print("\n".join(map(printable, comparison_text(result).split("\n"))))
+        text = comparison_text(result) + (f"\n\n{found!r}" if found else "")
+        print("\n".join(map(printable, text.split("\n"))))
     if args.fail_unless_within_margin and not result.candidates:
         print("Only the baseline ran, so there is no candidate to pass.", file=sys.stderr)
     passes = result.passes(

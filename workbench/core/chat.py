@@ -40,3 +40,19 @@ class Function(TypedDict, total=False):
 class Tool(TypedDict):
     type: str
     function: Function
+
+
+class ChatRequest(TypedDict):
+    """A conversation as `/v1/chat/completions` takes it."""
+
+    messages: list[Message]
+    tools: list[Tool]
+    chat_template_kwargs: dict[str, bool]
+
+
+class Reply(TypedDict):
+    """A chat completion, as the server's own tool parser divided it."""
+
+    content: str
+    calls: list[Call]
+    finish_reason: str | None

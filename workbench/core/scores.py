@@ -35,13 +35,17 @@ class Scores:
         return np.logical_not(np.isfinite(self.top_logprobs).all(axis=1))
 
     def first(self, count: int) -> "Scores":
+        return self.part(slice(count))
+
+    def part(self, positions: slice) -> "Scores":
+        """The handle stays that of the whole."""
         return replace(
             self,
-            token_ids=self.token_ids[:count],
-            logprobs=self.logprobs[:count],
-            top_ids=self.top_ids[:count],
-            top_logprobs=self.top_logprobs[:count],
-            kl_nats=None if self.kl_nats is None else self.kl_nats[:count],
+            token_ids=self.token_ids[positions],
+            logprobs=self.logprobs[positions],
+            top_ids=self.top_ids[positions],
+            top_logprobs=self.top_logprobs[positions],
+            kl_nats=None if self.kl_nats is None else self.kl_nats[positions],
         )
 
 

@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
+from workbench.core.chat import ChatRequest, Reply
 from workbench.core.origin import Origin
 from workbench.core.progress import Progress
 from workbench.core.scores import Scores
@@ -29,6 +30,8 @@ class Needs:
     temperature: float = 0
     # Whether prompts begin alike, as the turns of a transcript do, so that a prefix cache pays.
     shares_prefixes: bool = False
+    # vLLM's name for the parser that a launched server needs for `ChatSession.chat`.
+    tool_call_parser: str | None = None
 
 
 @dataclass(frozen=True)
@@ -72,6 +75,15 @@ class Session(Protocol):
 
     def replay(self, prompts: list[list[int]], texts: list[Scores], tick: Tick) -> list[Scores]:
         """Score the tokens of `texts`, each in the context of its prompt and the tokens before."""
+
+
+@runtime_checkable
+class ChatSession(Protocol):
+    """A session on a server, which can apply the chat template and parse tool calls by itself."""
+
+    def chat(
+        self, requests: list[ChatRequest], max_tokens: int, tick: Tick, seeds: list[int] | None
+    ) -> list[Reply]: ...
 
 
 class Engine(Protocol):

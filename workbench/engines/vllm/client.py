@@ -3,22 +3,25 @@
 import math
 import secrets
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 from prometheus_client.parser import text_string_to_metric_families
 from prometheus_client.samples import Sample
 
+from workbench.core.chat import Call, ChatRequest, Reply
 from workbench.core.errors import InputError, WorkbenchError
 from workbench.core.model_id import ModelId
 from workbench.core.outside_text import quoted
 from workbench.core.scores import Scores
 from workbench.engines.vllm.transport import Transport, auth_headers
 
-__all__ = ["GREEDY", "Client", "auth_headers"]
+__all__ = ["GREEDY", "Client", "Decoding", "auth_headers"]
 
 # A model's generation config would fill in whatever is left out.
 GREEDY = {"temperature": 0, "repetition_penalty": 1, "presence_penalty": 0, "frequency_penalty": 0}
+_WHOLE_VOCABULARY = {"top_p": 1, "top_k": -1, "min_p": 0}
 # vLLM writes this for minus infinity, and on some routes for NaN.
 _FLOOR_NATS = -9999.0
 # Python's words when a reply holds NaN. vLLM then answers with an error in its place.
@@ -26,6 +29,27 @@ _NAN_IN_REPLY = "not JSON compliant"
 
 # One position's logprobs by token id. A broken server may give None for any of them.
 Position = dict[int, float | None]
+
+
+@dataclass(frozen=True)
+class Decoding:
+    """How one request is decoded. Without a seed it is greedy."""
+
+    temperature: float = 0
+    seed: int | None = None
+    # Requests with one salt share the prefix cache. Without one, a request shares with none.
+    cache_salt: str | None = None
+
+    @property
+    def fields(self) -> dict[str, Any]:
+        # A fresh salt keeps the prefix cache from answering with another request's arithmetic.
+        fields = GREEDY | {"cache_salt": self.cache_salt or secrets.token_hex(16)}
+        if self.seed is None:
+            return fields
+        return fields | _WHOLE_VOCABULARY | {"temperature": self.temperature, "seed": self.seed}
+
+
+_ALONE = Decoding()
 
 
 class Client:
@@ -80,9 +104,11 @@ class Client:
     def cache_config(self) -> dict[str, str]:
         return next((s.labels for s in self.metrics() if s.name == "vllm:cache_config_info"), {})
 
-    def generate(self, prompt: list[int], max_tokens: int, top_k: int) -> Scores:
+    def generate(
+        self, prompt: list[int], max_tokens: int, top_k: int, decoding: Decoding = _ALONE
+    ) -> Scores:
         """A server that writes nothing gives scores without tokens."""
-        options = {"max_tokens": max_tokens, "return_token_ids": True}
+        options = decoding.fields | {"max_tokens": max_tokens, "return_token_ids": True}
         choice = self._scored(prompt, **options, logprobs=top_k, return_tokens_as_token_ids=True)
         try:
             if choice is None:
@@ -98,8 +124,13 @@ class Client:
         except (KeyError, TypeError, ValueError, AttributeError):
             raise self._lacks("token ids and their top logprobs") from None
 
-    def replay(self, prompt: list[int], token_ids: list[int], top_k: int) -> Scores:
-        choice = self._scored(prompt + token_ids, max_tokens=1, prompt_logprobs=top_k)
+    def replay(
+        self, prompt: list[int], token_ids: list[int], top_k: int, decoding: Decoding = _ALONE
+    ) -> Scores:
+        """For prompt logprobs vLLM never reads the prefix cache, but it does fill it."""
+        choice = self._scored(
+            prompt + token_ids, **decoding.fields, max_tokens=1, prompt_logprobs=top_k
+        )
         if not choice or choice.get("prompt_logprobs") == []:
             return Scores.unscored(token_ids, top_k)
         try:
@@ -111,6 +142,23 @@ class Client:
         except (KeyError, TypeError, ValueError, AttributeError):
             raise self._lacks("prompt logprobs") from None
 
+    def chat(self, request: ChatRequest, max_tokens: int, decoding: Decoding = _ALONE) -> Reply:
+        body = {"model": self.served["id"], "max_tokens": max_tokens, "tool_choice": "auto"}
+        answer = self.ask("/v1/chat/completions", body | dict(request) | decoding.fields)
+        try:
+            choice = answer["choices"][0]
+            functions = [call["function"] for call in choice["message"].get("tool_calls") or []]
+            calls: list[Call] = [
+                {"name": f["name"], "arguments": f["arguments"]} for f in functions
+            ]
+            content, finish_reason = choice["message"].get("content") or "", choice["finish_reason"]
+            # vLLM may report `tool_calls` for a reply that the limit cut off.
+            used_tokens = (answer.get("usage") or {}).get("completion_tokens") or 0
+        except (LookupError, TypeError, AttributeError):
+            raise self._lacks("a chat completion") from None
+        finish_reason = "length" if used_tokens >= max_tokens else finish_reason
+        return {"content": str(content), "calls": calls, "finish_reason": finish_reason}
+
     def _scored(self, prompt: list[int], **options: Any) -> dict[str, Any] | None:
         """None when the server could not send its logprobs, as they were not finite."""
         try:
@@ -121,9 +169,8 @@ class Client:
             raise
 
     def _complete(self, prompt: list[int], **options: Any) -> dict[str, Any]:
-        # A fresh salt keeps the prefix cache from answering with another request's arithmetic.
-        body = {"model": self.served["id"], "prompt": prompt, "cache_salt": secrets.token_hex(16)}
-        match self.ask("/v1/completions", body | GREEDY | options):
+        body = {"model": self.served["id"], "prompt": prompt}
+        match self.ask("/v1/completions", body | options):
             case {"choices": [dict() as choice, *_]}:
                 return choice
             case {"choices": []}:

@@ -132,6 +132,8 @@ class Launcher:
         extra_args = ["--trust-remote-code"] * self.spec.trust_remote_code
         if (needs.top_k or 0) > _DEFAULT_MAX_LOGPROBS:
             extra_args += ["--max-logprobs", str(needs.top_k)]
+        if parser := needs.tool_call_parser:
+            extra_args += ["--enable-auto-tool-choice", "--tool-call-parser", parser]
         return Launch(
             self.program,
             self.release,
@@ -152,7 +154,8 @@ class Launcher:
         text_only = self.model is not None and not (towers and flags.language_model_only is False)
         step_tokens = max(step_tokens, flags.max_num_seqs or 0)
         defaults = VllmFlags(
-            enable_prefix_caching=False,
+            # Left to itself, vLLM turns it on for every model that can have it.
+            enable_prefix_caching=None if needs.shares_prefixes else False,
             language_model_only=towers or None,
             max_num_batched_tokens=step_tokens if text_only else None,
         )

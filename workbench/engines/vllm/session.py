@@ -1,18 +1,23 @@
 """Generating and replaying on one server."""
 
+import secrets
 from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
 from functools import partial
+from typing import TypeVar
 
 from workbench.catalog import Model
+from workbench.core.chat import ChatRequest, Reply
 from workbench.core.errors import WorkbenchError
 from workbench.core.scores import Scores
 from workbench.engines.base import Needs, Resolved, Tick
-from workbench.engines.vllm.client import Client
+from workbench.engines.vllm.client import Client, Decoding
 from workbench.engines.vllm.server import Server
 
 # A replay returns top logprobs for every prompt token too, which is kilobytes a token once parsed.
 _TOKENS_IN_FLIGHT = 2**16
+
+Answer = TypeVar("Answer")
 
 
 class VllmSession:
@@ -24,24 +29,39 @@ class VllmSession:
         self.needs = needs
         # None for a server that was already running.
         self.server = server
+        # One for each run, so that the turns of a transcript share work, and two runs share none.
+        self._cache_salt = secrets.token_hex(16) if needs.shares_prefixes else None
 
     def batch_size(self, length_tokens: int) -> int:
         return max(1, min(self.needs.concurrency, _TOKENS_IN_FLIGHT // length_tokens))
 
-    def generate(self, prompts: list[list[int]], max_tokens: int, tick: Tick) -> list[Scores]:
+    def generate(
+        self, prompts: list[list[int]], max_tokens: int, tick: Tick, seeds: list[int] | None = None
+    ) -> list[Scores]:
         top_k = self.needs.top_k or 2
+        pairs = zip(prompts, self._decodings(len(prompts), seeds), strict=True)
         return self._all(
-            [partial(self.client.generate, p, max_tokens, top_k) for p in prompts], tick
+            [partial(self.client.generate, p, max_tokens, top_k, how) for p, how in pairs], tick
         )
 
     def replay(self, prompts: list[list[int]], texts: list[Scores], tick: Tick) -> list[Scores]:
-        requests: list[Callable[[], Scores]] = [
-            partial(self.client.replay, prompt, text.token_ids, self.needs.top_k or 2)
-            for prompt, text in zip(prompts, texts, strict=True)
-        ]
-        return self._all(requests, tick)
+        top_k, how = self.needs.top_k or 2, Decoding(cache_salt=self._cache_salt)
+        pairs = zip(prompts, texts, strict=True)
+        return self._all(
+            [partial(self.client.replay, p, text.token_ids, top_k, how) for p, text in pairs], tick
+        )
 
-    def _all(self, requests: list[Callable[[], Scores]], tick: Tick) -> list[Scores]:
+    def chat(
+        self, requests: list[ChatRequest], max_tokens: int, tick: Tick, seeds: list[int] | None
+    ) -> list[Reply]:
+        pairs = zip(requests, self._decodings(len(requests), seeds), strict=True)
+        return self._all([partial(self.client.chat, r, max_tokens, how) for r, how in pairs], tick)
+
+    def _decodings(self, count: int, seeds: list[int] | None) -> list[Decoding]:
+        each = seeds or [None] * count
+        return [Decoding(self.needs.temperature, seed, self._cache_salt) for seed in each]
+
+    def _all(self, requests: list[Callable[[], Answer]], tick: Tick) -> list[Answer]:
         """Send together, and keep ticking while we wait, so that Cancel is heard."""
         threads = ThreadPoolExecutor(len(requests))
         futures = [threads.submit(request) for request in requests]

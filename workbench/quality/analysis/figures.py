@@ -54,6 +54,8 @@ class Figures:
     # Tokens without a finite distribution: from this run, and from the baseline that it meets.
     broken_tokens: int
     baseline_broken_tokens: int
+    # Where `kl_nats` is an estimate from sampled text: the lower bound from the top logprobs.
+    kl_bound_nats: Interval | None = None
 
     @property
     def baseline_only_collapses(self) -> int:
@@ -72,6 +74,10 @@ def measure(
     margins: Margins,
 ) -> Figures:
     prompts = prompts.set_index("prompt_index")
+    if "sample" in prompts:
+        # Every sample of a transcript's turn replays the same recorded tokens.
+        again = prompts.index[prompts["recorded"] & (prompts["sample"].astype(float) > 0)]
+        tokens = tokens[~tokens["prompt_index"].isin(again)] if len(again) else tokens
     flipped = tokens["flipped"].astype(bool)
     near_tie = tokens["baseline_margin_nats"] <= margins.near_tie_nats
     baseline_broken = ~np.isfinite(tokens["baseline_margin_nats"])
@@ -91,6 +97,9 @@ def measure(
     # A mean of the tokens that are left would pass for a mean of them all.
     if not broken.any():
         kl, loss = (mean_interval(totals[name], counts[name], level) for name in ("kl", "loss"))
+    bound = None
+    if "kl_estimated" in outputs and outputs["kl_estimated"].any():
+        kl, bound = loss, _not_negative(kl)
     columns = ["prompt_index", "correct", "collapse"]
     paired = (
         outputs[columns]
@@ -102,7 +111,7 @@ def measure(
     return Figures(
         prompts=len(totals),
         tokens=len(tokens),
-        kl_nats=kl._replace(low=0.0) if kl.low < 0 else kl,
+        kl_nats=_not_negative(kl),
         kl_p99_nats=math.nan if broken.any() else float(per_token["kl"].quantile(0.99)),
         agreement=share_interval(totals["same"], counts["same"], level),
         clear_flips=share_interval(totals["clear"], counts["clear"], level),
@@ -115,7 +124,12 @@ def measure(
         collapses=paired["collapse"].dropna().tolist(),
         broken_tokens=int((broken & ~baseline_broken).sum()),
         baseline_broken_tokens=int(baseline_broken.sum()),
+        kl_bound_nats=bound,
     )
+
+
+def _not_negative(interval: Interval) -> Interval:
+    return Interval(*(0.0 if number < 0 else number for number in interval))
 
 
 def _task_change(task: str, rows: pd.DataFrame, margins: Margins) -> TaskChange:

@@ -2,20 +2,19 @@
 
 import ast
 import difflib
-import json
 import re
 import unicodedata
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, TypedDict, cast
 
+from workbench.core.chat import Reply
 from workbench.core.prompt import Prompt
+from workbench.quality.analysis.tool_calls import Fault, call_fault, expected_calls_problem
 
 _NUMBER = re.compile(r"(?:(?<![\w)])-)?\d+(?:,\d{3})*(?:\.\d+)?")
 _FENCED = re.compile(r"```[^\n]*\n(.*?)(?:```|\Z)", re.DOTALL)
-_XML_CALL = re.compile(r"<function=([\w.-]+)>(.*?)</function>", re.DOTALL)
-_XML_ARGUMENT = re.compile(r"<parameter=([\w.-]+)>(.*?)</parameter>", re.DOTALL)
 # "arithmatic" and "toolcall" are this close to a task's name; "decode" and "coding" are not.
 _NEAR_MISS = 0.85
 
@@ -32,12 +31,11 @@ class Task:
 
 
 class _Named(TypedDict, total=False):
-    """An expected definition or call."""
+    """An expected definition."""
 
     name: str
     parameters: list[str]
     methods: list[str]
-    arguments: dict[str, Any]
 
 
 def task_of(prompt: Prompt) -> str | None:
@@ -51,9 +49,25 @@ def is_correct(prompt: Prompt, output: str) -> bool | None:
     """None for a prompt with no checked answer."""
     if prompt.expected is None:
         return None
-    # Reasoning is not the answer, and reasoning that never ends leaves none.
-    answer = output.rpartition("</think>")[2].partition("<think>")[0]
-    return TASKS.get(_spelled(prompt), _TEXT).score(answer, prompt)
+    return TASKS.get(_spelled(prompt), _TEXT).score(_without_reasoning(output), prompt)
+
+
+def expects_calls(prompt: Prompt) -> bool:
+    return prompt.expected is not None and _spelled(prompt) == _TOOL_CALL.name
+
+
+def tool_fault(prompt: Prompt, output: str | Reply, loose: bool = False) -> Fault | None:
+    """What is wrong with the calls. `loose` overlooks case, spacing, and valid additions."""
+    if isinstance(output, str):
+        output = _without_reasoning(output)
+    else:
+        output = output | {"content": _without_reasoning(output["content"])}
+    return call_fault(output, prompt, _folded if loose else None)
+
+
+def _without_reasoning(output: str) -> str:
+    """Reasoning is not the answer, and reasoning that never ends leaves none."""
+    return output.rpartition("</think>")[2].partition("<think>")[0]
 
 
 def expectation_problem(prompt: Prompt) -> str | None:
@@ -154,69 +168,18 @@ def _is_definition(node: ast.AST, expected: _Named) -> bool:
 
 
 def _calls(answer: str, prompt: Prompt) -> bool:
-    """The first call must be to the right tool, with arguments that fit its schema."""
-    expected = _named(prompt.expected)
-    functions: list[Any] = [tool.get("function", tool) for tool in prompt.tools or []]
-    schemas = {function.get("name"): function.get("parameters") or {} for function in functions}
-    name, arguments = next(_tool_calls(answer, schemas), (None, None))
-    if name != expected["name"] or not isinstance(arguments, dict):
-        return False
-    wanted = expected.get("arguments") or {}
-    same = all(_folded(str(arguments.get(key))) == _folded(str(wanted[key])) for key in wanted)
-    return same and _fits(arguments, schemas.get(name, {}))
-
-
-def _fits(arguments: dict[str, Any], schema: dict[str, Any]) -> bool:
-    import jsonschema
-    from referencing import Registry
-    from referencing.exceptions import Unresolvable
-
-    try:
-        # An empty registry, so that a `$ref` in a user's schema never fetches anything.
-        jsonschema.validate(arguments, schema, registry=Registry())
-    except (jsonschema.ValidationError, jsonschema.SchemaError, Unresolvable):
-        return False
-    return True
-
-
-def _tool_calls(answer: str, schemas: dict[Any, Any]) -> Iterator[tuple[Any, Any]]:
-    """Calls as templates write them: XML tags, a JSON object, or a name before its arguments."""
-    for name, body in _XML_CALL.findall(answer):
-        types = schemas.get(name, {}).get("properties", {})
-        yield (
-            name,
-            {
-                key: text.strip() if types.get(key, {}).get("type") == "string" else _json(text)
-                for key, text in _XML_ARGUMENT.findall(body)
-            },
-        )
-    start = answer.find("{")
-    found = _json(answer[start:]) if start >= 0 else None
-    if not isinstance(found, dict):
-        return
-    call = found["function"] if isinstance(found.get("function"), dict) else found
-    arguments = call.get("arguments", call.get("parameters"))
-    if "name" in call and arguments is not None:
-        yield call["name"], _json(arguments) if isinstance(arguments, str) else arguments
-    yield from ((word, found) for word in re.findall(r"[\w-]+", answer[:start]) if word in schemas)
-
-
-def _json(text: str) -> Any:
-    """The JSON value at the start of the text, or None."""
-    try:
-        return json.JSONDecoder().raw_decode(text.strip())[0]
-    except (ValueError, RecursionError):
-        return None
+    return call_fault(answer, prompt) is None
 
 
 _TEXT = Task("answer", _mentions_all, _needs_text)
+_TOOL_CALL = Task("tool_call", _calls, expected_calls_problem)
 TASKS = {
     task.name: task
     for task in (
         _TEXT,
         Task("arithmetic", _ends_on_the_number, _needs_number),
         Task("code", _defines, _needs_name),
-        Task("tool_call", _calls, _needs_name),
+        _TOOL_CALL,
         Task("needle", _mentions_all, _needs_text),
     )
 }

@@ -33,7 +33,7 @@ class Verdict:
 
 @dataclass(frozen=True)
 class _Check:
-    measure: Literal["kl", "kl_bound", "clear_flips", "logprob_loss"]
+    measure: Literal["kl", "kl_bound", "kl_estimate", "clear_flips", "logprob_loss"]
     interval: Interval
     margin: float
     noise: Interval | None
@@ -145,14 +145,17 @@ def _checks(
     figures: Figures, margins: Margins, exact_kl: bool, control: Figures | None
 ) -> list[_Check]:
     kl_noise, flip_noise = (control.kl_nats, control.clear_flips) if control else (None, None)
-    checks = [
-        _Check("kl" if exact_kl else "kl_bound", figures.kl_nats, margins.kl_nats, kl_noise),
-        _Check("clear_flips", figures.clear_flips, margins.flip_share, flip_noise),
-    ]
-    if not exact_kl:
+    flips = _Check("clear_flips", figures.clear_flips, margins.flip_share, flip_noise)
+    if exact_kl:
+        return [_Check("kl", figures.kl_nats, margins.kl_nats, kl_noise), flips]
+    if figures.kl_bound_nats is None:
         loss = figures.logprob_loss_nats
-        checks.append(_Check("logprob_loss", loss, margins.kl_nats, None, can_degrade=False))
-    return checks
+        proxy = _Check("logprob_loss", loss, margins.kl_nats, None, can_degrade=False)
+        return [_Check("kl_bound", figures.kl_nats, margins.kl_nats, kl_noise), flips, proxy]
+    # The bound is far less noisy, so it may prove damage before the estimate does.
+    bound_noise = control.kl_bound_nats if control else None
+    bound = _Check("kl_bound", figures.kl_bound_nats, margins.kl_nats, bound_noise)
+    return [_Check("kl_estimate", figures.kl_nats, margins.kl_nats, kl_noise), flips, bound]
 
 
 def _inconclusive(

@@ -64,13 +64,13 @@ class Kept:
             with np.load(path) as file:
                 for index, texts in json.loads(str(file["texts"])).items():
                     parts = (_scores(file, f"{index}.{part}", *texts[part]) for part in _PARTS)
-                    found[int(index)] = Outcome(*parts)
+                    found[int(index)] = Outcome(*parts, texts.get("reply"))
         return found
 
     def add(self, outcomes: dict[int, Outcome]) -> None:
         if self.folder is None:
             return
-        texts: dict[int, dict[str, Any]] = {index: {} for index in outcomes}
+        texts: dict[int, dict[str, Any]] = {i: {"reply": o.reply} for i, o in outcomes.items()}
         arrays: dict[str, Any] = {}
         for index, outcome in outcomes.items():
             for part in _PARTS:

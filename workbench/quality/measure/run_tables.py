@@ -9,7 +9,7 @@ from workbench.core.rows import RunRow
 from workbench.engines.tokenizer import Tokenizer
 from workbench.quality.analysis.collapse import NOT_A_NUMBER, collapse_of
 from workbench.quality.analysis.divergence import first_divergence, token_columns
-from workbench.quality.analysis.tasks import is_correct
+from workbench.quality.analysis.tasks import expects_calls, is_correct, tool_fault
 from workbench.quality.measure.passes import Outcome
 from workbench.quality.prompts.cases import Case
 
@@ -24,6 +24,12 @@ class OutputRow(TypedDict):
     first_divergence: int | None
     correct: bool | None
     collapse: str | None
+    kl_estimated: bool
+    call_fault: str | None
+    call_tool: str | None
+    call_argument: str | None
+    call_expected: str | None
+    call_written: str | None
 
 
 def run_tables(
@@ -32,6 +38,7 @@ def run_tables(
     baseline: list[Outcome],
     outcomes: list[Outcome],
     tokenizer: Tokenizer,
+    loose_calls: bool = False,
 ) -> dict[str, pd.DataFrame]:
     mentioned = [
         np.append(scores.top_ids, scores.token_ids)
@@ -42,7 +49,8 @@ def run_tables(
     tokenizer.learn(s.token_ids for outcome in outcomes for s in (outcome.own, outcome.reference))
     outputs, tokens = [], []
     for index, (case, before, outcome) in enumerate(zip(cases, baseline, outcomes, strict=True)):
-        outputs.append({"prompt_index": index, **_output(case, before, outcome, tokenizer)})
+        output = _output(run, case, before, outcome, tokenizer, loose_calls)
+        outputs.append({"prompt_index": index, **output})
         columns = token_columns(outcome.reference, outcome.replayed)
         reference = outcome.reference.first(len(outcome.replayed.token_ids))
         columns["prompt_index"] = index
@@ -63,7 +71,14 @@ def run_tables(
     return {name: table.assign(**ids) for name, table in tables.items()}
 
 
-def _output(case: Case, baseline: Outcome, outcome: Outcome, tokenizer: Tokenizer) -> OutputRow:
+def _output(
+    run: RunRow,
+    case: Case,
+    baseline: Outcome,
+    outcome: Outcome,
+    tokenizer: Tokenizer,
+    loose_calls: bool,
+) -> OutputRow:
     own = outcome.own
     pieces = tokenizer.pieces(own.token_ids)
     text = "".join(pieces[:-1] if own.finish_reason == "stop" else pieces)
@@ -71,13 +86,21 @@ def _output(case: Case, baseline: Outcome, outcome: Outcome, tokenizer: Tokenize
     if outcome is baseline and case.recorded_ids is None:
         # The baseline's figures are its control's: where its other path would have left this text.
         preferred = outcome.replayed.top_ids[:, 0].tolist()
-        divergence = first_divergence(own.token_ids[: len(preferred)], preferred)
+        divergence = first_divergence(own.top_ids[: len(preferred), 0].tolist(), preferred)
+    calls = expects_calls(case.prompt)
+    fault = tool_fault(case.prompt, outcome.reply or text, loose_calls) if calls else None
     return {
         "text": text,
         "token_ids": own.token_ids,
         "pieces": pieces,
         "finish_reason": own.finish_reason,
         "first_divergence": divergence,
-        "correct": is_correct(case.prompt, text),
+        "correct": fault is None if calls else is_correct(case.prompt, text),
         "collapse": NOT_A_NUMBER if own.broken.any() else collapse_of(text, own.token_ids),
+        "kl_estimated": run.get("kl_method") == "estimate",
+        "call_fault": fault.kind if fault else None,
+        "call_tool": fault.tool if fault else None,
+        "call_argument": fault.argument if fault else None,
+        "call_expected": fault.expected if fault else None,
+        "call_written": fault.written if fault else None,
     }

@@ -1,8 +1,9 @@
 """A quality experiment from start to finish. Each run is saved as soon as it ends."""
 
+import sys
 import textwrap
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 
 import pandas as pd
 
@@ -13,10 +14,12 @@ from workbench.core.notes import Note
 from workbench.core.progress import Progress
 from workbench.core.rows import ExperimentRow, RunRow
 from workbench.core.variants import Variant
-from workbench.engines.base import Engine, Needs, Resolved
+from workbench.engines.base import Engine, Needs, Resolved, Session
 from workbench.engines.records import experiment_row, run_row
 from workbench.quality.analysis.results import Results
 from workbench.quality.analysis.tasks import TASKS, own_categories
+from workbench.quality.measure.chains import later_turns, rewritten_turns
+from workbench.quality.measure.expected_time import expected_time
 from workbench.quality.measure.kept import Kept
 from workbench.quality.measure.passes import UNITS_PER_CASE, Outcome, Passes
 from workbench.quality.measure.run_tables import run_tables
@@ -33,6 +36,7 @@ class Prepared:
     cases: list[Case]
     needs: Needs
     renderer: Renderer
+    variants: int
 
 
 def prepare(spec: QualitySpec, engine: Engine, progress: Progress) -> Prepared:
@@ -49,8 +53,11 @@ def prepare(spec: QualitySpec, engine: Engine, progress: Progress) -> Prepared:
         output_tokens=spec.max_tokens,
         top_k=spec.top_k,
         calibration=calibration,
+        temperature=spec.temperature,
+        shares_prefixes=bool(later_turns(cases)),
+        tool_call_parser=spec.tool_call_parser,
     )
-    return Prepared(cases, needs, renderer)
+    return Prepared(cases, needs, renderer, len(variants))
 
 
 def run_quality(
@@ -92,13 +99,18 @@ def compare(
         )
         baseline = baseline or outcomes
         run = run_row(experiment_id, position, variant, engine, resolved)
-        tables = run_tables(run, cases, baseline, outcomes, workload.renderer.tokenizer)
+        if _estimates_kl(spec, cases, resolved):
+            run["kl_method"] = "estimate"
+        tokenizer, loose_calls = workload.renderer.tokenizer, spec.tool_arguments == "loose"
+        tables = run_tables(run, cases, baseline, outcomes, tokenizer, loose_calls)
         if position == 0:
             info["model"] = model_that_ran(spec.model, resolved.served_model)
             baseline_backend = resolved.backend
             warnings = _workload_warnings(spec, workload, tables["outputs"])
         else:
             warnings = _backend_warnings(variant, resolved.backend, baseline_backend)
+        if workload.needs.shares_prefixes and resolved.prefix_caching is False:
+            warnings.append(notes.warning("turns_uncached"))
         run["warnings"] += [note.text for note in warnings]
         run |= _summary(info, prompts, baseline_tables, tables | {"runs": pd.DataFrame([run])})
         tables["runs"] = pd.DataFrame([run])
@@ -131,19 +143,40 @@ def _run(
             kept.start(resolved)
             outcomes = kept.outcomes()
         progress.expect(-len(outcomes) * UNITS_PER_CASE)
-        passes = Passes(session, variant.name, cases, workload.needs.output_tokens, progress)
+        name = variant.name
+        if not baseline and not outcomes:
+            name += _announce_time(session, workload, progress, kept)
+        passes = Passes(session, name, cases, workload.needs.output_tokens, progress)
         if needs_handles:
             outcomes = passes.with_handles(outcomes)
         finished = set(outcomes)
         for batch in passes.against(baseline, finished) if baseline else passes.baseline(finished):
             kept.add(batch)
             outcomes |= batch
+            passes.name = variant.name
     return resolved, [outcomes[index] for index in range(len(cases))]
 
 
+def _announce_time(session: Session, workload: Prepared, progress: Progress, kept: Kept) -> str:
+    """Tell the log and whoever waits. Returns words for the status line of the first batch."""
+    output_tokens = workload.needs.output_tokens
+    expected = expected_time(session, workload.cases, output_tokens, workload.variants, progress)
+    if expected is None:
+        return ""
+    print(expected.note, file=sys.stderr)
+    kept.keep_value("expected_time", asdict(expected))
+    return f" ({expected.short_note})"
+
+
+def _estimates_kl(spec: QualitySpec, cases: list[Case], resolved: Resolved) -> bool:
+    """KL is the expected logprob loss of a token that is drawn from the baseline's distribution."""
+    drawn = spec.temperature == 1 and not any(case.recorded_ids for case in cases)
+    return drawn and (resolved.kl_method, resolved.scored_by) == ("lower_bound", "replay")
+
+
 def _in_words(cases: list[Case]) -> str:
-    if len(cases) > 1:
-        return f"{len(cases)} prompts"
+    if (prompts := sum(not case.sample for case in cases)) > 1:
+        return f"{prompts} prompts"
     return textwrap.shorten(cases[0].row()["text"], 60, placeholder="…")
 
 
@@ -171,6 +204,16 @@ def _workload_warnings(spec: QualitySpec, workload: Prepared, outputs: pd.DataFr
         found.append(notes.warning("tools_as_text"))
     if names := own_categories(case.prompt for case in workload.cases):
         found.append(notes.warning("own_categories", names=names, tasks=tuple(TASKS)))
+    if turns := rewritten_turns(workload.cases):
+        found.append(notes.warning("turns_rewritten", turns=turns))
+    if spec.temperature:
+        found.append(
+            notes.info(
+                "sampled", temperature=spec.temperature, seed=spec.seed, samples=spec.samples
+            )
+        )
+    if spec.parses_on_server:
+        found.append(notes.info("parsed_on_server"))
     cut_off = ((outputs["finish_reason"] == "length") & ~outputs["correct"].fillna(True)).sum()
     if cut_off:
         found.append(notes.warning("answers_cut_off", max_tokens=spec.max_tokens, count=cut_off))

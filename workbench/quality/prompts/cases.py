@@ -3,14 +3,17 @@
 import hashlib
 import itertools
 import json
+import random
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any, TypedDict
+from typing import Any, Literal, TypedDict
 
+from workbench.core.chat import ChatRequest
 from workbench.core.errors import InputError
 from workbench.core.prompt import Prompt
 from workbench.core.scores import common_prefix_length
-from workbench.quality.analysis.tasks import task_of
+from workbench.quality.analysis.tasks import expects_calls, task_of
+from workbench.quality.prompts.agent_edits import MESSAGES_IN_AN_EDIT, agent_transcript
 from workbench.quality.prompts.needles import needle_prompt
 from workbench.quality.prompts.prompt_sets import calibration_set
 from workbench.quality.prompts.rendering import Renderer, calls_of, text_of
@@ -33,6 +36,7 @@ class PromptRow(TypedDict):
     tool_format: str | None
     needle_context_tokens: int | None
     needle_depth: float | None
+    sample: int | None
 
 
 @dataclass(frozen=True)
@@ -47,6 +51,11 @@ class Case:
     needle_context_tokens: int | None = None
     needle_depth: float | None = None
     cluster: int = 0
+    # Both are None for greedy text. Every variant samples a case with the same seed.
+    sample: int | None = None
+    seed: int | None = None
+    # What to ask a server whose own parser reads the tool calls.
+    chat: ChatRequest | None = None
 
     def length_tokens(self, max_tokens: int) -> int:
         # A replay on vLLM has to ask for one token more.
@@ -66,6 +75,7 @@ class Case:
             "tool_format": self.tool_format,
             "needle_context_tokens": self.needle_context_tokens,
             "needle_depth": self.needle_depth,
+            "sample": self.sample,
         }
 
 
@@ -73,6 +83,7 @@ def build_cases(spec: QualitySpec, renderer: Renderer, limit_tokens: int | None)
     """Nothing is cut: a prompt that does not fit is named, and the experiment does not start."""
     groups = [_cases_of(prompt, renderer) for prompt in _labelled(spec.prompts)]
     groups += [[case] for case in _needle_cases(spec, renderer, limit_tokens)]
+    groups += _agent_turns(spec, renderer, limit_tokens)
     clusters: dict[tuple[int, ...], int] = {}
     cases = []
     for group in groups:
@@ -89,7 +100,22 @@ def build_cases(spec: QualitySpec, renderer: Renderer, limit_tokens: int | None)
             f"Too long: {', '.join(named)}{rest}. A prompt and its {spec.max_tokens:,} output "
             f"tokens must stay under the limit of {limit_tokens:,}."
         )
-    return cases
+    if spec.parses_on_server:
+        cases = [
+            replace(case, chat=renderer.chat_request(case.prompt))
+            if case.prompt.tools and expects_calls(case.prompt)
+            else case
+            for case in cases
+        ]
+        if not any(case.chat for case in cases):
+            raise InputError("No prompt expects a tool call, so vLLM's parser has nothing to read.")
+    if not spec.temperature:
+        return cases
+    return [
+        replace(case, sample=n, seed=random.Random(f"{spec.seed} {index} {n}").getrandbits(31))
+        for index, case in enumerate(cases)
+        for n in range(spec.samples)
+    ]
 
 
 def calibration_tokens(
@@ -131,17 +157,17 @@ def _cases_of(prompt: Prompt, renderer: Renderer) -> list[Case]:
     return cases
 
 
-def _turns(transcript: Prompt, renderer: Renderer) -> Iterator[Case]:
+def _turns(transcript: Prompt, renderer: Renderer, first_message: int = 0) -> Iterator[Case]:
     messages = transcript.messages
     for index, (before, message) in enumerate(itertools.pairwise(messages), start=1):
-        if message["role"] != "assistant" or before["role"] == "system":
+        if message["role"] != "assistant" or before["role"] == "system" or index < first_message:
             continue
         whole = renderer.encode(transcript, index + 1)
         start = common_prefix_length(renderer.encode(transcript, index), whole)
         fields: dict[str, Any] = {"messages": messages[:index]}
         fields["label"] = f"{transcript.label}, message {index + 1}"
         if calls := calls_of(message):
-            fields |= {"task": "tool_call", "expected": {"name": calls[0]["name"]}}
+            fields |= {"task": "tool_call", "expected": calls if calls[1:] else calls[0]}
         elif index + 1 < len(messages):
             fields |= {"task": None, "expected": None}
         turn = transcript.model_copy(update=fields)
@@ -153,11 +179,7 @@ def _needle_cases(
 ) -> Iterator[Case]:
     for grid in spec.needles:
         for asked, depth in itertools.product(grid.lengths, grid.depths):
-            length = limit_tokens if asked == "max" else asked
-            if length is None:
-                raise InputError("The model's limit is unknown, so give needle lengths as numbers.")
-            if limit_tokens and length > limit_tokens:
-                raise InputError(f"Needle length {length:,} is over the limit of {limit_tokens:,}.")
+            length = _length_tokens("Needle", asked, limit_tokens)
             prompt = needle_prompt(
                 length - spec.max_tokens - 1,
                 depth,
@@ -166,3 +188,36 @@ def _needle_cases(
                 lambda draft: len(renderer.encode(draft)),
             )
             yield Case(prompt, renderer.encode(prompt), None, None, length, depth)
+
+
+def _agent_turns(
+    spec: QualitySpec, renderer: Renderer, limit_tokens: int | None
+) -> Iterator[list[Case]]:
+    """The edits of each transcript. Its reads are only context."""
+    for grid in spec.agents:
+        for asked, number in itertools.product(grid.lengths, range(1, grid.count + 1)):
+            length = _length_tokens("Agent", asked, limit_tokens)
+            transcript = agent_transcript(
+                length - spec.max_tokens - 1,
+                grid.depths,
+                f"{grid.seed} {length} {number}",
+                lambda draft: len(renderer.encode(draft)),
+            ).model_copy(update={"label": f"agent transcript {number} of {length:,} tokens"})
+            first_edit = len(transcript.messages) + 1 - MESSAGES_IN_AN_EDIT * len(grid.depths)
+            yield [
+                replace(case, needle_context_tokens=length, needle_depth=depth)
+                for case, depth in zip(
+                    _turns(transcript, renderer, first_edit), grid.depths, strict=True
+                )
+            ]
+
+
+def _length_tokens(kind: str, asked: int | Literal["max"], limit_tokens: int | None) -> int:
+    length = limit_tokens if asked == "max" else asked
+    if length is None:
+        raise InputError(
+            f"The model's limit is unknown, so give {kind.lower()} lengths as numbers."
+        )
+    if limit_tokens and length > limit_tokens:
+        raise InputError(f"{kind} length {length:,} is over the limit of {limit_tokens:,}.")
+    return length

@@ -15,20 +15,31 @@ def needle_prompt(
     budget_tokens: int, depth: float, count: int, language: str, measure: Callable[[Prompt], int]
 ) -> Prompt:
     """The longest prompt within the budget. The first needle is at `depth`; others follow it."""
+
+    def write(sentences: int) -> Prompt:
+        return _write(sentences, budget_tokens, depth, count, language)
+
+    return write(most_that_fit("A needle prompt", budget_tokens, write, measure))
+
+
+def most_that_fit(
+    what: str, budget_tokens: int, write: Callable[[int], Prompt], measure: Callable[[Prompt], int]
+) -> int:
+    """The most pieces of filler that `write` can be given within the budget."""
     fits, too_many = 0, None
-    bare_tokens = measure(_write(0, budget_tokens, depth, count, language))
+    bare_tokens = measure(write(0))
     if bare_tokens > budget_tokens:
         raise InputError(
-            f"A needle prompt needs {bare_tokens} tokens, and its length leaves {budget_tokens} "
+            f"{what} needs {bare_tokens} tokens, and its length leaves {budget_tokens} "
             "after the output. Choose a greater length, or fewer output tokens."
         )
     while too_many is None or too_many - fits > 1:
-        sentences = 2 * fits + 16 if too_many is None else (fits + too_many) // 2
-        if measure(_write(sentences, budget_tokens, depth, count, language)) <= budget_tokens:
-            fits = sentences
+        pieces = 2 * fits + 16 if too_many is None else (fits + too_many) // 2
+        if measure(write(pieces)) <= budget_tokens:
+            fits = pieces
         else:
-            too_many = sentences
-    return _write(fits, budget_tokens, depth, count, language)
+            too_many = pieces
+    return fits
 
 
 def _write(sentences: int, budget_tokens: int, depth: float, count: int, language: str) -> Prompt:

@@ -7,7 +7,7 @@ from workbench.core.chat import Message
 from workbench.core.errors import InputError
 from workbench.core.paths import DATA_DIR
 from workbench.core.prompt import Prompt
-from workbench.quality.spec import NeedleGrid
+from workbench.quality.spec import AgentGrid, NeedleGrid
 
 _TASK_FILES = ("writing", "arithmetic", "code", "tools")
 PROMPT_SETS = {
@@ -20,6 +20,11 @@ PROMPT_SETS = {
     "korean": "the Korean prompts of all four tasks",
     "all": "all four tasks, in both languages",
     "needles": "retrieval at chosen lengths and depths",
+    "agent": "file reads up to a chosen length, then edits that must quote a line exactly",
+}
+_GRID_EXAMPLES = {
+    "needles": "lengths=1024+max,depths=0+0.5+1,count=3,language=ko",
+    "agent": "lengths=4096+max,depths=0+0.5+1,count=6,seed=1",
 }
 # For `quick`: how many English and Korean prompts to take from each file.
 _QUICK = {"writing": (8, 2), "arithmetic": (2, 1), "code": (2, 1)}
@@ -29,11 +34,11 @@ def is_prompt_set(name: str) -> bool:
     return name.partition(",")[0].lower() in PROMPT_SETS
 
 
-def prompt_set(name: str) -> list[Prompt] | NeedleGrid:
-    """A set by name. Needles take options: `needles,lengths=1024+max,depths=0+0.5,count=3`."""
+def prompt_set(name: str) -> list[Prompt] | NeedleGrid | AgentGrid:
+    """A set by name. Generated ones take options: `needles,lengths=1024+max,depths=0+0.5`."""
     name, *options = name.lower().split(",")
-    if name == "needles":
-        return _needle_grid(options)
+    if name in _GRID_EXAMPLES:
+        return _grid(name, options)
     if options:
         raise InputError(f"The prompt set {name} takes no options.")
     if name in _TASK_FILES:
@@ -74,15 +79,12 @@ def _read(name: str) -> list[Prompt]:
     return prompts
 
 
-def _needle_grid(options: list[str]) -> NeedleGrid:
+def _grid(name: str, options: list[str]) -> NeedleGrid | AgentGrid:
     fields: dict[str, Any] = {}
     for option in options:
         key, _, value = option.strip().partition("=")
         fields[key] = value.split("+") if key in ("lengths", "depths") else value
     try:
-        return NeedleGrid.checked(**fields)
+        return (NeedleGrid if name == "needles" else AgentGrid).checked(**fields)
     except InputError as problem:
-        raise InputError(
-            f"needles, {problem}. "
-            "An example: needles,lengths=1024+max,depths=0+0.5+1,count=3,language=ko"
-        ) from None
+        raise InputError(f"{name}, {problem}. An example: {name},{_GRID_EXAMPLES[name]}") from None

@@ -4,7 +4,7 @@ import json
 from functools import cached_property
 from typing import Any
 
-from workbench.core.chat import Call, Message, Tool, ToolCall
+from workbench.core.chat import Call, ChatRequest, Message, Tool, ToolCall
 from workbench.core.errors import InputError
 from workbench.core.prompt import Prompt
 from workbench.engines.tokenizer import Tokenizer
@@ -50,17 +50,26 @@ class Renderer:
 
     def encode(self, prompt: Prompt, turns: int | None = None) -> list[int]:
         """The first `turns` messages, and the cue to reply unless the last is itself a reply."""
-        messages = [message | {"content": text_of(message)} for message in prompt.messages[:turns]]
-        cue = messages[-1]["role"] != "assistant"
-        tools = prompt.tools
-        if self.tool_format(prompt) == "system prompt":
-            messages, tools = _tools_as_text(messages, tools), None
+        messages, tools = self._messages(prompt, turns)
         if not self.templated:
             return self.tokenizer.encode("\n\n".join(map(text_of, messages)))
-        messages = [_with_json_arguments(message) for message in messages]
+        cue = messages[-1]["role"] != "assistant"
         return self.tokenizer.encode_chat(
             messages, tools, add_generation_prompt=cue, **self._options
         )
+
+    def chat_request(self, prompt: Prompt) -> ChatRequest:
+        """For a server to render. Its parser runs only for a request that has tools."""
+        messages, tools = self._messages(prompt, None)[0], prompt.tools or []
+        return {"messages": messages, "tools": tools, "chat_template_kwargs": self._options}
+
+    def _messages(
+        self, prompt: Prompt, turns: int | None
+    ) -> tuple[list[Message], list[Tool] | None]:
+        messages = [message | {"content": text_of(message)} for message in prompt.messages[:turns]]
+        if self.tool_format(prompt) == "system prompt":
+            return _tools_as_text(messages, prompt.tools), None
+        return [_with_json_arguments(message) for message in messages], prompt.tools
 
 
 def text_of(message: Message) -> str:

@@ -7,7 +7,16 @@ import streamlit as st
 from workbench.api.experiment import Margins
 from workbench.api.prompts import open_upload
 from workbench.api.quality import quality_spec
-from workbench.api.run_choices import MAX_OUTPUT_TOKENS, PROMPT_SETS, QualitySpec
+from workbench.api.run_choices import (
+    AGENT_OUTPUT_TOKENS,
+    MAX_OUTPUT_TOKENS,
+    MAX_SAMPLES,
+    MAX_SEED,
+    MAX_TEMPERATURE,
+    OUTPUT_TOKENS,
+    PROMPT_SETS,
+    QualitySpec,
+)
 from workbench.core.errors import InputError
 from workbench.ui.common import choices, state
 from workbench.ui.common.access import READ_ONLY_HELP, read_only
@@ -26,6 +35,15 @@ _NEEDLE_INPUTS = {
     "count": ("Needles", [str(count) for count in range(1, 9)], None),
     "language": ("Language", ["en", "ko"], None),
 }
+_AGENT_INPUTS = {
+    "lengths": (_NEEDLE_INPUTS["lengths"][0], _NEEDLE_INPUTS["lengths"][1][2:], "2048 4096"),
+    "depths": ("Depths of the quoted lines (0 is the start)", *_NEEDLE_INPUTS["depths"][1:]),
+    "count": ("Transcripts", ["1", "2", "3", "4", "6", "12", "24"], None),
+    "seed": ("Text seed", [str(seed) for seed in range(10)], None),
+}
+# For each generated set: how its choices' names begin, and its inputs.
+_GRIDS = {"needles": ("needle", _NEEDLE_INPUTS), "agent": ("agent", _AGENT_INPUTS)}
+_TOOL_ARGUMENTS = {"exact": "Exact", "loose": "Loose: any case and spacing"}
 
 
 def one_prompt_form(engine: dict[str, Any]) -> QualitySpec | None:
@@ -33,7 +51,7 @@ def one_prompt_form(engine: dict[str, Any]) -> QualitySpec | None:
     with st.form("one-prompt", border=False):
         text = st.text_area("Prompt", placeholder="Explain why the sky is blue.")
         pressed = st.form_submit_button("Compare", **_launch_button())
-    options = _options()
+    options = _options(engine)
     if pressed and not text.strip():
         raise InputError("Type a prompt first.")
     return quality_spec(prompts=[text], **engine | options) if pressed else None
@@ -42,7 +60,8 @@ def one_prompt_form(engine: dict[str, Any]) -> QualitySpec | None:
 def prompt_set_form(engine: dict[str, Any]) -> QualitySpec | None:
     titles = {name: f"{name}: {summary}" for name, summary in PROMPT_SETS.items()}
     name = choices.select("Prompt set", "prompt_set", titles)
-    return _launchers(engine, {"prompts": _needles() if name == "needles" else name})
+    usual_tokens = AGENT_OUTPUT_TOKENS if name == "agent" else OUTPUT_TOKENS
+    return _launchers(engine, {"prompts": _grid(name) if name in _GRIDS else name}, usual_tokens)
 
 
 def upload_form(engine: dict[str, Any]) -> QualitySpec | None:
@@ -66,8 +85,10 @@ def upload_form(engine: dict[str, Any]) -> QualitySpec | None:
     return _launchers(engine, {"prompts": file.prompts, "workload": upload.name})
 
 
-def _launchers(engine: dict[str, Any], workload: dict[str, Any]) -> QualitySpec | None:
-    request = engine | workload | _options()
+def _launchers(
+    engine: dict[str, Any], workload: dict[str, Any], usual_tokens: int = OUTPUT_TOKENS
+) -> QualitySpec | None:
+    request = engine | workload | _options(engine, usual_tokens)
     with st.container(horizontal=True):
         compare = st.button("Compare", **_launch_button())
         diagnose = st.button(
@@ -86,8 +107,8 @@ def _launch_button() -> dict[str, Any]:
     return {"type": "primary", "disabled": locked, "help": READ_ONLY_HELP if locked else None}
 
 
-def _options() -> dict[str, Any]:
-    max_tokens = int(state.number("max_tokens", 1, MAX_OUTPUT_TOKENS) or 64)
+def _options(engine: dict[str, Any], usual_tokens: int = OUTPUT_TOKENS) -> dict[str, Any]:
+    max_tokens = int(state.number("max_tokens", 1, MAX_OUTPUT_TOKENS) or usual_tokens)
     chat_template = state.get("chat_template") != "False"
     with st.expander("Options"):
         name_column, length_column, thinking_column = st.columns(3)
@@ -98,9 +119,10 @@ def _options() -> dict[str, Any]:
         with thinking_column:
             thinking = choices.select("Thinking", "thinking", _THINKING)
         st.checkbox("Use the model's chat template", **state.bound("chat_template", chat_template))
+        chosen = _sampling() | _tool_calls(on_vllm=engine["engine"] == "vllm")
     with st.sidebar:
         margins = margins_form(Margins(), "The stored verdict is judged against these.")
-    return {
+    return chosen | {
         "margins": margins,
         "name": name.strip() or None,
         "max_tokens": max_tokens,
@@ -109,18 +131,71 @@ def _options() -> dict[str, Any]:
     }
 
 
-def _needles() -> str:
-    options = ["needles"]
+def _sampling() -> dict[str, Any]:
+    temperature = state.number("temperature", 0, MAX_TEMPERATURE) or 0.0
+    seed = int(state.number("seed", 0, MAX_SEED) or 0)
+    samples = int(state.number("samples", 1, MAX_SAMPLES) or 1)
+    temperature_column, seed_column, samples_column = st.columns(3)
+    temperature_column.number_input(
+        "Temperature",
+        0.0,
+        float(MAX_TEMPERATURE),
+        step=0.1,
+        help="0 is greedy. At 1, vLLM gives an estimate of KL, and not only a lower bound.",
+        **state.bound("temperature", temperature),
+    )
+    greedy = not temperature
+    seed_column.number_input("Seed", 0, MAX_SEED, disabled=greedy, **state.bound("seed", seed))
+    samples_column.number_input(
+        "Samples for each prompt",
+        1,
+        MAX_SAMPLES,
+        disabled=greedy,
+        **state.bound("samples", samples),
+    )
+    return {} if greedy else {"temperature": temperature, "seed": seed, "samples": samples}
+
+
+def _tool_calls(on_vllm: bool) -> dict[str, Any]:
+    arguments_column, switch_column, parser_column = st.columns(3, vertical_alignment="bottom")
+    with arguments_column:
+        arguments = choices.select("Tool arguments", "tool_arguments", _TOOL_ARGUMENTS)
+    on_server = on_vllm and state.get("chat_completions") == "True"
+    switch_column.checkbox(
+        "Test vLLM's own tool parser",
+        disabled=not on_vllm,
+        help="Tool calls are asked of /v1/chat/completions. It needs the vLLM engine.",
+        **state.bound("chat_completions", on_server),
+    )
+    parser = state.get("tool_call_parser", "").strip()
+    parser_column.text_input(
+        "Tool parser",
+        placeholder="such as hermes or qwen3_coder",
+        disabled=not on_server,
+        help="vLLM's --tool-call-parser. Servers that are already running have their own.",
+        **state.bound("tool_call_parser", parser),
+    )
+    return {
+        "tool_arguments": arguments,
+        "chat_completions": on_server,
+        "tool_call_parser": parser if on_server and parser else None,
+    }
+
+
+def _grid(name: str) -> str:
+    options, (prefix, inputs) = [name], _GRIDS[name]
     for column, (key, (label, offered, default)) in zip(
-        st.columns([3, 3, 1, 1]), _NEEDLE_INPUTS.items(), strict=True
+        st.columns([3, 3, 1, 1]), inputs.items(), strict=True
     ):
         with column:
             if default is None:
-                chosen = [choices.select(label, f"needle_{key}", {word: word for word in offered})]
+                chosen = [
+                    choices.select(label, f"{prefix}_{key}", {word: word for word in offered})
+                ]
             else:
-                chosen = state.get(f"needle_{key}", default).split()
+                chosen = state.get(f"{prefix}_{key}", default).split()
                 listed = list(dict.fromkeys([*offered, *chosen]))
-                binding = state.bound(f"needle_{key}", chosen)
+                binding = state.bound(f"{prefix}_{key}", chosen)
                 st.multiselect(label, listed, accept_new_options=True, **binding)
         options.append(f"{key}={'+'.join(chosen)}")
     return ",".join(options)

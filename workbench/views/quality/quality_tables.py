@@ -1,7 +1,9 @@
 """A comparison's verdicts as sentences and tables."""
 
+import json
 import math
 import shlex
+import textwrap
 from typing import TypedDict
 
 import pandas as pd
@@ -21,6 +23,13 @@ VERDICT_WORDS = {
     "degraded": "degraded",
     "inconclusive": "inconclusive",
 }
+# By `kl_method`.
+KL_TITLES = {
+    "exact": "Mean KL (nats)",
+    "estimate": "Mean KL, estimated (nats)",
+    "lower_bound": "Mean KL, at least (nats)",
+}
+_MOST_LOST_ANSWERS = 5
 ACCUMULATION_CAPTION = (
     "A model of the kernel, not a measurement. It adds up attention's products in a "
     f"{ACCUMULATOR_BITS}-bit accumulator, which loses more of each as the sum grows. Moving "
@@ -99,8 +108,8 @@ def summary_rows(results: Results, assessments: list[Assessment]) -> list[Summar
 
 def verdict_table(assessments: list[Assessment]) -> pd.DataFrame:
     """For people. Intervals are in brackets."""
-    exact = all(each.run["kl_method"] == "exact" for each in assessments)
-    kl_title = "Mean KL (nats)" if exact else "Mean KL, at least (nats)"
+    methods = {each.run["kl_method"] or "lower_bound" for each in assessments}
+    kl_title = KL_TITLES.get(methods.pop() if len(methods) == 1 else "", KL_TITLES["lower_bound"])
     return pd.DataFrame(
         {
             "Variant": each.label,
@@ -137,18 +146,59 @@ def task_table(assessments: list[Assessment]) -> pd.DataFrame:
 
 def changed_answers(results: Results) -> pd.DataFrame:
     """Each output that changed between right and wrong, or that collapsed."""
+    rows = _answers(results).dropna(subset="Change")
+    return rows[["Variant", "Prompt", "Change", "Expected", "Output"]]
+
+
+def checked_answers(results: Results) -> pd.DataFrame:
+    """Each output that has a right answer, beside that answer."""
+    rows = _answers(results).dropna(subset="correct").sort_values(["prompt_index", "position"])
+    rows["Result"] = rows["correct"].map({True: "right", False: "wrong"})
+    return rows[["Prompt", "Expected", "Variant", "Result", "Output"]]
+
+
+def lost_answers(results: Results) -> list[str]:
+    """The first few answers that went from right to wrong. Tool calls have a view of their own."""
+    rows = _answers(results)
+    lost = rows[(rows["Change"].fillna("") == "right to wrong") & (rows["task"] != "tool_call")]
+    return [
+        f"{row['Variant']} got prompt {row['prompt_index'] + 1} wrong, and the baseline did not.\n"
+        f"  Expected: {textwrap.shorten(row['Expected'], 200)}\n"
+        f"  Written:  {' '.join(row['Output'].split())[-200:]}"
+        for row in lost.head(_MOST_LOST_ANSWERS).to_dict("records")
+    ]
+
+
+def expected_text(expected_json: object) -> str:
+    """A prompt's expected answer as people would write it. Empty where it has none."""
+    if not isinstance(expected_json, str):
+        return ""
+    try:
+        value = json.loads(expected_json)
+    except ValueError:
+        return expected_json
+    parts = value if isinstance(value, list) else [value]
+    return ", ".join(parts) if all(isinstance(part, str) for part in parts) else expected_json
+
+
+def _answers(results: Results) -> pd.DataFrame:
     baseline = results.outputs_of(results.run_rows[0])[["prompt_index", "correct"]]
+    prompts = results.prompts[["prompt_index", "text", "task", "expected_json"]]
     rows = (
         results.outputs.merge(baseline, on="prompt_index", suffixes=("", "_before"))
-        .merge(results.runs[["run_id", "variant"]], on="run_id")
-        .merge(results.prompts[["prompt_index", "text"]], on="prompt_index", suffixes=("", "_in"))
+        .merge(results.runs[["run_id", "position"]], on="run_id")
+        .merge(prompts.rename(columns={"text": "Prompt"}), on="prompt_index")
     )
     before, after = (rows[name].astype("boolean") for name in ("correct_before", "correct"))
     change = "collapse: " + rows["collapse"].astype("string")
     change[(before & ~after).fillna(False)] = "right to wrong"
     change[(after & ~before).fillna(False)] = "wrong to right"
-    columns = {"variant": "Variant", "text_in": "Prompt", "change": "Change", "text": "Output"}
-    return rows.assign(change=change).dropna(subset="change")[[*columns]].rename(columns=columns)
+    return rows.assign(
+        Variant=rows["run_id"].map({r["run_id"]: results.name_of(r) for r in results.run_rows}),
+        Change=change,
+        Expected=rows["expected_json"].map(expected_text),
+        Output=rows["text"],
+    )
 
 
 def engine_table(results: Results) -> pd.DataFrame:

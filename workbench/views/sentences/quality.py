@@ -7,6 +7,7 @@ from workbench.views.sentences.words import Sentence, counted
 _MEASURES = {
     "kl": ("mean KL", ".2g"),
     "kl_bound": ("a lower bound on mean KL of", ".2g"),
+    "kl_estimate": ("an estimated mean KL of", ".2g"),
     "clear_flips": ("a clear-flip rate of", ".1%"),
     "logprob_loss": ("the logprob loss, a proxy for KL, of", ".2g"),
 }
