@@ -16,7 +16,7 @@ from workbench.performance.predict.comparison import SpeedComparison as SpeedCom
 from workbench.performance.predict.comparison import compare_caches
 from workbench.performance.predict.comparison import compare_pairs as compare_pairs
 from workbench.performance.predict.speed import Speed
-from workbench.performance.predict.speed_advice import unvalidated
+from workbench.performance.predict.ranges import thin_evidence
 from workbench.performance.published import Published, published_for
 from workbench.views.performance.prediction import prediction_html, prediction_text
 
@@ -37,8 +37,8 @@ class SpeedPrediction(Speed):
         found = self.comparison.advice_notes([self.variant])
         if roofline.plan.verdict == "fails":
             found.append(notes.stop("speed_would_not_start", problem=roofline.plan.problems[0]))
-        if parts := unvalidated(roofline):
-            found.append(notes.info("speed_not_validated", parts=tuple(parts)))
+        if parts := thin_evidence(roofline):
+            found.append(notes.info("speed_wide_ranges", parts=tuple(parts)))
         return found
 
     @property

@@ -36,7 +36,7 @@ def evidence_for(setup: Setup, stored: list[TimedPoint]) -> Evidence:
 def context_answers(comparison: SpeedComparison, evidence: Evidence) -> list[str]:
     """Where an FP8 cache starts to pay, by each origin. The first is the headline."""
     baseline, (variant, *other_caches) = comparison.baseline, comparison.cache_only
-    concurrency = comparison.load.concurrency
+    concurrency = comparison.requests_at_once
 
     def predicted(name: str, requests: int = 1) -> Note:
         return comparison.break_even(name, requests).note(name, baseline)

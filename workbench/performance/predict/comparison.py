@@ -16,6 +16,7 @@ from workbench.memory.plan import Plan
 from workbench.memory.setup import Setup
 from workbench.performance.break_even import BreakEven, Tradeoff
 from workbench.performance.predict import speed_advice
+from workbench.performance.predict.ranges import thin_evidence
 from workbench.performance.predict.roofline import Roofline, build_roofline
 from workbench.performance.predict.speed import Speed, predict_break_even, predict_speed
 
@@ -85,6 +86,13 @@ class SpeedComparison:
         except InputError:
             return label  # a rerun's, say, which is more than a variant
 
+    @property
+    def requests_at_once(self) -> int:
+        """The load's clients or, at a rate, the requests that the baseline runs on average."""
+        if self.load.request_rate is None:
+            return self.load.concurrency
+        return max(round(self.speeds[self.baseline].running_requests), 1)
+
     @cached_property
     def speeds(self) -> dict[str, Speed]:
         return {name: predict_speed(each, self.load) for name, each in self.rooflines.items()}
@@ -132,6 +140,15 @@ class SpeedComparison:
         rate = speeds[best].output_tokens_per_s
         if not speeds[best].fits:
             return notes.warning("most_throughput.none")
+        if self.load.request_rate:
+            # Below saturation, the rate sets every variant's throughput.
+            best = max(speeds, key=lambda name: (speeds[name].fits, speeds[name].max_request_rate))
+            return notes.info(
+                "most_throughput.rate",
+                variant=best,
+                max_request_rate=float(f"{speeds[best].max_request_rate:.2g}"),
+                request_rate=self.load.request_rate,
+            )
         if best == self.baseline or not speeds[self.baseline].fits:
             return notes.info(
                 "most_throughput.alone", concurrency=concurrency, variant=best, tokens_per_s=rate
@@ -167,7 +184,7 @@ class SpeedComparison:
 
     @property
     def unvalidated_notes(self) -> tuple[Note, ...]:
-        parts = map(speed_advice.unvalidated, self.rooflines.values())
+        parts = map(thin_evidence, self.rooflines.values())
         return tuple(dict.fromkeys(part for each in parts for part in each))
 
     @property
@@ -200,18 +217,22 @@ def compare_caches(setup: Setup, load: Load) -> tuple[Variant, SpeedComparison]:
     return own, _compare({plain: twin, own: setup}, load)
 
 
-def _compare(setups: dict[Variant, Setup], load: Load) -> SpeedComparison:
+def plan_for(setup: Setup, load: Load) -> Plan:
     """The length and batch limits that the user left open are fitted to the load."""
-    rooflines = {}
-    for variant, setup in setups.items():
-        if (setup.flags.max_model_len or -1) < 0:
-            # The model's own limit may not fit where this load does.
-            rounded_up = -(-load.longest_len // 1024) * 1024
-            setup = setup.with_flags(max_model_len=min(rounded_up, setup.model.max_model_len))
-        plan = Plan(setup)
-        too_few_states = any(problem.code == "state_blocks" for problem in plan.problems)
-        if too_few_states and not setup.flags.max_num_seqs and plan.blocks_low:
-            # vLLM's default would not start, and no more requests than this could run anyway.
-            plan = Plan(setup.with_flags(max_num_seqs=plan.blocks_low))
-        rooflines[variant.name] = build_roofline(plan)
+    if (setup.flags.max_model_len or -1) < 0:
+        # The model's own limit may not fit where this load does.
+        rounded_up = -(-load.longest_len // 1024) * 1024
+        setup = setup.with_flags(max_model_len=min(rounded_up, setup.model.max_model_len))
+    plan = Plan(setup)
+    too_few_states = any(problem.code == "state_blocks" for problem in plan.problems)
+    if too_few_states and not setup.flags.max_num_seqs and plan.blocks_low:
+        # vLLM's default would not start, and no more requests than this could run anyway.
+        return Plan(setup.with_flags(max_num_seqs=plan.blocks_low))
+    return plan
+
+
+def _compare(setups: dict[Variant, Setup], load: Load) -> SpeedComparison:
+    rooflines = {
+        variant.name: build_roofline(plan_for(setup, load)) for variant, setup in setups.items()
+    }
     return SpeedComparison(load, rooflines, {variant.name: variant for variant in setups})

@@ -1,13 +1,69 @@
-"""How far a real run may be from a prediction."""
+"""How far a real run may be from a prediction, and why that is further for some set-ups."""
 
-from workbench.core.load import Load
+import math
+from collections.abc import Mapping
+from typing import Literal, cast
+
+from workbench.core import notes
+from workbench.core.notes import Note
+from workbench.performance.predict.constants import WIDTHS
 from workbench.performance.predict.roofline import Roofline
 
 Range = tuple[float, float]
+Kind = Literal["decode", "ttft", "throughput", "tail_ttft", "tail_tpot"]
+
+_EVIDENCE_FROM = (0, 15)
+# Near saturation a queue multiplies any error in a step's time. This bounds the allowance for it.
+_MOST_BUSY = 0.75
 
 
-def ranges(roofline: Roofline, load: Load, figures: dict[str, float]) -> dict[str, Range]:
+def kind_of(figure: str) -> Kind:
+    if figure.startswith(("p95", "p99")):
+        return "tail_ttft" if "ttft" in figure else "tail_tpot"
+    if figure == "output_tokens_per_s":
+        return "throughput"
+    return "ttft" if "ttft" in figure else "decode"
+
+
+def thin_evidence(roofline: Roofline) -> list[Note]:
+    """What few published runs cover in this set-up, or cover with large errors."""
+    setup, settings = roofline.plan.setup, roofline.plan.settings
+    model, gpu = setup.model, setup.gpu
+    parts = {
+        notes.info("thin.gpu"): gpu.vendor != "nvidia" or (gpu.compute_capability or 0) < 8,
+        notes.info("thin.compute"): not gpu.bf16_tflops,
+        notes.info("thin.release", since=_EVIDENCE_FROM): setup.version[:2] < _EVIDENCE_FROM,
+        notes.info("thin.gpus"): settings.tp > 1,
+        notes.info("thin.pipeline"): settings.pp > 1,
+        notes.info("thin.experts"): model.num_experts > 0,
+        notes.info("thin.latent"): model.has_latent_attention,
+        notes.info("thin.four_bits"): roofline.weights.dense_format.bits < 8
+        or (model.num_experts > 0 and roofline.weights.expert_format.bits < 8),
+        notes.info("thin.eager"): settings.eager,
+        notes.info("thin.speculation"): settings.speculative_tokens > 0,
+        notes.info("thin.offload"): bool(setup.flags.cpu_offload_gb),
+    }
+    return [part for part, applies in parts.items() if applies]
+
+
+def widening(roofline: Roofline, busy_share: float, kind: Kind) -> float:
+    """Independent doubts add in squares. `busy_share` is a rate over the highest one, or 0."""
+    doubts = math.sqrt(1 + len(thin_evidence(roofline)))
+    if not busy_share:
+        return doubts
+    if kind == "throughput":
+        return doubts * min(max(busy_share, 0.25), 1)  # well below saturation, the rate sets it
+    return doubts / math.sqrt(1 - min(busy_share, _MOST_BUSY))
+
+
+def ranges(
+    roofline: Roofline, busy_share: float, figures: Mapping[str, object]
+) -> dict[str, Range]:
+    factors = {
+        kind: math.exp(width * widening(roofline, busy_share, cast(Kind, kind)))
+        for kind, width in WIDTHS.items()
+    }
     return {
-        key: (value / (f := 1.5 if "ttft" in key else 1.18), value * f)
-        for key, value in figures.items()
+        name: (value / factors[kind_of(name)], value * factors[kind_of(name)])
+        for name, value in cast(Mapping[str, float], figures).items()
     }

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from workbench.catalog import Format, Layer
 from workbench.core.dtypes import is_plain
 from workbench.core.releases import Version
+from workbench.memory.activations import expert_ranks
 from workbench.memory.layers import CacheLayer, cache_layers
 from workbench.memory.plan import Plan
 from workbench.memory.speculation import draft_layers
@@ -27,6 +28,8 @@ _ACTIVATION_BYTES_PER_UNIT = 60
 
 # Assumed: without asynchronous scheduling, the GPU waits this long for each step to be prepared.
 _HOST_S = 1.5e-3
+# vLLM captures CUDA graphs for steps of up to this many tokens.
+_GRAPH_TOKENS = 512
 _ASYNCHRONOUS_BY_DEFAULT = Version(0, 14)
 # Assumed: offloaded weights cross PCIe 4.0 x16 at every step.
 _OFFLOAD_BYTES_PER_S = 25e9
@@ -39,8 +42,6 @@ _LATENT_KERNELS = 5
 _STATE_KERNELS = 9
 # Norm, gate and up, activation, down.
 _MLP_KERNELS = 4
-# Added by the router, top-k, two for sorting tokens by expert, and the weighted sum.
-_EXPERT_KERNELS = 5
 # One for each of a layer's four matmuls. Compilation fuses them all when a tensor has one scale,
 # and half of them when each group has its own.
 _QUANTIZE_KERNELS = 4
@@ -73,9 +74,9 @@ class Attention:
 class Correction(NamedTuple):
     """Measured over predicted times, from the user's own timings on this card."""
 
-    decode: float = 1
-    prefill: float = 1
-    timings: int = 0
+    decode: float
+    prefill: float
+    timings: int
 
 
 @dataclass(frozen=True)
@@ -89,7 +90,7 @@ class Roofline:
     fp8_cache_kernels: float
     has_draft_layers: bool
     constants: Constants = FITTED
-    correction: Correction = Correction()
+    correction: Correction | None = None
 
     @property
     def has_slow_fp8_prefill(self) -> bool:
@@ -112,15 +113,16 @@ class Roofline:
             read = min(context, layer.window) * layer.read_bytes + context * layer.index_bytes
             moved += decoding * count * read
         seconds = self.step_seconds(decoding, context, prefill_tokens, prefill_context)
-        return Step(seconds, moved, self._cache_seconds(decoding, context) * self.correction.decode)
+        factor = self.correction.decode if self.correction else 1
+        return Step(seconds, moved, self._cache_seconds(decoding, context) * factor)
 
     def step_seconds(
         self, decoding: float, context: float, prefill_tokens: float, prefill_context: float
     ) -> float:
         seconds = self._seconds(decoding, context, prefill_tokens, prefill_context)
-        decode, prefill, timings = self.correction
-        if not timings:
+        if not self.correction:
             return seconds
+        decode, prefill, _ = self.correction
         decoding_s = self._seconds(decoding, context, 0, 0) if decoding else 0
         return decode * decoding_s + prefill * (seconds - decoding_s)
 
@@ -139,16 +141,20 @@ class Roofline:
         )
         if costs.experts_read_s:
             read_s = costs.experts_read_s * self._experts_read(tokens)
-            seconds += math.hypot(read_s, tokens * costs.expert_s)
+            seconds += math.hypot(read_s, tokens * costs.expert_s, costs.experts_least_s)
         if prefill_tokens:
             for layer in costs.layers:
                 seconds += prefill_tokens * layer.prefill_s * min(prefill_context, layer.window)
-        # In eager mode the GPU works through its queue while the CPU fills it: the slower counts.
-        return max(seconds, costs.launches_s) + costs.host_s
+        if tokens > costs.graph_tokens:
+            # Outside a graph, the GPU works through its queue while the CPU fills it.
+            seconds = max(seconds, costs.launches_s)
+        return seconds + costs.host_s
 
     def _experts_read(self, tokens: float) -> float:
-        """Tokens choose their experts independently and evenly; each chosen one is read once."""
-        return 1 - math.pow(self._costs.expert_unchosen, max(tokens, 1))
+        """The share of the experts that some token chooses. Each is read once."""
+        costs = self._costs
+        choices = math.pow(max(tokens, 1) * costs.expert_ranks, self.constants.routing_power)
+        return 1 - math.pow(costs.expert_unchosen, choices)
 
     def _cache_seconds(self, decoding: float, context: float) -> float:
         seconds = self._costs.state_s
@@ -177,10 +183,13 @@ class _Costs(NamedTuple):
 
     queries: int  # tokens of each decoding request
     fixed_s: float
+    graph_tokens: int  # the most in a step that a CUDA graph covers
     launches_s: float
     host_s: float
     dense_read_s: float
     experts_read_s: float
+    experts_least_s: float
+    expert_ranks: int
     expert_unchosen: float  # the chance that one token passes an expert by
     # For each token.
     dense_s: float
@@ -209,13 +218,13 @@ def _costs(roofline: Roofline) -> _Costs:
     cache_bytes_per_s = rates.bytes_per_s * fitted.cache_share
     active = model.active_experts / model.num_experts if model.num_experts else 0
     # Under data parallelism, the experts are shared out and serve every engine's tokens.
-    engines = setup.flags.data_parallel_size or 1
+    engines = expert_ranks(setup)
     expert_flops_per_s = rates.flops_per_s(weights.expert_format) * fitted.expert_share
 
     fixed_s = kernels * fitted.kernel_s
     fixed_s += (setup.flags.cpu_offload_gb or 0) * 2**30 * settings.pp / _OFFLOAD_BYTES_PER_S
     token_s = layers * model.hidden_size * _ACTIVATION_BYTES_PER_UNIT / rates.bytes_per_s
-    if (gpus := settings.tp * (engines if active else 1)) > 1:
+    if (gpus := settings.tp * engines) > 1:
         # Two all-reduces a layer. In a ring, every GPU sends nearly twice the 16-bit activations.
         fixed_s += 2 * layers * rates.link_latency_s
         token_s += (
@@ -240,11 +249,17 @@ def _costs(roofline: Roofline) -> _Costs:
     return _Costs(
         queries=queries,
         fixed_s=fixed_s,
-        launches_s=kernels * fitted.eager_launch_s * settings.eager,
+        graph_tokens=0 if settings.eager else _GRAPH_TOKENS,
+        launches_s=kernels * rates.launch_s,
         host_s=0 if roofline.is_asynchronous else _HOST_S,
         dense_read_s=weights.dense / dense_bytes_per_s,
         experts_read_s=weights.experts / rates.weight_bytes_per_s(weights.expert_format),
-        expert_unchosen=(1 - active) ** engines,
+        experts_least_s=layers
+        * fitted.mxfp4_layer_s
+        / gpus
+        * (weights.expert_format.name == "mxfp4"),
+        expert_ranks=engines,
+        expert_unchosen=1 - active,
         # The output head sees only the positions that are sampled.
         dense_s=2 * (weights.dense_parameters - head_parameters) / dense_flops_per_s,
         expert_s=2 * weights.expert_parameters * active * engines / expert_flops_per_s,
@@ -272,7 +287,7 @@ def build_roofline(plan: Plan, constants: Constants = FITTED) -> Roofline:
         weights,
         Counter(_attention(plan, cache) for cache in attending),
         state_bytes=sum(cache.state_bytes for cache in caches),
-        kernels=sum(_kernels(layer, weights, plan) for layer in plan.setup.model.layers),
+        kernels=sum(_kernels(layer, weights, plan, constants) for layer in plan.setup.model.layers),
         fp8_cache_kernels=fp8_layers * _fp8_cache_kernels(plan),
         has_draft_layers=bool(draft_layers(plan.setup)),
         constants=constants,
@@ -307,7 +322,7 @@ def _attention(plan: Plan, cache: CacheLayer) -> Attention:
     return Attention(read_bytes, row_bytes, flops, prefill_flops, window, slowed_by_fp8=slowed)
 
 
-def _kernels(layer: Layer, weights: Weights, plan: Plan) -> float:
+def _kernels(layer: Layer, weights: Weights, plan: Plan, constants: Constants) -> float:
     has_experts = any(matrix.role == "experts" for matrix in layer.matrices)
     has_mlp = any(matrix.name.startswith("mlp") for matrix in layer.matrices)
     return (
@@ -315,7 +330,7 @@ def _kernels(layer: Layer, weights: Weights, plan: Plan) -> float:
         + _LATENT_KERNELS * (layer.kind == "latent")
         + _STATE_KERNELS * layer.has_state
         + _MLP_KERNELS * has_mlp
-        + _EXPERT_KERNELS * has_experts
+        + constants.expert_kernels * has_experts
         + _QUANTIZE_KERNELS * _unfused_share(weights.dense_format, plan)
     )
 

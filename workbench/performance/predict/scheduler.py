@@ -35,7 +35,7 @@ class Limits(NamedTuple):
     blocks: float
     block_size: int
     groups: float = 1  # the blocks that each `block_size` tokens take
-    stages: int = 1
+    lanes: int = 1
     prefix_caching: bool = False
 
 
@@ -77,7 +77,7 @@ class Lane:
 class Scheduler:
     def __init__(self, limits: Limits) -> None:
         self.limits = limits
-        self.lanes = [Lane([0] * limits.block_size) for _ in range(limits.stages)]
+        self.lanes = [Lane([0] * limits.block_size) for _ in range(limits.lanes)]
         self.waiting: deque[Request] = deque()
         self.running: dict[Request, None] = {}  # oldest first
         self.prefilling: Request | None = None

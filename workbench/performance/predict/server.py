@@ -4,6 +4,7 @@ import math
 from typing import Literal, NamedTuple
 
 from workbench.core.load import Load
+from workbench.memory.activations import second_runner
 from workbench.performance.predict.roofline import Roofline
 from workbench.performance.predict.scheduler import Limits, Request
 from workbench.performance.predict.simulation import Server
@@ -26,6 +27,10 @@ class Serving:
         self.roofline, self.load = roofline, load
         plan, settings = roofline.plan, roofline.plan.settings
         self.engines = plan.setup.flags.data_parallel_size or 1
+        # Under asynchronous scheduling, the first model runner passes each step's sampled tokens
+        # back to the first stage before the next step, so stages take turns.
+        in_turn = roofline.is_asynchronous and not second_runner(plan.setup)
+        self.lanes = 1 if in_turn else settings.pp
         self._layout = layout = plan.layout
         tables = [group.table for group in layout.groups]
         growing = [
@@ -61,7 +66,7 @@ class Serving:
             max(self._blocks - shared, largest + self._groups + 1),
             self._block_size,
             self._groups,
-            settings.pp,
+            self.lanes,
             settings.prefix_caching,
         )
         constants = roofline.constants
@@ -69,6 +74,7 @@ class Serving:
             limits,
             roofline.step_seconds,
             roofline.is_asynchronous,
+            settings.pp,
             constants.request_s,
             constants.prompt_token_s,
         )
@@ -86,7 +92,7 @@ class Serving:
             "max_num_seqs": settings.max_num_seqs,
             "cache": max(room // 1, 1),
             # When every step is full, requests finish as fast as they can start.
-            "compute": settings.pp * (1 + steps * budget / (new_tokens + steps)),
+            "compute": self.lanes * (1 + steps * budget / (new_tokens + steps)),
         }
         if load.request_rate and load.is_capped:
             bounds["concurrency"] = max(load.concurrency / self.engines, 1)
@@ -101,7 +107,7 @@ class Serving:
         """What one engine carries with this many requests always running."""
         roofline, load, settings = self.roofline, self.load, self.roofline.plan.settings
         typical = self.request(load.input_len, load.output_len)
-        lanes = min(settings.pp, running)
+        lanes = min(self.lanes, running)
         batch, new_tokens = running / lanes, typical.prompt - typical.shared
         context = load.input_len + load.output_len * self._progress
         # In one cycle, every request of the batch is prefilled and decoded once.

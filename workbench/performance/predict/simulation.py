@@ -16,6 +16,7 @@ class Server(NamedTuple):
     limits: Limits
     step_seconds: StepSeconds  # through every pipeline stage
     asynchronous: bool  # a step is scheduled while the one before it runs
+    stages: int = 1
     request_s: float = 0
     prompt_token_s: float = 0
 
@@ -44,15 +45,15 @@ class Simulation:
         self._arriving: list[tuple[float, int, Request]] = []
         self._in_flight: deque[tuple[float, list[Request]]] = deque()
         self._now_s = 0.0  # of the scheduler, which runs ahead of the GPUs
-        self._stage_free_s = [0.0] * server.limits.stages
-        self._lane_end_s = [0.0] * server.limits.stages
+        self._stage_free_s = [0.0] * server.stages
+        self._lane_end_s = [0.0] * server.limits.lanes
         for _ in range(min(clients, len(requests))):
             self._send(0.0)
 
     def run(self) -> "Simulation":
         scheduler, arriving, in_flight = self.scheduler, self._arriving, self._in_flight
-        stages = self.server.limits.stages
-        depth, turn, plain_steps, idle_steps = stages + self.server.asynchronous, 0, 0, 0
+        lanes, depth = self.server.limits.lanes, self.server.stages + self.server.asynchronous
+        turn, plain_steps, idle_steps = 0, 0, 0
         while scheduler.running or scheduler.waiting or arriving or in_flight:
             while arriving and arriving[0][0] <= self._now_s:
                 scheduler.waiting.append(heapq.heappop(arriving)[2])
@@ -65,10 +66,10 @@ class Simulation:
             else:
                 idle_steps += 1
             plain_steps = 0 if batch.prefill_tokens or batch.finished else plain_steps + 1
-            turn = (turn + 1) % stages
+            turn = (turn + 1) % lanes
             if in_flight and (len(in_flight) >= depth or idle_steps):
                 self._collect()
-            elif idle_steps >= stages and not scheduler.waiting and arriving:
+            elif idle_steps >= lanes and not scheduler.waiting and arriving:
                 self._now_s = max(self._now_s, arriving[0][0])
         return self
 
@@ -86,6 +87,8 @@ class Simulation:
         for stage, busy_until_s in enumerate(free_s):
             end_s = free_s[stage] = max(end_s, busy_until_s) + stage_s
         self._lane_end_s[turn] = end_s
+        if len(self._lane_end_s) == 1 and (batch.decoding or batch.started):
+            free_s[0] = end_s  # the first stage waits for the sampled tokens
         self.stretches.append(
             Stretch(end_s - last_s, end_s, 1, batch.decoding, batch.prefill_tokens)
         )

@@ -62,7 +62,7 @@ def predict_speed(roofline: Roofline, load: Load) -> Speed:
     plan, serving = roofline.plan, Serving(roofline, load)
     ceiling, trial = predict_ceiling(roofline, load), try_load(serving)
     stages, running = plan.settings.pp, max(trial.running_requests, 1)
-    lanes = min(stages, running)
+    lanes = min(serving.lanes, running)
     decode = roofline.step(running / lanes, load.mean_context)
     busy_share = (load.request_rate or 0) / ceiling.request_rate
     return Speed(
@@ -76,7 +76,7 @@ def predict_speed(roofline: Roofline, load: Load) -> Speed:
         max_request_rate=ceiling.request_rate,
         limit=ceiling.limit,
         saturated=busy_share >= 1,
-        ranges=ranges(roofline, load, trial.figures),
+        ranges=ranges(roofline, busy_share, trial.figures),
     )
 
 

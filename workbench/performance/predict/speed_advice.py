@@ -1,4 +1,6 @@
-"""What to tell someone who expects FP8 to be faster, and where the prediction is untested."""
+"""What to tell someone who expects FP8 to be faster, and what holds their load back."""
+
+import math
 
 from workbench.catalog import Model
 from workbench.core import notes
@@ -8,8 +10,6 @@ from workbench.performance.break_even import CAPACITY_NOTE, EAGER_NOTE
 from workbench.performance.predict.roofline import WIDE_HEAD, WIDE_HEAD_PREFILL_SLOWDOWN, Roofline
 from workbench.performance.predict.speed import Speed
 
-_TESTED_GPUS = ("H100 SXM", "B200 SXM", "L4")
-_TESTED_FROM = (0, 19)
 # Below this share of a step, halving the cache's bytes saves less than a tenth of the time.
 _CACHE_MATTERS = 0.2
 
@@ -35,6 +35,25 @@ def load_advice(roofline: Roofline, load: Load, speed: Speed) -> list[Note]:
                 limit_tokens=settings.max_model_len,
             )
         )
+    elif load.longest_len > settings.max_model_len:
+        advice.append(
+            notes.warning(
+                "load_tail_too_long",
+                longest_len=load.longest_len,
+                limit_tokens=settings.max_model_len,
+            )
+        )
+    if load.prefix_share and not settings.prefix_caching:
+        advice.append(notes.info("prefix_share_unused"))
+    if correction := roofline.correction:
+        advice.append(
+            notes.info(
+                "speed_corrected",
+                timings=correction.timings,
+                decode=round(correction.decode, 2),
+                prefill=round(correction.prefill, 2),
+            )
+        )
     if settings.eager:
         advice.append(EAGER_NOTE)
     if roofline.has_slow_fp8_prefill:
@@ -47,13 +66,27 @@ def load_advice(roofline: Roofline, load: Load, speed: Speed) -> list[Note]:
 
 def _waiting(load: Load, speed: Speed) -> list[Note]:
     """Counts are rounded, so that variants with all but the same count share one note."""
-    clients = load.concurrency
+    clients, held = (
+        min(load.concurrency, load.num_prompts or math.inf),
+        round(speed.capacity_requests, 1),
+    )
     if not speed.fits:
         return [notes.warning("load_does_not_fit", total_len=load.total_len)]
+    if speed.saturated:
+        most = float(f"{speed.max_request_rate:.2g}")
+        return [
+            notes.warning(
+                "load_saturates",
+                max_request_rate=most,
+                limit=speed.limit,
+                ends=bool(load.num_prompts),
+            )
+        ]
+    if speed.limited_by_cache and (load.request_rate or held >= clients):
+        return [notes.warning("load_waits.peaks", capacity_requests=held)]
     if speed.limited_by_cache:
-        held = round(speed.capacity_requests, 1)
         return [notes.warning("load_waits.cache", capacity_requests=held, concurrency=clients)]
-    if speed.running_requests < clients:
+    if speed.running_requests < clients and not load.request_rate:
         running = round(speed.running_requests)
         return [notes.info("load_waits.admission", running_requests=running, concurrency=clients)]
     return []
@@ -71,23 +104,3 @@ def capacity_advice(plain: Speed, fp8: Speed) -> list[Note]:
             cache_share=plain.cache_share,
         )
     ]
-
-
-def unvalidated(roofline: Roofline) -> list[Note]:
-    """The parts of this set-up for which the prediction has not been checked."""
-    setup, settings = roofline.plan.setup, roofline.plan.settings
-    model, gpu, weights = setup.model, setup.gpu, roofline.weights.dense_format
-    parts = {
-        notes.info("unvalidated.gpu", tested=_TESTED_GPUS): gpu.name not in _TESTED_GPUS,
-        notes.info("unvalidated.compute"): not gpu.bf16_tflops,
-        notes.info("unvalidated.release", since=_TESTED_FROM): setup.version[:2] < _TESTED_FROM,
-        notes.info("unvalidated.gpus"): settings.tp * settings.pp > 1,
-        notes.info("unvalidated.experts"): model.num_experts > 0,
-        notes.info("unvalidated.latent"): model.has_latent_attention,
-        notes.info("unvalidated.recurrent"): model.has_recurrent_layers,
-        notes.info("unvalidated.checkpoint"): bool(model.checkpoint_quantization),
-        notes.info("unvalidated.fp8_weights"): weights.name == "fp8" and not gpu.has_fp8,
-        notes.info("unvalidated.eager"): settings.eager,
-        notes.info("unvalidated.speculation"): settings.speculative_tokens > 0,
-    }
-    return [part for part, applies in parts.items() if applies]

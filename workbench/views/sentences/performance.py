@@ -56,6 +56,29 @@ def _prefill_and_decode(
     )
 
 
+LIMITS = {
+    "cache": "the cache's capacity",
+    "max_num_seqs": "--max-num-seqs",
+    "compute": "the GPU's speed",
+    "concurrency": "the cap on concurrency",
+}
+
+
+def _saturates(max_request_rate: float, limit: str, ends: bool) -> str:
+    queue = "until the last one is sent" if ends else "without end, past the waits shown here"
+    return (
+        f"Requests arrive faster than they are served, so the queue grows {queue}. The server "
+        f"carries about {max_request_rate:,g} a second, limited by {LIMITS[limit]}."
+    )
+
+
+def _corrected(timings: int, decode: float, prefill: float) -> str:
+    return (
+        f"Corrected by {timings:,} of your own timings on this card: decoding is taken as "
+        f"{decode:.2f} times as long as the model alone predicts, and prefill as {prefill:.2f} times."
+    )
+
+
 def parts_listed(parts: tuple[Note, ...]) -> str:
     return "; ".join(part.text for part in parts)
 
@@ -82,6 +105,10 @@ SENTENCES: dict[str, Sentence] = {
     "speed_view.bandwidth": (
         "Predicted: decoding one request, {variant} reads {achieved_gb_s:,.0f} GB/s, "
         "{share:.0%} of the card's peak."
+    ),
+    "most_throughput.rate": (
+        "Predicted: {variant} carries the most, about {max_request_rate:,g} such requests a "
+        "second. This load sends {request_rate:,g}."
     ),
     "most_throughput.none": "One request does not fit under any variant.",
     "most_throughput.alone": _MOST + ".",
@@ -124,16 +151,29 @@ SENTENCES: dict[str, Sentence] = {
         "Speculation is a what-if: {draft_tokens} draft tokens a step, each accepted "
         "{acceptance_rate:.0%} of the time. A gap holds several tokens."
     ),
-    "speed_not_validated": lambda parts: f"Not validated for: {parts_listed(parts)}.",
-    "unvalidated.gpu": "this GPU (only {tested:commas})",
-    "unvalidated.compute": "its compute rate, which is unknown and guessed from its bandwidth",
-    "unvalidated.release": "releases before {since[0]}.{since[1]}",
-    "unvalidated.gpus": "several GPUs",
-    "unvalidated.experts": "experts, beyond single requests to gpt-oss-20b",
-    "unvalidated.latent": "latent attention",
-    "unvalidated.recurrent": "recurrent layers",
-    "unvalidated.checkpoint": "quantized checkpoints",
-    "unvalidated.fp8_weights": "FP8 weights without FP8 arithmetic",
-    "unvalidated.eager": "eager mode, whose launch cost comes from one machine",
-    "unvalidated.speculation": "speculation",
+    "load_saturates": _saturates,
+    "load_waits.peaks": (
+        "The cache fills at times, so requests wait or are preempted. It holds "
+        "{capacity_requests:,.1f} requests of the mean length."
+    ),
+    "load_tail_too_long": (
+        "vLLM would refuse the longest of these requests: they may reach {longest_len:,} tokens, "
+        "and the limit is {limit_tokens:,}. The figures count them as served."
+    ),
+    "prefix_share_unused": "Prefix caching is off here, so the shared prefix saves nothing.",
+    "speed_corrected": _corrected,
+    "speed_wide_ranges": lambda parts: (
+        f"The ranges are wider than usual, as the evidence is thin for: {parts_listed(parts)}."
+    ),
+    "thin.gpu": "this kind of GPU",
+    "thin.compute": "its compute rate, which is unknown and guessed from its bandwidth",
+    "thin.release": "releases before {since[0]}.{since[1]}",
+    "thin.gpus": "tensor parallelism",
+    "thin.pipeline": "pipeline stages",
+    "thin.experts": "mixtures of experts",
+    "thin.latent": "latent attention",
+    "thin.four_bits": "4-bit weights",
+    "thin.eager": "eager mode, which depends on the CPU",
+    "thin.speculation": "speculation",
+    "thin.offload": "weights offloaded to the CPU",
 }
