@@ -4,17 +4,16 @@ import json
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pytest
 import torch
-import transformers
 
 from tests.support import SMALL_MODEL
-from workbench.api.quality import experiment, quality_spec
-from workbench.core.progress import Progress
+from workbench.api.quality import experiment
 from workbench.core.variants import FOUR_PAIRS
+from workbench.engines.download import fetch
 from workbench.engines.torch.engine import TorchEngine
-from workbench.quality.measure.runner import run_quality
 from workbench.quality.prompts.prompt_sets import prompt_set
 
 pytestmark = pytest.mark.benchmark
@@ -28,19 +27,22 @@ def seconds(work):
     return time.perf_counter() - start
 
 
-def plain_loops_s():
-    tokenizer = transformers.AutoTokenizer.from_pretrained(SMALL_MODEL)
-    model = transformers.AutoModelForCausalLM.from_pretrained(SMALL_MODEL, dtype=torch.bfloat16)
+PLAIN_LOOPS = """
+import json, sys, torch, transformers
+name, chats, max_tokens = json.load(sys.stdin)
+tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.bfloat16)
+for chat in chats:
+    inputs = tokenizer.apply_chat_template(chat, add_generation_prompt=True, return_tensors="pt")
+    model.generate(**inputs, max_new_tokens=max_tokens, do_sample=False)
+"""
 
-    def generate(prompts):
-        for prompt in prompts:
-            inputs = tokenizer.apply_chat_template(
-                prompt.messages, add_generation_prompt=True, return_tensors="pt"
-            )
-            model.generate(**inputs, max_new_tokens=OUTPUT_TOKENS, do_sample=False)
 
-    generate(PROMPTS[:1])
-    return seconds(lambda: generate(PROMPTS * len(FOUR_PAIRS)))
+def output_and_seconds(command, request=None):
+    """Of a whole process, with its imports and its loading."""
+    start = time.perf_counter()
+    done = subprocess.run(command, input=request, stdout=subprocess.PIPE, text=True, check=True)
+    return done.stdout, time.perf_counter() - start
 
 
 def peak_flops_per_s():
@@ -48,20 +50,25 @@ def peak_flops_per_s():
     return 2 * 1024 * 576 * 1536 / min(seconds(lambda: rows @ weight) for _ in range(30))
 
 
-def test_four_pairs_against_four_plain_generate_loops():
-    spec = quality_spec(SMALL_MODEL, PROMPTS, FOUR_PAIRS, engine="torch", max_tokens=OUTPUT_TOKENS)
-    engine = TorchEngine(SMALL_MODEL)
-    # This includes loading and rounding the weights, which the plain loops are spared.
-    ours_s = seconds(lambda: run_quality("timed", spec, engine, Progress()))
-    result = experiment("timed")
-    variants = result.outputs[result.outputs["run_id"] != "timed-0"]
+def test_four_pairs_against_four_plain_generate_loops(tmp_path):
+    # This also downloads the model, before anything is timed.
+    engine = TorchEngine(str(fetch(SMALL_MODEL, weights=True)))
+    chats, file = [prompt.messages for prompt in PROMPTS], tmp_path / "prompts.jsonl"
+    file.write_text("".join(json.dumps({"messages": chat}) + "\n" for chat in chats))
+    command = [Path(sys.executable).with_name("kv-workbench"), "run", SMALL_MODEL, "--json"]
+    command += ["--engine=torch", f"--prompts={file}", f"--max-tokens={OUTPUT_TOKENS}"]
+    output, ours_s = output_and_seconds([*command, *(f"--variant={name}" for name in FOUR_PAIRS)])
+    experiment_id = json.loads(output)["experiment_id"]
+    result = experiment(experiment_id)
+    variants = result.outputs[result.outputs["run_id"] != f"{experiment_id}-0"]
     lengths = variants["token_ids"].map(len)
     decoded = (lengths - 1 - variants["first_divergence"].fillna(lengths - 1)).sum()
     decoded += result.outputs["token_ids"].map(len).sum() - lengths.sum()
     # Every run reads each prompt and replays each token, at two operations a parameter.
     tokens = len(FOUR_PAIRS) * result.prompts["prompt_tokens"].sum() + len(result.tokens) + decoded
     limit_s = 2 * engine.blueprint.parameter_count * tokens / peak_flops_per_s()
-    plain_s = plain_loops_s()
+    request = json.dumps([SMALL_MODEL, chats * len(FOUR_PAIRS), OUTPUT_TOKENS])
+    _, plain_s = output_and_seconds([sys.executable, "-c", PLAIN_LOOPS], request)
     print(
         f"\n{engine.device}: {plain_s:.0f} s plain, {ours_s:.1f} s ours, {plain_s / ours_s:.1f}×; "
         f"matrix-multiply limit {plain_s / limit_s:.1f}×"

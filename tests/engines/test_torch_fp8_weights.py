@@ -13,6 +13,7 @@ from tests.engines.test_torch_models import PROMPTS, ignore, session, tiny_model
 from workbench.core.errors import InputError
 from workbench.engines.torch.engine import TorchEngine
 from workbench.engines.torch.fp8_weights import Fp8Weight, fuse, nearest_e4m3
+from workbench.engines.torch.loading import load
 from workbench.engines.torch.matrix import Matrix
 
 E4M3 = torch.float8_e4m3fn
@@ -162,6 +163,16 @@ def test_kl_between_two_checkpoints_is_over_the_whole_vocabulary(tmp_path):
     np.testing.assert_allclose(q.kl_nats, (np.exp(log_p) * (log_p - log_q)).sum(1), atol=1e-5)
     assert q.kl_nats.min() > 1e-4
     assert arm.resolved.weights_dtype == "fp8"
+
+
+def test_fp8_weights_are_never_loaded_in_16_bits(tmp_path):
+    tiny_model(tmp_path, "qwen3_5_moe")
+    write_fp8(tmp_path, "block")
+    blueprint = TorchEngine(str(tmp_path)).blueprint
+    model, _ = load(blueprint, tmp_path, torch.bfloat16, torch.device("cpu"))
+    layer = model.get_decoder().layers[1]
+    for weight in (layer.self_attn.q_proj.weight, layer.mlp.experts.gate_up_proj):
+        assert weight.untyped_storage().nbytes() == 2
 
 
 def test_a_missing_scale_is_named(tmp_path):

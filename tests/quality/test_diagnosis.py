@@ -3,8 +3,11 @@ import dataclasses
 import numpy as np
 import pandas as pd
 import pytest
+import transformers
 
 import workbench
+from tests.engines.test_torch_fp8_weights import write_fp8
+from tests.engines.test_torch_models import TINY, tiny_model
 from tests.stand_ins import save_tiny_model
 from tests.support import SMALL_MODEL, skip_outside_ci
 from workbench.api.quality import quality_spec
@@ -119,4 +122,24 @@ def test_every_fp8_trial_rounds_as_the_studied_cache_does(tmp_path):
     result = workbench.experiment("tiny")
     tried = [*result.cache_trials["variant"], *result.runs["variant"]]
     assert {name for name in tried if "rounding=truncate" not in name} == {"bf16/bf16", "bf16/int8"}
+    assert len(result.diagnosis()) == 6
+
+
+@pytest.mark.slow
+def test_a_hybrid_fp8_checkpoint_is_diagnosed_on_its_attention_layers(tmp_path, monkeypatch):
+    folder = tmp_path / "model"
+    tokenizer = transformers.AutoTokenizer.from_pretrained(SMALL_MODEL)
+    monkeypatch.setitem(TINY, "vocab_size", len(tokenizer))
+    tiny_model(folder, "qwen3_5")
+    write_fp8(folder, "block")
+    tokenizer.save_pretrained(folder)
+    options = {"engine": "torch", "kind": "diagnosis", "max_tokens": 2, "calibration": ["Hello"]}
+    spec = quality_spec(str(folder), ["a", "b", "c", "d"], ["fp8/bf16", "fp8/fp8"], **options)
+    run_diagnosis("hybrid", spec, TorchEngine(str(folder)), Progress(), Kept())
+    result = workbench.experiment("hybrid")
+    layers = result.cache_trials.query("study == 'layer'")
+    assert layers["layer"].tolist() == [1, 3]
+    assert layers["cache_share"].tolist() == [0.75, 0.75]
+    assert (layers["mean_kl_nats"] > 0).all()
+    assert set(result.cache_ranges["layer"]) == {1, 3}
     assert len(result.diagnosis()) == 6

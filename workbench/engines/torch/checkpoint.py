@@ -1,6 +1,7 @@
 """An FP8 checkpoint's scheme and tensors, in the `fp8` and `compressed-tensors` formats."""
 
 import re
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -16,6 +17,7 @@ from workbench.engines.torch.fp8_weights import Activations, Fp8Weight
 _LAYER = re.compile(r"(?:^|\.)(?:layers|h)\.(\d+)\.(.+)")
 _NOT_TEXT = re.compile(r"(?:^|\.)(?:visual|vision_|audio_|multi_modal_projector|mtp\.)")
 _SCALE = re.compile(r"\.(weight_scale(_inv)?|(input|activation|[qkv])_scale|\w+_zero_point)$")
+_EXPERT = re.compile(r"(.+\.experts)\.\d+\.(\w+)\.weight")
 # transformers keeps a router's weight outside any linear layer.
 _ROUTERS = (".gate", ".router")
 
@@ -91,7 +93,25 @@ def read_fp8(
             stored[where] = weight
         else:
             state[name] = weight.values().to(dtype)
-    return state, stored
+    return _with_stacked_experts(state, dtype), stored
+
+
+def _with_stacked_experts(state: dict[str, Tensor], dtype: torch.dtype) -> dict[str, Tensor]:
+    """transformers would stack the experts' zeros, which until then take no memory."""
+    stacked: dict[str, Tensor] = {}
+    downs: dict[str, list[Tensor]] = defaultdict(list)
+    for name, tensor in state.items():
+        found = _EXPERT.fullmatch(name)
+        if not found or any(tensor.stride()):
+            stacked[name] = tensor
+        elif found[2] in ("down_proj", "w2"):
+            downs[found[1]].append(tensor)
+    zero = torch.zeros((), dtype=dtype)
+    for path, parts in downs.items():
+        width, inner = parts[0].shape
+        stacked[f"{path}.down_proj"] = zero.expand(len(parts), width, inner)
+        stacked[f"{path}.gate_up_proj"] = zero.expand(len(parts), 2 * inner, width)
+    return stacked
 
 
 def _weight(

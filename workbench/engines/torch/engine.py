@@ -111,8 +111,9 @@ class TorchEngine:
             network.prefill(cache, [token_ids], [len(token_ids)], lambda _: progress.advance())
 
     def close(self) -> None:
-        self._network = None
-        gc.collect()
+        if self._network is not None:
+            self._network = None
+            gc.collect()
         torch.cuda.empty_cache()
 
     def _loaded(self, model_dtype: str, progress: Progress) -> Network:

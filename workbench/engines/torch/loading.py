@@ -1,5 +1,6 @@
 """A model's weights, from its folder to the device. Only the text side goes there."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -41,10 +42,8 @@ def load(
     if missing := sorted(report["missing_keys"]):
         # transformers would fill them at random.
         raise InputError(f"{blueprint.name} lacks {len(missing)} weights, such as {missing[0]}.")
-    # The stand-ins stay behind, to be replaced.
-    replaced = {
-        path.partition(".experts.")[0] + ".experts" * (".experts." in path) for path in stored or ()
-    }
+    # Stand-ins stay behind, to be replaced. One module holds all of a layer's experts.
+    replaced = {re.sub(r"(?<=experts)\.\d+\..*", "", path) for path in stored or ()}
     model.get_output_embeddings().to(device)
     for path, module in model.get_decoder().named_modules():
         for name, parameter in module.named_parameters(recurse=False):

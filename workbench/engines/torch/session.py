@@ -84,8 +84,7 @@ class TorchSession:
     ) -> list[Scores]:
         """After a replay of the same prompts, this decodes only from each one's first flip."""
         decoder = Decoder(self.network, max_tokens, self.top_k)
-        pairs = zip(prompts, seeds or [None] * len(prompts), strict=True)
-        texts = [self.new_text(prompt, seed) for prompt, seed in pairs]
+        texts = [self.new_text(p, seeds[i] if seeds else None) for i, p in enumerate(prompts)]
         longest = max(map(len, prompts)) + max_tokens
         replayed, self._replayed = self._replayed, None
         cache = None

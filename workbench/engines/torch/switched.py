@@ -47,8 +47,12 @@ class SwitchedLinear(nn.Module):
         self.switch = switch
         self.fused_with = fused_with
 
+    @property
+    def rounds(self) -> bool:
+        return isinstance(self.stored, Fp8Weight) or (self.switch.fp8 and bool(self.fused_with))
+
     def forward(self, rows: Tensor) -> Tensor:
-        if isinstance(self.stored, Fp8Weight) or (self.switch.fp8 and self.fused_with):
+        if self.rounds:
             multiply, weight_scale, activations = self._fp8
             values, scale = self.switch.rounded(rows, activations)
             product = multiply(values).float().mul_(scale * weight_scale).to(self.switch.dtype)
