@@ -51,6 +51,8 @@ ONE, TWO = call(RIGHT), [call(RIGHT), call(OTHER)]
         (ONE, tagged(ONE), None, None),
         (ONE, f"A set is {{1, 2}}. {tagged(ONE)} Done {{ok}}.", None, None),
         (ONE, tagged(call(json.dumps(RIGHT))), None, None),
+        (ONE, f"I will edit {{path}}. {tagged(ONE)}", None, None),
+        (ONE, f"to=functions.edit json{json.dumps(RIGHT)}", None, None),
         (ONE, tagged(call(FOLDED)), "wrong_argument", None),
         (ONE, tagged(call(RIGHT | {"all": True})), "extra_argument", None),
         (ONE, tagged(call(RIGHT | {"all": False})), None, None),
@@ -144,6 +146,12 @@ def test_failures_through_chat_completions_show_by_depth_in_the_shell_and_a_note
     assert "⟦&lt;b&gt;⟧" in failures._repr_html_()
     assert "userId" in quality_tables.changed_answers(result)["Expected"].iloc[0]
     assert quality_tables.checked_answers(result)["Result"].tolist() == ["right", "wrong"] * 2
+
+
+def test_half_a_character_in_a_call_is_stored_as_its_escape():
+    toys = parsing(RIGHT), parsing(RIGHT | {"\ud800": "\ud801"})
+    outputs = compare(*toys, prompts=[asking(ONE)], chat_completions=True).outputs
+    assert outputs["call_argument"].dropna().tolist() == ["\\ud800"]
 
 
 def test_loose_arguments_are_a_choice_of_the_run():

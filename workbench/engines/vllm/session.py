@@ -58,7 +58,7 @@ class VllmSession:
         return self._all([partial(self.client.chat, r, max_tokens, how) for r, how in pairs], tick)
 
     def _decodings(self, count: int, seeds: list[int] | None) -> list[Decoding]:
-        each = seeds or [None] * count
+        each: list[int | None] = [*seeds] if seeds else [None] * count
         return [Decoding(self.needs.temperature, seed, self._cache_salt) for seed in each]
 
     def _all(self, requests: list[Callable[[], Answer]], tick: Tick) -> list[Answer]:

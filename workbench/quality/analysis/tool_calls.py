@@ -163,5 +163,4 @@ def _schema_fault(tool: str, arguments: dict[str, Any], schema: Mapping[str, Any
 
 
 def _shown(value: Any) -> str:
-    # Half of a surrogate pair is valid JSON, and cannot be stored as text.
-    return json.dumps(value, ensure_ascii=False).encode(errors="backslashreplace").decode()
+    return json.dumps(value, ensure_ascii=False)

@@ -14,6 +14,7 @@ Schemas = Mapping[str, Mapping[str, Any]]
 _START = re.compile(r"<function=([\w.-]+)>|\{")
 _XML_ARGUMENT = re.compile(r"<parameter=([\w.-]+)>\n?(.*?)\n?</parameter>", re.DOTALL)
 _MARKER = re.compile(r"<tool_call>|\[TOOL_CALLS\]|<\|python_tag\|>|<function=")
+_OBJECT = re.compile(r'\{\s*(?:["\']|\Z)')
 _CALL_KEY = re.compile(r'\{\s*["\'](?:name|function|arguments|parameters)["\']')
 # How a text ends when it stops in the first few characters of one more call.
 _BARELY_BEGUN = re.compile(r'(?:\{\s*(?:"\w*)?|<(?:tool|func)\w*|\A\s*,)\s*\Z')
@@ -43,15 +44,15 @@ def written_calls(text: str, schemas: Schemas) -> Written:
             end = position = start.end() + len(body) + len(closed)
             continue
         before = text[position : start.start()]
-        named = [word for word in re.findall(r"[\w-]+(?:\.[\w-]+)*", before) if word in schemas]
+        named = _last_named(before, schemas)
         try:
             found, position = json.JSONDecoder().raw_decode(text, start.start())
         except (ValueError, RecursionError):
-            if named or _MARKER.search(before) or _CALL_KEY.match(rest):
+            if (named and _OBJECT.match(rest)) or _MARKER.search(before) or _CALL_KEY.match(rest):
                 return Written(calls, "malformed" if _closes(rest) else "cut", rest)
             position = start.end()
             continue
-        if call := _json_call(found, named[-1] if named else None, schemas):
+        if call := _json_call(found, named, schemas):
             calls.append(call)
             end = position
     if begun := _MARKER.search(text[end:]) or (_BARELY_BEGUN.search(text[end:]) if calls else None):
@@ -65,6 +66,13 @@ def parsed(arguments: Any) -> Any:
         return json.loads(arguments) if isinstance(arguments, str) else arguments
     except (ValueError, RecursionError):
         return arguments
+
+
+def _last_named(text: str, schemas: Schemas) -> str | None:
+    """Some templates write `functions.NAME`."""
+    words = re.findall(r"[\w-]+(?:\.[\w-]+)*", text)
+    names = (name for word in reversed(words) for name in (word, word.partition(".")[2]))
+    return next((name for name in names if name in schemas), None)
 
 
 def _json_call(found: dict[str, Any], named: str | None, schemas: Schemas) -> Call | None:

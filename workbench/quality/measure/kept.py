@@ -63,8 +63,10 @@ class Kept:
         for path in self.folder.glob("*.npz") if self.folder else ():
             with np.load(path) as file:
                 for index, texts in json.loads(str(file["texts"])).items():
-                    parts = (_scores(file, f"{index}.{part}", *texts[part]) for part in _PARTS)
-                    found[int(index)] = Outcome(*parts, texts.get("reply"))
+                    own, reference, replayed = (
+                        _scores(file, f"{index}.{part}", *texts[part]) for part in _PARTS
+                    )
+                    found[int(index)] = Outcome(own, reference, replayed, texts.get("reply"))
         return found
 
     def add(self, outcomes: dict[int, Outcome]) -> None:

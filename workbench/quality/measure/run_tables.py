@@ -99,8 +99,13 @@ def _output(
         "collapse": NOT_A_NUMBER if own.broken.any() else collapse_of(text, own.token_ids),
         "kl_estimated": run.get("kl_method") == "estimate",
         "call_fault": fault.kind if fault else None,
-        "call_tool": fault.tool if fault else None,
-        "call_argument": fault.argument if fault else None,
-        "call_expected": fault.expected if fault else None,
-        "call_written": fault.written if fault else None,
+        "call_tool": _storable(fault.tool) if fault else None,
+        "call_argument": _storable(fault.argument) if fault else None,
+        "call_expected": _storable(fault.expected) if fault else None,
+        "call_written": _storable(fault.written) if fault else None,
     }
+
+
+def _storable(text: str | None) -> str | None:
+    """Half of a surrogate pair is valid in JSON, but is not text."""
+    return text and text.encode(errors="backslashreplace").decode()
