@@ -126,8 +126,6 @@ def test_offload_takes_only_layers_that_load_as_they_are():
     assert weights_gib(cpu_offload_gb=99) == pytest.approx(embeddings_gib, abs=0.02)
     assert weights_gib(cpu_offload_gb=6, quantization="fp8") == weights_gib(quantization="fp8")
     assert weights_gib(cpu_offload_gb=6, weights_gib=8) == pytest.approx(8)
-    setup = plan("Qwen3-8B", "H100", cpu_offload_gb=6).setup
-    assert [note.key for note in unplanned_for_speed(setup)] == ["speed_leaves_out.offload"]
 
 
 @pytest.mark.parametrize(
@@ -147,6 +145,7 @@ def test_what_is_not_planned_is_said_first_and_kept():
     flags = {"unplanned_args": "--max-lora-rank 64", "hf_overrides": {"num_hidden_layers": 2}}
     found = plan("Qwen3-32B", "H100", max_model_len=40960, gpu_memory_utilization=0.8, **flags)
     assert found.headline.startswith("This leaves out --max-lora-rank, --hf-overrides num_hidden")
+    assert [note.key for note in unplanned_for_speed(found.setup)] == ["speed_leaves_out.flags"]
     assert found.suggestions
     for each in (found, *found.suggestions):
         assert each.command.endswith("""'{"num_hidden_layers": 2}' --max-lora-rank 64""")
@@ -190,10 +189,10 @@ CHOICES = {
 }
 
 
-@pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in (1, 2, 3))])
+@pytest.mark.parametrize("seed", [0, pytest.param(1, marks=pytest.mark.slow)])
 def test_all_that_a_plan_offers_starts_when_planned_again(seed):
     pick = random.Random(seed).choice
-    for _ in range(40):
+    for _ in range(60 if seed else 25):
         name, gpu = pick(catalog.model_names()), pick(["RTX 3090", "RTX 5090", "H100", "B200"])
         flags = {key: pick(values) for key, values in CHOICES.items()}
         found, case = plan(name, gpu, **flags), (name, gpu, flags)

@@ -7,7 +7,7 @@ from workbench.core.flags import FlagOptions
 from workbench.memory.logs.startup_log import Startup
 from workbench.memory.plan import Plan
 from workbench.memory.setup import GIB, Setup
-from workbench.memory.suggest import Suggestion, describe
+from workbench.memory.suggest import Suggestion, describe, sacrifice
 from workbench.memory.weights import reweighed
 
 _FIGURES = (
@@ -85,5 +85,6 @@ def fixes(setup: Setup, hinted: FlagOptions) -> list[Suggestion]:
         logged = Plan(reweighed(setup, replace(setup, flags=flags)))
         plain = Plan(replace(estimated, flags=flags))
         if logged.verdict == "fits" == plain.verdict:
-            found.append(describe(failed, logged))
-    return sorted(found, key=lambda each: len(each.changes))[:_MOST_FIXES]
+            found.append((sacrifice(failed, logged), describe(failed, logged)))
+    smallest = sorted(found, key=lambda each: len(each[1].changes))[:_MOST_FIXES]
+    return [fix for _, fix in sorted(smallest, key=lambda each: each[0])]

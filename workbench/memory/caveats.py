@@ -60,11 +60,7 @@ def _offload(plan: Sizing) -> Iterator[Note]:
 def unplanned_for_speed(setup: Setup) -> list[Note]:
     """What these flags do to speed that a prediction of it leaves out."""
     flags, found = setup.flags, []
-    if flags.cpu_offload_gb:
-        found.append(notes.warning("speed_leaves_out.offload"))
-    if (engines := flags.data_parallel_size or 1) > 1:
-        found.append(notes.warning("speed_leaves_out.engines", engines=engines))
-    if setup.model.num_experts and (engines > 1 or flags.enable_expert_parallel):
+    if flags.enable_expert_parallel:
         found.append(notes.warning("speed_leaves_out.experts"))
     if flags.unplanned:
         found.append(notes.warning("speed_leaves_out.flags", flags=flags.unplanned))

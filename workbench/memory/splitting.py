@@ -8,6 +8,7 @@ import functools
 import math
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 from workbench.catalog import Model
 from workbench.catalog.model import Matrix
@@ -47,12 +48,13 @@ def valid_tensor_parallel_sizes(model: Model) -> list[int]:
 def splits(model: Model, flags: VllmFlags, version: Version) -> dict[int, FlagOptions]:
     """The tensor-parallel sizes that load, each with expert parallelism where it needs that."""
     found: dict[int, FlagOptions] = {}
+    flags = replace(flags, pipeline_parallel_size=None)
     if not model.num_experts:
         flags = replace(flags, enable_expert_parallel=None)
     for size in valid_tensor_parallel_sizes(model):
         plain: FlagOptions = {"tensor_parallel_size": size}
         for way in (plain, plain | {"enable_expert_parallel": True}):
-            tried = replace(flags, **way, pipeline_parallel_size=None)  # type: ignore[arg-type]
+            tried = replace(flags, **dict[str, Any](way))
             if not any(split_refusals(model, tried, version)):
                 found[size] = way
                 break

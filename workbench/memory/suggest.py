@@ -45,7 +45,7 @@ class Suggestion(NamedTuple):
 def suggestions(start: Start) -> list[Suggestion]:
     """Nothing for a plan that surely fits. Otherwise changes that do.
 
-    Those that leave the output as it is come first, and among them the fewest flags.
+    Those that leave the output as it is come first, and among them those on the same GPUs.
     """
     if start.surely_fits:
         return []
@@ -53,14 +53,25 @@ def suggestions(start: Start) -> list[Suggestion]:
     for repaired in _repairs(start):
         found += [repaired] if repaired.surely_fits else _search(repaired)
     unique = list({sizing.setup.flags: sizing for sizing in found}.values())
-    ranked = sorted(unique[:_MOST_SUGGESTIONS], key=lambda end: _rounds_more(start, end))
+    ranked = sorted(unique[:_MOST_SUGGESTIONS], key=lambda end: sacrifice(start, end))
     return [describe(start, sizing) for sizing in ranked]
 
 
-def _rounds_more(start: Start, end: Start) -> tuple[bool, bool]:
-    """Whether the change quantizes the weights, and whether the cache."""
-    weights = end.setup.flags.online_fp8 and not start.setup.flags.online_fp8
-    return weights, is_plain(start.settings.kv_dtype) and not is_plain(end.settings.kv_dtype)
+class Sacrifice(NamedTuple):
+    """What a change gives up, the gravest first, so that the mildest change sorts first."""
+
+    quantizes_weights: bool
+    quantizes_cache: bool
+    adds_gpus: bool
+
+
+def sacrifice(start: Start, end: Start) -> Sacrifice:
+    before, after = start.setup.flags, end.setup.flags
+    return Sacrifice(
+        after.online_fp8 and not before.online_fp8,
+        is_plain(start.settings.kv_dtype) and not is_plain(end.settings.kv_dtype),
+        after.gpu_count > before.gpu_count,
+    )
 
 
 def _changed(start: Start, changes: Changes) -> Start:
@@ -153,7 +164,7 @@ def _search(start: Start) -> list[Start]:
                 if trial.surely_fits:
                     found[frozenset(levers)] = _eased(start, trial, levers[:-1])
                     break
-        if len(found) >= 2 and not all(any(_rounds_more(start, end)) for end in found.values()):
+        if len(found) >= 2 and not all(any(sacrifice(start, end)) for end in found.values()):
             break
     return list(found.values())
 

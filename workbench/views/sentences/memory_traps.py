@@ -64,16 +64,9 @@ TRAPS: dict[str, Sentence] = {
         "vLLM {version} has no bitsandbytes loader of its own, so it starts only if a plugin adds "
         "one. Releases up to 0.27 have it."
     ),
-    "speed_leaves_out.offload": (
-        "Expect it to be much slower than this: the prediction leaves out reading the offloaded "
-        "weights from CPU memory at every step."
-    ),
-    "speed_leaves_out.engines": (
-        "These figures are for one of the {engines} data-parallel engines, carrying the whole load "
-        "that you gave. Divide your load by {engines} to see what each would carry."
-    ),
     "speed_leaves_out.experts": (
-        "The prediction leaves out sending tokens to experts on other GPUs, and waiting for them."
+        "The prediction leaves out --enable-expert-parallel, under which GPUs send tokens to each "
+        "other's experts and wait for the busiest."
     ),
     "speed_leaves_out.flags": "The prediction leaves out {flags:commas}.",
     "padding": "vLLM pads its cache groups with {layers} empty layers, which take memory.",
