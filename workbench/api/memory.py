@@ -4,7 +4,7 @@ import hashlib
 import os
 import re
 from dataclasses import replace
-from typing import Unpack
+from typing import TYPE_CHECKING, TypeAlias, Unpack
 
 from workbench import catalog
 from workbench.catalog import (
@@ -36,7 +36,10 @@ from workbench.memory.what_if import (
 )
 from workbench.views.memory.plan_html import DisplayedPlan
 
-ModelReference = str | os.PathLike[str] | Model
+if TYPE_CHECKING:
+    from workbench.api.deployments import Deployment
+
+ModelReference: TypeAlias = "str | os.PathLike[str] | Model | Deployment"
 
 
 __all__ = [
@@ -80,7 +83,8 @@ def plan(
     """Predict whether vLLM starts, where each GPU's memory goes, and how many requests fit.
 
     Args:
-        model: A catalogue name, a Hugging Face id, a folder or a config.json.
+        model: A catalogue name, a Hugging Face id, a folder, a config.json, or a `Deployment`,
+            whose release and flags then fill in those not given here.
         gpu: A name such as "H100". The default is this machine's GPU.
         gpu_memory_gib: The total that CUDA reports. With it, any GPU name is accepted.
         vllm_version: The default is the installed release, else the newest known.
@@ -136,6 +140,14 @@ def make_setup(
 ) -> Setup:
     """What `plan` plans for, from the same arguments."""
     settings = VllmFlags.from_keywords(**flags)
+    if not isinstance(model, str | os.PathLike | Model):
+        # Its readers would add a third to the start of every `plan`.
+        from workbench.api import deployments
+
+        if not isinstance(model, deployments.Deployment):
+            raise InputError(f"{model!r} is not a model's name, a folder or a config.json.")
+        gpu, vllm_version = gpu or deployments.gpu_of(model), vllm_version or model.vllm_version
+        model, settings = deployments.filled_in(model, settings)
     setup = Setup(
         load_model(model),
         _gpu(gpu, gpu_memory_gib),

@@ -77,8 +77,18 @@ FLASHINFER_IMAGES = Version(0, 35)
 FP8_ALIAS_DEPRECATED = Version(0, 35)
 E5M2_WITH_ONLINE_FP8 = Version(0, 35)
 FLASH_ATTENTION_4_READS_FP8 = Version(0, 35)
-NVFP4_CACHE_LIMITS = Version(0, 35)
+NVFP4_CACHE_LIMITS = Version(0, 32)
 PACKED_LATENT_ON_SM120 = Version(0, 35)
+SMALLER_EXPERT_CHUNKS = Version(0, 12)
+UNCHUNKED_EXPERTS = Version(0, 18)
+# Seen in 0.35. They may be older.
+CACHE_DTYPE_LAYER_LIMITS = Version(0, 35)
+FEWER_STAGE_TABLES = Version(0, 35)
+# Recalled, and not checked. They move only the overhead.
+SECOND_ENGINE = Version(0, 8)
+SETTLED_BATCH_DEFAULTS = Version(0, 9)
+CONTEXT_OUTSIDE_BUDGET = Version(0, 9, 1)
+SECOND_ENGINE_FOR_ALL = Version(0, 10, 2)
 
 _VERSION = re.compile(r"(?:vllm[-= ]*)?v?(\d{1,3})\.(\d{1,3})(?:\.(\d{1,3}))?(?:[-+.a-z][\w.+-]*)?")
 

@@ -118,5 +118,9 @@ def _expert_workspace(setup: Setup) -> Estimate:
     whole = setup.flags.enable_expert_parallel
     size = experts.size / (1 if whole else resolve(setup).tp * ranks)
     width = max(2 * size, model.hidden_size) + max(size, model.hidden_size)
-    rows = profiled_step(setup).tokens * ranks * experts.active
+    tokens = profiled_step(setup).tokens * ranks
+    if setup.version < releases.UNCHUNKED_EXPERTS:
+        # VLLM_FUSED_MOE_CHUNK_SIZE's default, in envs.py.
+        tokens = min(tokens, 32768 if setup.version < releases.SMALLER_EXPERT_CHUNKS else 16384)
+    rows = tokens * experts.active
     return around(_rows_gib(setup, rows, width), 0.4)

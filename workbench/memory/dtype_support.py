@@ -4,15 +4,12 @@ Source: its config/cache.py, and the `supports_*` methods under v1/attention/bac
 """
 
 from workbench.catalog import Gpu, Model
-from workbench.core import notes
+from workbench.core import notes, releases
 from workbench.core.dtypes import KvDtype, find_dtype
 from workbench.core.flags import VllmFlags
 from workbench.core.notes import Note
 from workbench.core.releases import Version
 from workbench.memory.backends import generation, masks_images
-
-# The release whose selector these limits on windows, sinks and images were checked against.
-_LAYER_LIMITS = Version(0, 35)
 
 
 def dtype_refusals(model: Model, gpu: Gpu | None, flags: VllmFlags, version: Version) -> list[Note]:
@@ -23,7 +20,7 @@ def dtype_refusals(model: Model, gpu: Gpu | None, flags: VllmFlags, version: Ver
     if row.missing_from(version):
         return [notes.stop("kv_dtype.release", kv_dtype=row.name, version=version, since=row.since)]
     cause = (gpu and _card(row, gpu)) or _attention(row, model) or _backend(row, model, gpu, flags)
-    if not cause and version >= _LAYER_LIMITS:
+    if not cause and version >= releases.CACHE_DTYPE_LAYER_LIMITS:
         cause = _layers(row, model, gpu, flags)
     return [cause] if cause else []
 

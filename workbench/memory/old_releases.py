@@ -6,16 +6,11 @@ The boundaries, and early V1's way of counting, are recalled and unchecked.
 from typing import NamedTuple
 
 from workbench.core import releases
-from workbench.core.releases import Version
 from workbench.memory.backends import generation
 from workbench.memory.layers import cache_layers
 from workbench.memory.settings import resolve
 from workbench.memory.setup import GIB, Setup
 
-_SECOND_ENGINE = Version(0, 8)
-_SETTLED_BATCH_DEFAULTS = Version(0, 9)
-_CONTEXT_OUTSIDE_BUDGET = Version(0, 9, 1)
-_SECOND_ENGINE_FOR_ALL = Version(0, 10, 2)
 _CHUNKED_ABOVE_TOKENS = 32768
 
 
@@ -29,11 +24,11 @@ class Step(NamedTuple):
 
 def first_engine(setup: Setup) -> bool:
     """Whether the engine is V0, on which later releases fell back for what V1 could not yet run."""
-    if setup.version >= _SECOND_ENGINE_FOR_ALL:
+    if setup.version >= releases.SECOND_ENGINE_FOR_ALL:
         return False
     major, fp8_cache = generation(setup.gpu), resolve(setup).kv_dtype.startswith("fp8")
     unsupported = major < 8 or setup.model.has_recurrent_layers or (fp8_cache and major != 9)
-    return setup.version < _SECOND_ENGINE or unsupported
+    return setup.version < releases.SECOND_ENGINE or unsupported
 
 
 def profiled_step(setup: Setup) -> Step:
@@ -47,7 +42,7 @@ def profiled_step(setup: Setup) -> Step:
         chunked = plain and settings.max_model_len > _CHUNKED_ABOVE_TOKENS
         tokens = flags.max_num_batched_tokens or max(0 if chunked else settings.max_model_len, 2048)
         most = sequences = flags.max_num_seqs or 256
-    elif setup.version < _SETTLED_BATCH_DEFAULTS:
+    elif setup.version < releases.SETTLED_BATCH_DEFAULTS:
         most = flags.max_num_seqs or 1024
     return Step(tokens, min(sequences, tokens), min(most, tokens))
 
@@ -62,7 +57,7 @@ def reserved_state_gib(setup: Setup) -> float:
 
 def counts_context(setup: Setup) -> bool:
     """Early V1 charged the budget with all that the card held, CUDA itself included."""
-    return setup.version < _CONTEXT_OUTSIDE_BUDGET and not first_engine(setup)
+    return setup.version < releases.CONTEXT_OUTSIDE_BUDGET and not first_engine(setup)
 
 
 def counts_nccl(setup: Setup) -> bool:

@@ -10,6 +10,7 @@ from workbench.core.notes import Note
 from workbench.core.releases import Version
 from workbench.memory.backends import default_backend, generation, reads_nvfp4
 from workbench.memory.context_limit import context_limit
+from workbench.memory.dtype_support import dtype_refusals
 from workbench.memory.format_refusals import format_refusals
 from workbench.memory.layout import cache_layout
 from workbench.memory.settings import (
@@ -34,6 +35,7 @@ def refusals(model: Model, gpu: Gpu | None, flags: VllmFlags, version: Version) 
         *_block_size(model, gpu, flags, version),
         *_release(flags, version),
         *format_refusals(model, gpu, flags, version),
+        *dtype_refusals(model, gpu, flags, version),
         *_dtypes(model, gpu, flags, version),
     ]
     return found + (backend_refusals(model, gpu, flags, version) if gpu else [])

@@ -3,12 +3,11 @@
 Source: its model_executor/models, in 0.9.2, 0.32 and 0.35.
 """
 
+from workbench.core import releases
 from workbench.core.dtypes import plain_bytes
-from workbench.core.releases import Version
 from workbench.memory.settings import resolve
 from workbench.memory.setup import GIB, Setup
 
-_FEWER_COPIES = Version(0, 35)  # or 0.33 or 0.34, which were not read
 _COPYING = {
     *("cohere", "cohere2", "gemma2", "gemma3n", "gemma4", "gpt2", "granitemoe", "granitemoeshared"),
     *("lfm2", "lfm2_moe", "mamba2", "minicpm", "mixtral", "opt", "phimoe"),
@@ -29,7 +28,7 @@ def table_gib(setup: Setup) -> float:
 
 def unused_tables_gib(setup: Setup, first_stage: bool, last_stage: bool) -> float:
     shape = setup.model.architecture
-    once = shape.family in _ONCE_COPYING and setup.version < _FEWER_COPIES
+    once = shape.family in _ONCE_COPYING and setup.version < releases.FEWER_STAGE_TABLES
     if not (once or shape.family in _COPYING):
         return 0
     if shape.tied_embeddings:

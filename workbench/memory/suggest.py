@@ -107,6 +107,7 @@ def _repairs(start: Start) -> list[Start]:
             {"max_num_batched_tokens": settings.max_num_seqs},
         ],
         "unknown_flag": [_known_flags(setup)],
+        "kv_dtype": [{"kv_cache_dtype": None}],
         "kv_mismatch": [{"kv_cache_dtype": None}],
         "bfloat16_rejected": [{"kv_cache_dtype": None}],
         "e5m2": [{"kv_cache_dtype": "fp8"}],

@@ -60,6 +60,7 @@ class SpeedSpec(EngineSpec):
     def gpu_count(self) -> int | None:
         """None for attached servers whose parallel sizes were not declared."""
         given = {"t": self.flags.tensor_parallel_size, "p": self.flags.pipeline_parallel_size}
+        given["d"] = self.flags.data_parallel_size
         given |= dict(_PARALLEL_SIZE.findall(" ".join(self.extra_args)))
         sizes = [int(size) for size in given.values() if size]
         return math.prod(sizes) if sizes or not self.urls else None
