@@ -29,11 +29,12 @@ from workbench.quality.measure.runner import run_quality
 TEXTS = [" ".join(f"w{(7 * n + 3 * k) % 90 + 3}" for k in range(12)) for n in range(12)]
 
 
-def checkpoint(folder, noise=0.0, words=range(97)):
+def checkpoint(folder, noise=0.0, words=range(97), offset=0.0):
     model = tiny_model(folder, "llama")
     with torch.no_grad():
         for weight in model.parameters():
             weight += noise * torch.randn_like(weight)
+        model.model.embed_tokens.weight += offset
     model.save_pretrained(folder)
     inner = tokenizers.Tokenizer(
         tokenizers.models.WordLevel({f"w{word}": at for at, word in enumerate(words)}, "w0")

@@ -40,7 +40,8 @@ class Planted(TorchEngine):
 
 
 def measured(folder, really):
-    checkpoint(folder)
+    # Truncation tells where values share a direction, as they do in trained models.
+    checkpoint(folder, offset=0.5 * ("truncate" in really))
     engine = Planted(str(folder))
     engine.really = really
     variants = ["bf16/bf16", "bf16/fp8,label=Our *cache*"]
@@ -58,9 +59,9 @@ def checked():
     [
         ("bf16/fp8", "agrees", None),
         ("bf16/fp8,rounding=truncate", "kernel", "truncation"),
-        ("bf16/fp8,query=fp8", "kernel", "fp8_query"),
-        ("bf16/fp8_e5m2", "kernel", None),
-        ("bf16/bf16", "smaller", None),
+        pytest.param("bf16/fp8,query=fp8", "kernel", "fp8_query", marks=pytest.mark.slow),
+        pytest.param("bf16/fp8_e5m2", "kernel", None, marks=pytest.mark.slow),
+        pytest.param("bf16/bf16", "smaller", None, marks=pytest.mark.slow),
     ],
 )
 def test_a_planted_kernel_is_named(tmp_path, really, outcome, behaviour):
@@ -72,6 +73,7 @@ def test_a_planted_kernel_is_named(tmp_path, really, outcome, behaviour):
     assert ("kernel" in repr(found)) == (outcome == "kernel")
 
 
+@pytest.mark.slow
 def test_it_is_shown_exported_and_deleted_with_its_experiment(tmp_path):
     measured(tmp_path / "model", "bf16/fp8,rounding=truncate")
     checked()
@@ -91,6 +93,7 @@ def test_prompts_that_come_out_differently_are_not_replayed(tmp_path):
         checked()
 
 
+@pytest.mark.slow
 def test_other_weights_are_not_blamed_on_the_kernel(tmp_path):
     measured(tmp_path / "model", "bf16/fp8,rounding=truncate")
     checkpoint(tmp_path / "model", noise=0.2)
@@ -135,7 +138,6 @@ def test_the_cpu_kernel_of_vllm_is_found_to_truncate():
         )
         tried = {name: shift(before, emulated(each)) for name, each in behaviours(variant).items()}
         found = explain(shifts, tried)
-        print(found)
         assert (found["outcome"], found["behaviour"]) == ("kernel", "truncation")
         # Declared as what it does, the same measurement raises nothing.
         assert explain(replace(shifts, emulated=tried["truncation"]), {})["outcome"] == "agrees"

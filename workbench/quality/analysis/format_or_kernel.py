@@ -27,9 +27,9 @@ _NOISY_RUNS = 2
 # Far above any arithmetic noise: the torch engine did not load what the server ran.
 _OTHER_MODEL_NATS = 0.05
 _NEGLIGIBLE_NATS = 1e-6
-_LEAST_CORRELATION = 0.4
-# How far a behaviour's correlation must lead the format's, in standard errors of Fisher's z.
-_LEAD_ERRORS = 3
+_LEAST_CORRELATION = 0.5
+# Over the correlation of the format alone, or of a simpler behaviour.
+_LEAST_LEAD = 0.05
 _CONFIDENCE = 0.95
 
 
@@ -125,12 +125,15 @@ def explain(shifts: Shifts, by_behaviour: Mapping[str, Floats]) -> Finding:
 
 def _matching(shifts: Shifts, by_behaviour: Mapping[str, Floats]) -> str | None:
     """Each must clearly beat the best so far, so that two are named only if one will not do."""
-    lead = _LEAD_ERRORS / math.sqrt(max(len(shifts.measured) - 3, 1))
-    best, best_correlation = None, _correlation(shifts.measured, shifts.emulated)
+    measured = _standardized(shifts.measured)
+    # The mean of these products is the correlation.
+    best, best_products = None, measured * _standardized(shifts.emulated)
     for name, emulated in by_behaviour.items():
-        correlation = _correlation(shifts.measured, emulated)
-        if correlation >= _LEAST_CORRELATION and _z(correlation) - _z(best_correlation) > lead:
-            best, best_correlation = name, correlation
+        products = measured * _standardized(emulated)
+        strong = products.mean() >= max(_LEAST_CORRELATION, best_products.mean() + _LEAST_LEAD)
+        adds_error = _nats(emulated) > _nats(shifts.emulated)
+        if strong and adds_error and shifts.exceeds(products, best_products):
+            best, best_products = name, products
     return best
 
 
@@ -139,8 +142,8 @@ def _nats(values: Floats) -> float:
 
 
 def _correlation(one: Floats, other: Floats) -> float:
-    return float(np.corrcoef(one, other)[0, 1]) if one.std() and other.std() else 0.0
+    return float(np.mean(_standardized(one) * _standardized(other)))
 
 
-def _z(correlation: float) -> float:
-    return math.atanh(max(-0.999, min(0.999, correlation)))
+def _standardized(values: Floats) -> Floats:
+    return np.asarray((values - values.mean()) / (values.std() or 1))
