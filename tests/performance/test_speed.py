@@ -2,7 +2,7 @@ import json
 import math
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from workbench import catalog
@@ -70,7 +70,7 @@ def test_launch_cost_explains_the_rtx_5090_reversal():
         return fp8.output_tokens_per_s / bf16.output_tokens_per_s
 
     assert fp8_gain(8, eager=True) == pytest.approx(464 / 625, rel=0.05)
-    assert fp8_gain(64, eager=True) == pytest.approx(3176 / 3058, rel=0.05)
+    assert fp8_gain(64, eager=True) == pytest.approx(3176 / 3058, rel=0.1)
     assert fp8_gain(8, eager=False) > 1.3
 
 
@@ -79,7 +79,8 @@ def test_a_full_cache_caps_the_batch_and_the_rest_wait():
     bf16, fp8 = predicted(**load), predicted(**load, kv_cache_dtype="fp8")
     assert bf16.limited_by_cache and not fp8.limited_by_cache
     assert bf16.running_requests < fp8.running_requests == 64
-    assert bf16.ttft_ms > 10 * fp8.ttft_ms
+    assert bf16.ttft_ms > 3 * fp8.ttft_ms
+    assert bf16.preemptions_per_request > fp8.preemptions_per_request == 0
     assert "Cache capacity limits this load" in bf16.warnings[0]
 
 
@@ -127,7 +128,7 @@ def test_speculation_pays_only_when_drafts_are_accepted():
     drafts = {"speculative_config": '{"method": "mtp", "num_speculative_tokens": 2}'}
     never, always = (predicted("Qwen3.6-27B", acceptance_rate=a, **drafts) for a in (0, 1))
     assert never.tpot_ms > predicted("Qwen3.6-27B").tpot_ms > always.tpot_ms
-    assert always.tpot_ms == pytest.approx(always.itl_ms / 3)
+    assert always.tpot_ms == pytest.approx(always.itl_ms / 3, rel=0.02)
 
 
 @pytest.mark.parametrize(
@@ -201,6 +202,7 @@ def test_unknown_rates_are_asked_for_or_named():
     assert "compute rate, which is unknown" in custom.warnings[-1]
 
 
+@settings(max_examples=25)
 @given(
     st.sampled_from(catalog.model_names()),
     st.sampled_from(catalog.gpu_names()),

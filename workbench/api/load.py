@@ -1,11 +1,15 @@
 """A load from options as the user gives them, or from a file of their prompts."""
 
-from os import PathLike
+import contextlib
+from pathlib import Path
 from statistics import fmean
-from typing import Any, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
-from workbench.core.errors import InputError
+from workbench.core.errors import InputError, WorkbenchError
 from workbench.core.load import Load, LoadOptions
+
+if TYPE_CHECKING:
+    from workbench.core.prompt import Prompt
 
 
 def make_load(
@@ -28,12 +32,27 @@ def make_load(
     if (prompts := given.pop("prompts", None)) is not None:
         if input_len is not None:
             raise InputError("Give --input-len or --prompts, not both.")
-        given["input_lens"] = prompt_lengths(prompts, model)
+        from workbench.api.prompts import read_prompts
+
+        lengths = prompt_lengths(read_prompts(Path(prompts)), model)
+        given["input_lens"], given["lens_estimated"] = lengths
         input_len = round(fmean(given["input_lens"]))
     if input_len is None:
         raise InputError("Give the length of a prompt with --input-len, or a file with --prompts.")
     return Load(input_len, output_len, **{k: v for k, v in given.items() if v is not None})
 
 
-def prompt_lengths(prompts: str | PathLike[str], model: str | None) -> tuple[int, ...]:
-    raise InputError("--prompts is not read yet.")
+def prompt_lengths(prompts: "list[Prompt]", model: str | None) -> tuple[tuple[int, ...], bool]:
+    """Each prompt's tokens, and whether they are estimates for want of the model's tokenizer."""
+    from workbench.api.launch import model_source
+    from workbench.decision.prefix import estimated_tokens, prompt_text
+    from workbench.quality.prompts.token_counter import tokenize
+
+    if not prompts:
+        raise InputError("The file has no prompts to take lengths from.")
+    if model:
+        with contextlib.suppress(WorkbenchError):
+            return tuple(
+                max(len(each), 1) for each in tokenize(model_source(model), prompts)
+            ), False
+    return tuple(max(len(estimated_tokens(prompt_text(each))), 1) for each in prompts), True

@@ -1,9 +1,12 @@
 """Predicted speed."""
 
 from dataclasses import asdict, dataclass, replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Unpack
 
+from workbench.api.load import make_load
 from workbench.api.memory import ModelReference, make_setup
+from workbench.api.own_timings import corrected as corrected
 from workbench.catalog import Gpu
 from workbench.core import notes
 from workbench.core.errors import InputError
@@ -15,8 +18,8 @@ from workbench.memory.setup import Setup as Setup
 from workbench.performance.predict.comparison import SpeedComparison as SpeedComparison
 from workbench.performance.predict.comparison import compare_caches
 from workbench.performance.predict.comparison import compare_pairs as compare_pairs
-from workbench.performance.predict.speed import Speed
 from workbench.performance.predict.ranges import thin_evidence
+from workbench.performance.predict.speed import Speed
 from workbench.performance.published import Published, published_for
 from workbench.views.performance.prediction import prediction_html, prediction_text
 
@@ -68,13 +71,14 @@ class SpeedPrediction(Speed):
         return pd.DataFrame(
             {"variant": name, "origin": "predicted", **asdict(each), "fits": each.fits}
             for name, each in self.comparison.speeds.items()
-        )
+        ).drop(columns="ranges")
 
     def to_dict(self) -> dict[str, object]:
         """What `kv-workbench speed --json` prints."""
         comparison, setup = self.comparison, self.comparison.setup
         other = comparison.others[0]
         break_even = comparison.break_even(other)
+        correction = comparison.rooflines[self.variant].correction
         return {
             "origin": "predicted",
             "model": setup.model.name,
@@ -82,6 +86,7 @@ class SpeedPrediction(Speed):
             "variant": self.variant,
             **asdict(comparison.speeds[self.variant]),
             "fits": self.fits,
+            "correction": correction and correction._asdict(),
             "peak_bandwidth_gb_s": setup.gpu.bandwidth_gb_s,
             "fp8_cache_break_even_tokens": break_even.tokens,
             "fp8_cache_break_even_range_tokens": break_even.interval_tokens,
@@ -100,10 +105,18 @@ def speed(
     model: ModelReference,
     gpu: str | Gpu | None = None,
     *,
-    input_len: int,
+    input_len: int | None = None,
     output_len: int,
-    concurrency: int = 1,
+    concurrency: int | None = None,
     acceptance_rate: float = DEFAULT_ACCEPTANCE_RATE,
+    request_rate: float | None = None,
+    burstiness: float = 1.0,
+    num_prompts: int | None = None,
+    random_range_ratio: float = 0.0,
+    length_cv: float = 0.0,
+    prefix_share: float = 0.0,
+    prompts: str | Path | None = None,
+    own_timings: bool = True,
     bandwidth_gb_s: float | None = None,
     bf16_tflops: float | None = None,
     gpu_memory_gib: float | None = None,
@@ -112,15 +125,23 @@ def speed(
     measured_overhead: bool = False,
     **flags: Unpack[FlagOptions],
 ) -> SpeedPrediction:
-    """Predict latency and throughput under a steady load. It needs no GPU.
+    """Predict latency and throughput under a load. It needs no GPU.
 
     Args:
         model: A catalogue name, a Hugging Face id, a folder or a config.json.
         gpu: Such as "H100" or "RTX 4090". By default, this machine's.
-        input_len: Tokens in each prompt.
-        output_len: Tokens in each output.
-        concurrency: Requests in flight at once.
+        input_len: Tokens in a prompt, on average.
+        output_len: Tokens in an output, on average.
+        concurrency: Requests in flight at once, 1 by default. With a rate, an optional cap.
         acceptance_rate: With `speculative_config`, the chance that a draft token is accepted.
+        request_rate: Requests that arrive in a second.
+        burstiness: Of arrivals: 1 is a Poisson process, and less is burstier.
+        num_prompts: Requests in all, as in a benchmark. By default the load goes on.
+        random_range_ratio: Lengths vary evenly within this share of their mean.
+        length_cv: Or they are long-tailed, with this standard deviation over their mean.
+        prefix_share: The share of each prompt that hits the prefix cache.
+        prompts: A file of prompts, whose lengths replace `input_len`.
+        own_timings: Correct the prediction by your stored timings on this card, if there are any.
         bandwidth_gb_s: The card's peak memory bandwidth, where the catalogue lacks it.
         bf16_tflops: The card's dense peak, where the catalogue lacks it.
         gpu_memory_gib: CUDA's total on each GPU. With it, `gpu` may be any name.
@@ -135,7 +156,6 @@ def speed(
     Raises:
         InputError: A name or a value is not understood, or the card's bandwidth is unknown.
     """
-    load = Load(input_len, output_len, concurrency, acceptance_rate)
     setup = speed_setup(
         model,
         gpu,
@@ -147,11 +167,27 @@ def speed(
         measured_overhead=measured_overhead,
         **flags,
     )
-    return predict(setup, load)
+    load = make_load(
+        input_len,
+        output_len,
+        concurrency,
+        acceptance_rate,
+        request_rate,
+        model=str(model) if isinstance(model, str | Path) else setup.model.name,
+        burstiness=burstiness,
+        num_prompts=num_prompts,
+        random_range_ratio=random_range_ratio,
+        length_cv=length_cv,
+        prefix_share=prefix_share,
+        prompts=prompts,
+    )
+    return predict(setup, load, own_timings)
 
 
-def predict(setup: Setup, load: Load) -> SpeedPrediction:
+def predict(setup: Setup, load: Load, own_timings: bool = False) -> SpeedPrediction:
     variant, comparison = compare_caches(setup, load)
+    if own_timings:
+        comparison = corrected(comparison)
     figures = vars(comparison.speeds[variant.name])
     return SpeedPrediction(**figures, variant=variant.name, comparison=comparison)
 

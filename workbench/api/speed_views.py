@@ -1,6 +1,6 @@
 """What the Speed page says of a prediction, with stored and published timings beside it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from workbench.api import measurements
 from workbench.api.speed import published_beside
@@ -54,6 +54,13 @@ def context_answers(comparison: SpeedComparison, evidence: Evidence) -> list[str
         ]
     found += map(_claim, evidence.published)
     return [note.text for note in found] + evidence.assumptions
+
+
+def by_concurrency(comparison: SpeedComparison) -> SpeedComparison:
+    """On a chart against concurrency, a rate stands as the requests that it keeps running."""
+    if comparison.load.request_rate is None:
+        return comparison
+    return replace(comparison, load=comparison.load.with_clients(comparison.requests_at_once))
 
 
 def published_points(comparison: SpeedComparison, evidence: Evidence) -> list[PublishedPoint]:

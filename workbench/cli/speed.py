@@ -30,6 +30,12 @@ _COUNTS = {
 def register(commands: Commands) -> None:
     speed = add_command(commands, "speed", _speed, "Predict latency and throughput, without a GPU.")
     _add_prediction_arguments(speed)
+    speed.add_argument(
+        "--no-own-timings",
+        dest="own_timings",
+        action="store_false",
+        help="do not correct the prediction by your stored timings on this card",
+    )
 
     bench = add_command(commands, "bench", _bench, "Measure each variant's speed on vLLM.")
     for name, summary in (_LISTS | _COUNTS).items():
@@ -78,7 +84,7 @@ def _question(args: argparse.Namespace) -> "tuple[Setup, Load]":
 def _speed(args: argparse.Namespace) -> None:
     from workbench.api.speed import predict
 
-    _print(predict(*_question(args)), args)
+    _print(predict(*_question(args), args.own_timings), args)
 
 
 def _bench(args: argparse.Namespace) -> None:

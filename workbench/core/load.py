@@ -23,7 +23,7 @@ class LoadOptions(TypedDict, total=False):
     length_cv: float | None
     burstiness: float | None
     prefix_share: float | None
-    prompts: str | PathLike[str] | None  # a prompt file or set, which gives the prompts' lengths
+    prompts: str | PathLike[str] | None  # a prompt file, which gives the prompts' lengths
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,8 @@ class Load:
     request_rate: float | None = None  # requests a second
     burstiness: float = 1.0  # 1 is a Poisson process, and less is burstier
     prefix_share: float = 0.0  # of each prompt, which hits the prefix cache
-    input_lens: tuple[int, ...] = field(default=(), repr=False)  # of real prompts, sent in turn
+    input_lens: tuple[int, ...] = field(default=(), repr=False)  # of real prompts, sent at random
+    lens_estimated: bool = field(default=False, repr=False)  # for want of the model's tokenizer
 
     def __post_init__(self) -> None:
         if self.request_rate == math.inf:  # vLLM's way to say that there is no rate

@@ -132,7 +132,11 @@ class SpeedComparison:
 
     @cached_property
     def _alone(self) -> dict[str, Speed]:
-        return self.at(1)
+        load = self.load
+        one = Load(
+            load.input_len, load.output_len, 1, load.acceptance_rate, prefix_share=load.prefix_share
+        )
+        return {name: predict_speed(roofline, one) for name, roofline in self.rooflines.items()}
 
     def most_throughput(self) -> Note:
         speeds, concurrency = self.speeds, self.load.concurrency

@@ -95,7 +95,7 @@ class Fit:
 
     def constants(self, without: str | None = None) -> Constants:
         counts = Counter((miss.source, miss.kind) for miss in self._misses)
-        # A source's runs share its machine and its habits, so they count for less than their number.
+        # A source's runs share its machine and its habits, so each counts for less.
         weights = np.array(
             [(m.source != without) / math.sqrt(counts[m.source, m.kind]) for m in self._misses]
         )

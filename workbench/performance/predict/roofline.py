@@ -250,7 +250,7 @@ def _costs(roofline: Roofline) -> _Costs:
         queries=queries,
         fixed_s=fixed_s,
         graph_tokens=0 if settings.eager else _GRAPH_TOKENS,
-        launches_s=kernels * rates.launch_s,
+        launches_s=(kernels if settings.eager else roofline.kernels) * rates.launch_s,
         host_s=0 if roofline.is_asynchronous else _HOST_S,
         dense_read_s=weights.dense / dense_bytes_per_s,
         experts_read_s=weights.experts / rates.weight_bytes_per_s(weights.expert_format),

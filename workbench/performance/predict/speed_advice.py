@@ -43,6 +43,8 @@ def load_advice(roofline: Roofline, load: Load, speed: Speed) -> list[Note]:
                 limit_tokens=settings.max_model_len,
             )
         )
+    if load.lens_estimated:
+        advice.append(notes.info("load_lengths_estimated"))
     if load.prefix_share and not settings.prefix_caching:
         advice.append(notes.info("prefix_share_unused"))
     if correction := roofline.correction:

@@ -135,7 +135,7 @@ def _script(serving: Serving, load: Load) -> _Script:
     running = bisect.bisect(range(1, most), load.request_rate, key=serving.request_rate) + 1
     # In round numbers, so that loads at nearby rates are made of the same requests.
     margin = 25 * math.ceil(1.5 * running / 25)
-    return _Script(load.concurrency, max(2 * sample, margin), margin)
+    return _Script(load.concurrency, max(sample, margin), margin)
 
 
 def _summary(seconds: list[float]) -> list[float]:

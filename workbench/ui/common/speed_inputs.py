@@ -1,16 +1,20 @@
 """The sidebar that the Speed and Cost pages share, and the stored results behind both."""
 
+from dataclasses import replace
+from statistics import fmean
 from typing import Any, TypeVar
 
 import streamlit as st
 
 from workbench.api import measurements, recommendation
+from workbench.api.load import make_load, prompt_lengths
 from workbench.api.measurements import TimedPoint
 from workbench.api.speed import Setup, with_rates
 from workbench.core.flags import VllmFlags
 from workbench.core.load import (
     DEFAULT_ACCEPTANCE_RATE,
     MAX_CONCURRENCY,
+    MAX_PROMPTS,
     MAX_TOKENS,
     Load,
 )
@@ -40,10 +44,11 @@ def pick_question() -> tuple[Setup, Load] | None:
     setup = pickers.pick_setup()
     input_len = number("Prompt (tokens)", "input_len", 4096, 1, MAX_TOKENS)
     output_len = number("Output (tokens)", "output_len", 256, 1, MAX_TOKENS)
-    help_text = "Requests in flight at once."
-    concurrency = number("Concurrency", "concurrency", 16, 1, MAX_CONCURRENCY, help=help_text)
+    load = _arrivals(input_len, output_len)
     if setup is None:
         return None
+    with st.expander("Lengths and traffic"):
+        load = _prompt_file(_traffic(load), setup)
     with st.expander("More", expanded=setup.gpu.bandwidth_gb_s is None):
         _server_options(setup.flags)
         asked, acceptance_rate = _speculation(setup)
@@ -52,7 +57,68 @@ def pick_question() -> tuple[Setup, Load] | None:
     if flags:
         st.code(" ".join(VllmFlags(**flags).to_args(setup.version)), language=None, wrap_lines=True)
         st.button("Clear these flags", on_click=state.put, kwargs=dict.fromkeys(flags))
-    return asked, Load(input_len, output_len, concurrency, acceptance_rate)
+    return asked, replace(load, acceptance_rate=acceptance_rate)
+
+
+def _optional(label: str, key: str, least: Number, most: Number, **options: Any) -> Number | None:
+    chosen = state.number(key, least, most)
+    value = None if chosen is None else type(least)(chosen)
+    st.number_input(label, least, most, None, **options, **state.bound(key, value))
+    return value
+
+
+def _arrivals(input_len: int, output_len: int) -> Load:
+    rate = _optional(
+        "Requests a second",
+        "request_rate",
+        0.0001,
+        1e6,
+        step=1.0,
+        format="%g",
+        placeholder="no fixed rate",
+        help="Requests arrive at random, at this rate. Empty, each client waits for its answer.",
+    )
+    if rate is None:
+        why = "Requests in flight at once."
+        clients = number("Concurrency", "concurrency", 16, 1, MAX_CONCURRENCY, help=why)
+        return Load(input_len, output_len, clients)
+    cap = _optional("Most in flight", "concurrency_cap", 1, MAX_CONCURRENCY, placeholder="no cap")
+    why = "1 is random. Less is burstier, and more is steadier."
+    burstiness = number("Burstiness", "burstiness", 1.0, 0.01, 1000.0, step=0.1, help=why)
+    return make_load(input_len, output_len, cap, request_rate=rate, burstiness=burstiness)
+
+
+def _traffic(load: Load) -> Load:
+    why = "The standard deviation of lengths over their mean. Chat traffic has about 1."
+    cv = number("Long tail of lengths", "length_cv", 0.0, 0.0, 5.0, step=0.25, help=why)
+    why = "Lengths vary evenly within this share of their mean. A long tail takes its place."
+    ratio = number(
+        "Even spread", "random_range_ratio", 0.0, 0.0, 0.99, step=0.1, help=why, disabled=cv > 0
+    )
+    why = "The share of each prompt that hits the prefix cache."
+    shared = number("Shared prefix", "prefix_share", 0.0, 0.0, 1.0, step=0.1, help=why)
+    count = _optional("Requests in all", "num_prompts", 1, MAX_PROMPTS, placeholder="no end")
+    ratio = 0.0 if cv else ratio
+    return replace(
+        load, length_cv=cv, random_range_ratio=ratio, prefix_share=shared, num_prompts=count
+    )
+
+
+def _prompt_file(load: Load, setup: Setup) -> Load:
+    upload = st.file_uploader("Lengths from your prompts", help="They replace the prompt length.")
+    if upload is None:
+        return load
+    lengths, estimated = _lengths(upload.getvalue(), upload.name, setup.model.name)
+    mean = round(fmean(lengths))
+    st.caption(f"Prompts have {min(lengths):,} to {max(lengths):,} tokens, {mean:,} on average.")
+    return replace(load, input_len=mean, input_lens=lengths, lens_estimated=estimated)
+
+
+@st.cache_data(max_entries=4, show_spinner="Counting tokens")
+def _lengths(content: bytes, name: str, model: str) -> tuple[tuple[int, ...], bool]:
+    from workbench.api.prompts import open_upload
+
+    return prompt_lengths(open_upload(content, name).prompts, model)
 
 
 def _server_options(flags: VllmFlags) -> None:

@@ -4,13 +4,13 @@ import streamlit as st
 
 from workbench.api import speed_views
 from workbench.api.recommendation import PRIORITIES, PRIORITY_WORDS, recommend_for
-from workbench.api.speed import Setup, compare_pairs
+from workbench.api.speed import Setup, SpeedComparison, compare_pairs, corrected
 from workbench.core.load import Load
 from workbench.ui.common import choices, speed_inputs, state
 from workbench.ui.common.blocks import bullets, lead, show_advice, table
 from workbench.views.decision.recommendation import candidate_rows
 from workbench.views.performance import charts
-from workbench.views.performance.prediction import tradeoff_rows
+from workbench.views.performance.prediction import HOW_TO_READ, load_rows, load_words, tradeoff_rows
 
 _FIGURE_NAMES = {
     "Throughput": "output_tokens_per_s",
@@ -20,7 +20,7 @@ _FIGURE_NAMES = {
 
 
 def show_context(setup: Setup, load: Load) -> None:
-    comparison, evidence = compare_pairs(setup, load, skip_windows=True), _evidence(setup)
+    comparison, evidence = _compared(setup, load, skip_windows=True), _evidence(setup)
     headline, *answers = speed_views.context_answers(comparison, evidence)
     lead(headline)
     chart = charts.context_figure(comparison, evidence.points, evidence.lines)
@@ -34,19 +34,24 @@ def show_context(setup: Setup, load: Load) -> None:
 
 
 def show_concurrency(setup: Setup, load: Load) -> None:
-    comparison, evidence = compare_pairs(setup, load), _evidence(setup)
+    comparison, evidence = _compared(setup, load), _evidence(setup)
     headline, *answers = speed_views.concurrency_answers(comparison, evidence)
     lead(headline)
     figure = _FIGURE_NAMES[choices.tabs("Figure", "speed_figure", list(_FIGURE_NAMES))]
     published = speed_views.published_points(comparison, evidence)
-    chart = charts.load_figure(comparison, figure, evidence.points, published)
-    st.plotly_chart(chart, key="speed-chart")
+    closed = speed_views.by_concurrency(comparison)
+    st.plotly_chart(
+        charts.load_figure(closed, figure, evidence.points, published), key="speed-chart"
+    )
+    st.markdown(f"**Under this load:** {load_words(load)} (predicted)")
+    table(load_rows(comparison))
+    st.caption(HOW_TO_READ)
     bullets(answers)
     show_advice(comparison)
 
 
 def show_bandwidth(setup: Setup, load: Load) -> None:
-    comparison, evidence = compare_pairs(setup, load), _evidence(setup)
+    comparison, evidence = _compared(setup, load), _evidence(setup)
     lead(speed_views.bandwidth_answer(comparison))
     chart = charts.bandwidth_figure(comparison, evidence.points, evidence.lines)
     st.plotly_chart(chart, key="speed-chart")
@@ -81,6 +86,10 @@ def show_recommendation(setup: Setup, load: Load) -> None:
         if st.button("Check it on Run"):
             state.put(variants=variants)
             st.switch_page("pages/run.py")
+
+
+def _compared(setup: Setup, load: Load, skip_windows: bool = False) -> SpeedComparison:
+    return corrected(compare_pairs(setup, load, skip_windows), speed_inputs.stored_points())
 
 
 def _evidence(setup: Setup) -> speed_views.Evidence:

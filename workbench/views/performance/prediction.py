@@ -3,8 +3,16 @@
 import math
 from html import escape
 
+from workbench.core.load import Load
 from workbench.performance.predict.comparison import SpeedComparison
+from workbench.performance.predict.speed import Speed
 from workbench.views.html_blocks import html_list, html_table
+from workbench.views.sentences.performance import LIMITS
+
+HOW_TO_READ = (
+    "Times are medians, and p95 is the time that 95% of requests stay within. "
+    "About 80% of real runs fall in the bracketed ranges."
+)
 
 
 def prediction_text(
@@ -12,7 +20,7 @@ def prediction_text(
 ) -> str:
     figures = (f"  {label:23}{value}" for label, value in _figures(comparison, variant).items())
     notes = (f"Note: {warning}" for warning in warnings)
-    return "\n".join([_heading(comparison, variant), *figures, "", *answers, *notes])
+    return "\n".join([_heading(comparison, variant), *figures, HOW_TO_READ, "", *answers, *notes])
 
 
 def prediction_html(
@@ -20,7 +28,7 @@ def prediction_html(
 ) -> str:
     rows = [{"Weights/cache": name} | _figures(comparison, name) for name in comparison.speeds]
     heading = f"<p><b>{escape(_heading(comparison, variant))}</b></p>"
-    return heading + html_table(rows) + html_list(answers + warnings)
+    return heading + html_table(rows) + html_list([HOW_TO_READ, *answers, *warnings])
 
 
 def tradeoff_rows(comparison: SpeedComparison) -> list[dict[str, str]]:
@@ -41,21 +49,62 @@ def tradeoff_rows(comparison: SpeedComparison) -> list[dict[str, str]]:
     return rows
 
 
+def load_rows(comparison: SpeedComparison) -> list[dict[str, str]]:
+    """Each variant under the load as it was given, with ranges."""
+    return [
+        {"Weights/cache": name + ("" if speed.fits else " (does not fit)")} | _under_load(speed)
+        for name, speed in comparison.speeds.items()
+    ]
+
+
+def load_words(load: Load) -> str:
+    spread = load.random_range_ratio or load.length_cv or load.input_lens
+    words = [
+        f"{load.input_len:,} tokens in",
+        f"{load.output_len:,} out" + " on average" * bool(spread),
+    ]
+    if load.request_rate:
+        words.append(f"{load.request_rate:,g} request{'s' * (load.request_rate != 1)} a second")
+    if load.is_capped:
+        words.append(f"concurrency {'up to ' * bool(load.request_rate)}{load.concurrency:,}")
+    if load.num_prompts:
+        words.append(f"{load.num_prompts:,} in all")
+    if load.prefix_share:
+        words.append(f"{load.prefix_share:.0%} of each prompt cached")
+    return ", ".join(words)
+
+
 def _heading(comparison: SpeedComparison, variant: str) -> str:
-    setup, load = comparison.setup, comparison.load
-    return (
-        f"{setup.model.name} ({variant}) on {setup.gpu.name}, {load.input_len:,} tokens in, "
-        f"{load.output_len:,} out, concurrency {load.concurrency:,}. Predicted:"
-    )
+    setup = comparison.setup
+    count = setup.flags.gpu_count
+    gpus = f"{count} × " * (count > 1) + setup.gpu.name
+    return f"{setup.model.name} ({variant}) on {gpus}, {load_words(comparison.load)}. Predicted:"
 
 
 def _figures(comparison: SpeedComparison, variant: str) -> dict[str, str]:
     speed = comparison.speeds[variant]
     achieved, peak = speed.achieved_bandwidth_gb_s, comparison.setup.gpu.bandwidth_gb_s or math.nan
     return {
-        "Gap between tokens": f"{speed.itl_ms:,.2f} ms",
-        "Time per output token": f"{speed.tpot_ms:,.2f} ms",
-        "Time to first token": f"{speed.ttft_ms:,.0f} ms",
-        "Throughput": f"{speed.output_tokens_per_s:,.1f} output tokens/s",
+        "Gap between tokens": _ranged(speed, "itl_ms", 2),
+        **_under_load(speed),
         "Bandwidth": f"{achieved:,.0f} GB/s of the card's {peak:,.0f} ({achieved / peak:.0%})",
     }
+
+
+def _under_load(speed: Speed) -> dict[str, str]:
+    most = float(f"{speed.max_request_rate:.2g}")
+    return {
+        "Time per output token": _ranged(speed, "tpot_ms", 2),
+        "p95 per output token": _ranged(speed, "p95_tpot_ms", 2),
+        "Time to first token": _ranged(speed, "ttft_ms", 0),
+        "p95 to first token": _ranged(speed, "p95_ttft_ms", 0),
+        "Throughput": _ranged(speed, "output_tokens_per_s", 1, "output tokens/s"),
+        "Highest rate": f"about {most:,g} requests/s, limited by {LIMITS[speed.limit]}",
+    }
+
+
+def _ranged(speed: Speed, figure: str, digits: int, unit: str = "ms") -> str:
+    value = getattr(speed, figure)
+    low, high = (float(f"{end:.3g}") for end in speed.ranges[figure])
+    ends = " to ".join(f"{end:,.{0 if low >= 20 else 1}f}" for end in (low, high))
+    return f"{value:,.{digits}f} {unit} ({ends})"

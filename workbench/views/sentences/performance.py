@@ -73,9 +73,10 @@ def _saturates(max_request_rate: float, limit: str, ends: bool) -> str:
 
 
 def _corrected(timings: int, decode: float, prefill: float) -> str:
+    loads = "one load" if timings == 1 else f"{timings:,} loads"
     return (
-        f"Corrected by {timings:,} of your own timings on this card: decoding is taken as "
-        f"{decode:.2f} times as long as the model alone predicts, and prefill as {prefill:.2f} times."
+        f"Corrected by your own timings of {loads} on this card: decoding takes "
+        f"{decode:.2f} times as long as without them, and prefill {prefill:.2f} times."
     )
 
 
@@ -159,6 +160,9 @@ SENTENCES: dict[str, Sentence] = {
     "load_tail_too_long": (
         "vLLM would refuse the longest of these requests: they may reach {longest_len:,} tokens, "
         "and the limit is {limit_tokens:,}. The figures count them as served."
+    ),
+    "load_lengths_estimated": (
+        "The model's tokenizer could not be loaded, so the prompts' lengths are estimates."
     ),
     "prefix_share_unused": "Prefix caching is off here, so the shared prefix saves nothing.",
     "speed_corrected": _corrected,
