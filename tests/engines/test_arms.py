@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ import torch
 import transformers
 
 from tests.decision.test_recommendation import LONG, save_verdicts
+from tests.engines.machines import QUALITY, host, launcher
 from tests.engines.test_torch_models import tiny_model
 from tests.engines.toy_server import MODEL, PROMPTS, Toy, serving
 from tests.support import open_page
@@ -20,9 +22,14 @@ from workbench.core.errors import InputError
 from workbench.core.progress import Progress
 from workbench.core.releases import Version
 from workbench.core.variants import parse_variant
+from workbench.engines import download
 from workbench.engines.pool import EnginePool
 from workbench.engines.spec import EngineSpec
+from workbench.engines.vllm import engine
+from workbench.engines.vllm.objections import objections
+from workbench.engines.vllm.server import WarmServers
 from workbench.engines.vllm.variant_flags import precision_flags
+from workbench.memory.logs.startup_log import Startup
 from workbench.memory.variant_bytes import cache_bytes_per_token
 from workbench.quality.measure.runner import run_quality
 
@@ -137,6 +144,64 @@ def test_two_checkpoints_and_releases_on_their_own_servers():
         rerun_spec("served")
 
 
+@pytest.fixture
+def card(monkeypatch):
+    """A made-up H100 whose servers start at once. Returns the launches that were asked for."""
+    launched = []
+
+    def get(self, launch, progress):
+        launched.append(launch)
+        client = SimpleNamespace(cache_config=dict, version=lambda: "0.35.0", served={})
+        fields = {"startup": Startup(), "command": "", "startup_log": ""}
+        return SimpleNamespace(launch=launch, client=client, **fields)
+
+    monkeypatch.setattr(engine, "require_launcher", lambda: (["vllm", "serve"], Version(0, 35)))
+    monkeypatch.setattr(engine, "read_host", lambda program: host("H100"))
+    monkeypatch.setattr(download, "fetch", lambda *args, **options: None)
+    monkeypatch.setattr(WarmServers, "get", get)
+    return launched
+
+
+def open_all(*variants):
+    spec = EngineSpec.checked(model="Qwen/Qwen3-8B", variants=variants)
+    arms = EnginePool().engine(spec)
+    return [arms.open(v, QUALITY, Progress(), at) for at, v in enumerate(spec.parsed_variants)]
+
+
+def test_each_arm_is_launched_with_its_own_checkpoint_and_backend(card):
+    export = "Qwen/Qwen3.6-27B-FP8"
+    pinned = [f"bf16/fp8,backend={name}" for name in ("TRITON_ATTN", "FLASHINFER")]
+    sessions = open_all("bf16/bf16", f"auto/fp8,model={export}", *pinned)
+    assert (card[1].model, card[1].flags.quantization) == (export, None)
+    assert (sessions[1].resolved.weights_dtype, card[2].model) == ("fp8", "Qwen/Qwen3-8B")
+    assert [each.resolved.backend for each in sessions[2:]] == ["TRITON_ATTN", "FLASHINFER"]
+
+
+def test_an_arm_that_cannot_start_stops_the_baseline_too(card):
+    with pytest.raises(
+        InputError, match=r"auto/bf16,model=meta-llama/Llama-3\.1-70B.* cannot start"
+    ):
+        open_all("bf16/bf16", "auto/bf16,model=meta-llama/Llama-3.1-70B-Instruct")
+    assert card == []
+
+
+@pytest.mark.parametrize(
+    ("variant", "on", "release"),
+    [
+        ("bf16/nvfp4_4over6", host("RTX 3090"), "0.35"),
+        ("bf16/int8,backend=FLASH_ATTN", host("H100"), "0.35"),
+        ("bf16/int4_per_token_head", host("H100", mig=True), "0.20"),
+    ],
+)
+def test_a_dtype_that_cannot_run_here_is_refused_by_name(variant, on, release):
+    lines = objections(launcher(on, ["bf16/bf16", variant], release=release), QUALITY)
+    assert lines[0].startswith(f"Variant {parse_variant(variant).name} cannot start")
+    assert (
+        parse_variant(variant).kv in lines[0].partition("cannot start")[2].lower()
+        or "NVFP4" in lines[0]
+    )
+
+
 def test_a_later_server_is_tried_before_the_baseline_works():
     def no_completions(path, body, handler):
         return path == "/v1/completions" and handler.reply(400, "{}")
@@ -195,6 +260,7 @@ def test_compare_has_the_gates_of_run(capsys):
     assert status("same-1", "same-1", "--fail-on-degraded") == (3, None)
 
 
+@pytest.mark.slow
 def test_a_link_gives_labels_but_no_server_and_a_visitor_no_folder(tmp_path, monkeypatch):
     def page(variant):
         return open_page("run", engine="torch", variants=f"bf16/bf16 {variant}")

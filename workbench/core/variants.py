@@ -65,7 +65,8 @@ class Variant:
 
     def changed(self, **changes: Any) -> "Variant":
         """With other fields, and the name that goes with them. Its label no longer holds."""
-        return replace(self, name="", **{"label": None, **changes})
+        changes.setdefault("label", None)
+        return replace(self, name="", **changes)
 
     def with_model(self, model: str) -> "Variant":
         """With its checkpoint spelt another way, and the rest of its name as it was typed."""

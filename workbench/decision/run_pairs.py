@@ -241,7 +241,7 @@ def _outputs(
     figures = _own_figures(shared, replays)
     verdicts = (_setting(side, "verdict").replace("_", " ") for side in (first, second))
     figures.loc[len(figures)] = ["Verdict on all its prompts", *verdicts]
-    judged = judging and (judging.verdict or _judged(shared, pd.concat(tokens), judging))
+    judged = (judging.verdict or _judged(shared, pd.concat(tokens), judging)) if judging else None
     return RunPair(True, summary, differences, cautions, figures, prompts, judged)
 
 

@@ -1,5 +1,6 @@
 """Figures for a comparison of outputs, and for a diagnosis."""
 
+import itertools
 from typing import Any
 
 import numpy as np
@@ -126,7 +127,7 @@ def _mean_kl(assessments: list[Assessment], margins: Margins) -> go.Figure:
 def _by_cache_size(sized: list[tuple[Assessment, int]], margins: Margins) -> go.Figure:
     """Lower and further left is better. A KL of zero has no place on a log axis."""
     traces = []
-    for each, size_bytes in sized:
+    for (each, size_bytes), symbol in zip(sized, itertools.cycle(_SYMBOLS)):
         value, low, high = np.array(each.figures.kl_nats)[:, None]
         traces.append(
             go.Scatter(
@@ -135,7 +136,7 @@ def _by_cache_size(sized: list[tuple[Assessment, int]], margins: Margins) -> go.
                 error_y=_error_bars(value, low, high),
                 mode="markers",
                 marker_size=11,
-                marker_symbol=_SYMBOLS[len(traces) % len(_SYMBOLS)],
+                marker_symbol=symbol,
                 **_style(each),
             )
         )
