@@ -1,5 +1,6 @@
 """Sampled text, and the estimate of KL that it gives at temperature 1."""
 
+import json
 import math
 
 import pytest
@@ -7,7 +8,9 @@ import pytest
 import workbench
 from tests.engines.toy_server import MODEL, PROMPTS, Toy, compare
 from tests.quality.test_transcripts import transcript
-from tests.support import SMALL_MODEL
+from tests.support import SMALL_MODEL, open_page
+from workbench import jobs
+from workbench.api import cross_check, quality
 from workbench.api.quality import experiment, quality_spec
 from workbench.cli import main
 from workbench.core.errors import InputError
@@ -90,6 +93,29 @@ def test_bad_options_are_refused_before_any_work(options, words):
 def test_the_command_refuses_a_cross_check_of_the_torch_engine(capsys):
     assert main(["run", MODEL, "--engine=torch", "--cross-check"]) == 2
     assert "needs the vllm engine" in capsys.readouterr().err
+
+
+def test_a_cross_check_follows_the_run_and_is_printed_with_it(monkeypatch, capsys):
+    monkeypatch.setattr(quality, "run_announced", lambda spec, keep_warm, on_note: "demo")
+    monkeypatch.setattr(
+        cross_check, "cross_check", lambda name, **options: cross_check.CrossCheck(name, [], [])
+    )
+    assert main(["run", MODEL, "--engine=vllm", "--cross-check", "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["cross_check"]["experiment_id"] == "demo"
+
+
+def test_the_run_page_offers_sampling_the_agent_workload_and_the_tool_parser(monkeypatch):
+    specs = []
+    monkeypatch.setattr(jobs, "submit", lambda s: specs.append(s) or jobs.Job("0", "", "", 0, ""))
+    query = {"prompt_set": "agent", "agent_lengths": "4096 max", "agent_count": "6"}
+    query |= {"temperature": "1", "seed": "5", "samples": "3", "tool_arguments": "loose"}
+    query |= {"chat_completions": "True", "tool_call_parser": "hermes"}
+    page = open_page("run", workload="Prompt set", engine="vllm", **query)
+    next(each for each in page.button if each.label == "Compare").click().run()
+    (spec,) = specs
+    assert (spec.agents[0].lengths, spec.agents[0].count) == ([4096, "max"], 6)
+    assert (spec.temperature, spec.seed, spec.samples, spec.max_tokens) == (1, 5, 3, 192)
+    assert (spec.tool_arguments, spec.tool_call_parser) == ("loose", "hermes")
 
 
 @pytest.mark.slow

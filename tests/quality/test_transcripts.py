@@ -135,14 +135,14 @@ def test_the_agent_workload_is_seeded_and_each_transcript_is_one_sample(agent_ca
 
 @pytest.mark.slow
 def test_a_long_run_says_its_expected_time_before_its_work_and_a_short_one_does_not():
-    heard, waited = [], []
+    heard = []
 
     def hold_the_work(path, body, handler):
-        if body.get("max_tokens") == 1000 and not waited:
-            waited.append(len(heard))
+        if body.get("max_tokens") == 1000:
             deadline = time.monotonic() + 10
             while not heard and time.monotonic() < deadline:
                 time.sleep(0.05)
+            return handler.reply(400, "Enough.")
 
     def on_note(text):
         if text.startswith("Expect"):
@@ -153,6 +153,7 @@ def test_a_long_run_says_its_expected_time_before_its_work_and_a_short_one_does_
         options = {"urls": urls, "top_k": 2, "on_note": on_note}
         workbench.run(MODEL, prompts[:1], max_tokens=2, **options)
         assert heard == []
-        workbench.run(MODEL, prompts, max_tokens=1000, keep_warm=False, **options)
+        with pytest.raises(InputError, match="Enough"):
+            workbench.run(MODEL, prompts, max_tokens=1000, keep_warm=False, **options)
     (text,) = heard
     assert "writes up to 50,000" in text and "scaled from a sample on the baseline" in text

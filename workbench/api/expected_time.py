@@ -5,8 +5,8 @@ import threading
 from workbench import jobs
 from workbench.api.launch import wait_for
 from workbench.api.quality_request import OnNote
-from workbench.quality.measure.expected_time import ExpectedTime
 from workbench.quality.measure.kept import Kept
+from workbench.quality.measure.runner import kept_expected_time
 from workbench.quality.spec import QualitySpec
 
 _LOOK_EVERY_S = 0.5
@@ -19,11 +19,11 @@ def run_announced(spec: QualitySpec, keep_warm: bool, on_note: OnNote | None) ->
     def announce() -> None:
         while on_note and not ended.wait(_LOOK_EVERY_S):
             try:
-                fields = Kept(job.kept_folder).value("expected_time")
+                expected = kept_expected_time(Kept(job.kept_folder))
             except FileNotFoundError:
                 return  # The job is done, and its folder just went.
-            if fields:
-                on_note(ExpectedTime(**fields).note.text)
+            if expected:
+                on_note(expected.note.text)
                 return
 
     threading.Thread(target=announce, daemon=True).start()

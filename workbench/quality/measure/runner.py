@@ -19,7 +19,7 @@ from workbench.engines.records import experiment_row, run_row
 from workbench.quality.analysis.results import Results
 from workbench.quality.analysis.tasks import TASKS, own_categories
 from workbench.quality.measure.chains import later_turns, rewritten_turns
-from workbench.quality.measure.expected_time import expected_time
+from workbench.quality.measure.expected_time import ExpectedTime, expected_time
 from workbench.quality.measure.kept import Kept
 from workbench.quality.measure.passes import UNITS_PER_CASE, Outcome, Passes
 from workbench.quality.measure.run_tables import run_tables
@@ -155,6 +155,12 @@ def _run(
             outcomes |= batch
             passes.name = variant.name
     return resolved, [outcomes[index] for index in range(len(cases))]
+
+
+def kept_expected_time(kept: Kept) -> ExpectedTime | None:
+    """What the baseline's run of a job has announced so far."""
+    fields = kept.part("0").value("expected_time")
+    return ExpectedTime(**fields) if fields else None
 
 
 def _announce_time(session: Session, workload: Prepared, progress: Progress, kept: Kept) -> str:
