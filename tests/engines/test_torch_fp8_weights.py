@@ -165,6 +165,21 @@ def test_kl_between_two_checkpoints_is_over_the_whole_vocabulary(tmp_path):
     assert arm.resolved.weights_dtype == "fp8"
 
 
+@pytest.mark.parametrize("dtype", ["bf16", "fp16"])
+@pytest.mark.parametrize("scheme", ["block", "static", None])
+def test_16_bit_arithmetic_runs_a_hybrid_with_experts(tmp_path, monkeypatch, scheme, dtype):
+    """The path that a GPU, or a CPU with native BF16, takes."""
+    tiny_model(tmp_path, "qwen3_5_moe")
+    if scheme:
+        write_fp8(tmp_path, scheme)
+    monkeypatch.setenv("KV_WORKBENCH_ARITHMETIC", "float32")
+    texts = session(TorchEngine(str(tmp_path)), f"fp8/{dtype}").generate(PROMPTS, 4, ignore)
+    monkeypatch.setenv("KV_WORKBENCH_ARITHMETIC", "model")
+    replayed = session(TorchEngine(str(tmp_path)), f"fp8/{dtype}").replay(PROMPTS, texts, ignore)
+    # A random model magnifies each flipped rounding. Unrelated prompts are over 2 nats apart.
+    assert 0 < np.concatenate([each.kl_nats for each in replayed]).mean() < 1
+
+
 def test_fp8_weights_are_never_loaded_in_16_bits(tmp_path):
     tiny_model(tmp_path, "qwen3_5_moe")
     write_fp8(tmp_path, "block")

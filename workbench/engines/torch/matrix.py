@@ -45,7 +45,8 @@ class Matrix:
             rows = rows.to(self.dtype)
         product: Tensor
         if self.form == "fbgemm":
-            product = torch.ops.quantized.linear_dynamic_fp16.default(rows, self.weight)
+            # `_op` skips a search of the arguments in Python at every call.
+            product = torch.ops.quantized.linear_dynamic_fp16.default._op(rows, self.weight)
         elif self.form == "onednn":
             product = torch.ops.mkldnn._linear_pointwise(rows, self.weight, None, "none", [], "")
         else:
