@@ -147,7 +147,9 @@ class Blueprint:
 
     def skipped_layers(self, variant: Variant) -> set[int]:
         windowed = self.sliding_layers if "sliding_window" in variant.skip else set()
-        return windowed | {layer for layer in variant.skip if isinstance(layer, int)}
+        hybrid = len(self.attention_layers) < self.layer_count
+        by_vllm = variant.kv_dtype.skipped_layers(self.layer_count, hybrid)
+        return windowed | by_vllm | {layer for layer in variant.skip if isinstance(layer, int)}
 
     def weights_of(self, variant: Variant) -> str:
         return variant.on_checkpoint("fp8" if self.fp8 else None).weights
