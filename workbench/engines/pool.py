@@ -6,6 +6,7 @@ from workbench.core.errors import InputError
 from workbench.engines.arms import ArmsEngine, Part
 from workbench.engines.base import Engine
 from workbench.engines.spec import EngineSpec
+from workbench.engines.stage import Stage
 from workbench.engines.vllm.attached import AttachedEngine
 from workbench.engines.vllm.engine import VllmEngine
 from workbench.engines.vllm.server import WarmServers
@@ -23,6 +24,8 @@ class EnginePool:
         self.servers = WarmServers()
         # Several for an experiment on several checkpoints, of which one at a time is loaded.
         self._torches: list[TorchEngine] = []
+        # A conversation's servers, checked and open, until other work needs the device.
+        self.stage: Stage | None = None
 
     def engine(self, spec: EngineSpec) -> Engine:
         if spec.engine == "vllm":
@@ -71,13 +74,15 @@ class EnginePool:
     def warm(self) -> list[str]:
         """What is loaded, in words."""
         loaded = [f"{each.model} in torch" for each in self._torches if each.loaded]
-        return loaded + [f"{server.launch.model} in vLLM" for server in self.servers.servers]
+        loaded += [f"{server.launch.model} in vLLM" for server in self.servers.servers]
+        return loaded or ["a conversation's connections"] * bool(self.stage)
 
     def release(self) -> None:
         self.servers.release()
         self._release_torch()
 
     def _release_torch(self, but: "TorchEngine | None" = None) -> None:
+        self.stage = None
         for engine in self._torches:
             if engine is not but:
                 engine.close()

@@ -7,8 +7,10 @@ from workbench.core.progress import Progress
 from workbench.engines.pool import EnginePool
 from workbench.engines.spec import EngineSpec
 from workbench.jobs.cross_check import CrossCheckSpec, run_cross_check
+from workbench.jobs.live import run_live
 from workbench.performance.measure.runner import run_speed
 from workbench.performance.measure.spec import SpeedSpec
+from workbench.quality.live.spec import LiveSpec
 from workbench.quality.measure.kept import Kept
 from workbench.quality.measure.runner import run_quality
 from workbench.quality.spec import CalibrationSpec, QualitySpec
@@ -17,6 +19,7 @@ _SPECS: dict[str, type[EngineSpec]] = {
     "speed": SpeedSpec,
     "calibration": CalibrationSpec,
     "cross_check": CrossCheckSpec,
+    "live": LiveSpec,
 }
 
 
@@ -27,11 +30,14 @@ def spec_from(fields: dict[str, Any]) -> EngineSpec:
 def run_experiment(
     job_id: str, spec: EngineSpec, pool: EnginePool, progress: Progress, kept: Kept
 ) -> None:
-    if not isinstance(spec, CalibrationSpec):
+    # A turn is short, and somebody is waiting for its first token.
+    if not isinstance(spec, CalibrationSpec | LiveSpec):
         store.check()
     match spec:
         case SpeedSpec():
             run_speed(job_id, spec, pool, progress)
+        case LiveSpec():
+            run_live(job_id, spec, pool, progress)
         case CrossCheckSpec():
             run_cross_check(spec, pool, progress)
         case CalibrationSpec():

@@ -60,6 +60,7 @@ class Client:
         self._transport = Transport(url)
         self.uses_proxy_settings = self._transport.uses_proxy_settings
         self.ask = self._transport.json
+        self.lines = self._transport.lines
 
     def close(self) -> None:
         self._transport.close()

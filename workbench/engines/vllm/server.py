@@ -183,6 +183,12 @@ class WarmServers:
         server.stop()
 
 
+def fit_together(launches: list[Launch]) -> bool:
+    """Whether `WarmServers` would keep all of these up at once. Twins share a server."""
+    distinct = [each for at, each in enumerate(launches) if each not in launches[:at]]
+    return len(distinct) < 2 or sum(each.share for each in distinct) <= _USABLE_SHARE
+
+
 def _free_port() -> int:
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))

@@ -76,17 +76,33 @@ class Transport:
         self, path: str, body: dict[str, Any] | None = None, get_timeout_s: float = 30
     ) -> httpx.Response:
         """One attempt."""
+        with self._explained(), self._connection() as http:
+            reply = http.post(path, json=body) if body else http.get(path, timeout=get_timeout_s)
+        return self._accepted(path, reply)
+
+    def lines(self, path: str, body: dict[str, Any]) -> Iterator[str]:
+        """One attempt, whose answer is passed on as it arrives."""
+        with (
+            self._explained(),
+            self._connection() as http,
+            http.stream("POST", path, json=body) as reply,
+        ):
+            if not reply.is_success:
+                reply.read()
+            yield from self._accepted(path, reply).iter_lines()
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
         try:
-            with self._connection() as http:
-                reply = (
-                    http.post(path, json=body) if body else http.get(path, timeout=get_timeout_s)
-                )
+            yield
         except (httpx.TransportError, httpx.DecodingError) as problem:
             # An address that never answered is more likely mistyped than restarting.
             unknown = not self._has_answered and isinstance(problem, httpx.ConnectError)
             final = unknown or isinstance(problem, httpx.TimeoutException)
             message = f"No answer from {self.url}: {quoted(str(problem)).rstrip('.')}."
             raise (WorkbenchError if final else PassingError)(message) from None
+
+    def _accepted(self, path: str, reply: httpx.Response) -> httpx.Response:
         self._has_answered = True
         if reply.is_success:
             return reply

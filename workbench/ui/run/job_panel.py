@@ -17,7 +17,7 @@ def launch(spec: EngineSpec) -> None:
 
 def followed_job() -> Job | None:
     """The job in the URL, or else the newest."""
-    listed = jobs.list_jobs()
+    listed = [job for job in jobs.list_jobs() if job.kind != "live"]
     chosen = [job for job in listed if job.job_id == state.get("job")]
     return next(iter(chosen or listed), None)
 

@@ -1,0 +1,1 @@
+"""A conversation with several variants side by side, one turn at a time."""

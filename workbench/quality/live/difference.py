@@ -1,0 +1,43 @@
+"""What differed in one turn. One prompt is too little for a verdict, so none is given."""
+
+from workbench.core import notes
+from workbench.core.notes import Note
+from workbench.core.variants import Variant
+from workbench.quality.live.record import Record, Reply
+
+
+def describe(record: Record, variants: list[Variant], sampled: bool) -> list[Note]:
+    baseline, found = record.replies[0], []
+    for position, variant in list(enumerate(variants))[1:]:
+        reply = record.replies[position]
+        if not (reply.token_ids and baseline.token_ids):
+            continue
+        found.append(_outcome(baseline, reply, variants[0], variant))
+        reading = baseline.readings.get(position)
+        if reading and None in reading.kl_nats:
+            broken = reading.kl_nats.count(None)
+            found.append(notes.warning("live.broken", variant=variant, count=broken))
+        elif reading and (sampled or reply.split_from(baseline) is not None):
+            total = len(reading.flipped)
+            same = total - sum(reading.flipped)
+            found.append(notes.info("live.agreement", baseline=variants[0], same=same, total=total))
+    if not record.replays:
+        found.append(notes.info("live.no_replay"))
+    return found
+
+
+def _outcome(baseline: Reply, reply: Reply, first: Variant, variant: Variant) -> Note:
+    split = reply.split_from(baseline)
+    if split is None:
+        count = min(len(reply.token_ids), len(baseline.token_ids))
+        return notes.info("live.same", variant=variant, baseline=first, count=count)
+    ours, theirs = (_token(each, split) for each in (reply, baseline))
+    return notes.info(
+        "live.split", variant=variant, baseline=first, number=split + 1, ours=ours, theirs=theirs
+    )
+
+
+def _token(reply: Reply, index: int) -> str | None:
+    """None for the token that ends a reply."""
+    ends = reply.finish_reason == "stop" and index == len(reply.pieces) - 1
+    return None if ends else reply.pieces[index]
