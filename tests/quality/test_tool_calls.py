@@ -5,6 +5,7 @@ import json
 import pytest
 
 from tests.engines.toy_server import MODEL, Toy, compare
+from tests.support import open_page
 from workbench.api.quality import quality_spec, tool_failures
 from workbench.core.errors import InputError
 from workbench.core.prompt import Prompt
@@ -146,6 +147,8 @@ def test_failures_through_chat_completions_show_by_depth_in_the_shell_and_a_note
     assert "⟦&lt;b&gt;⟧" in failures._repr_html_()
     assert "userId" in quality_tables.changed_answers(result)["Expected"].iloc[0]
     assert quality_tables.checked_answers(result)["Result"].tolist() == ["right", "wrong"] * 2
+    page = open_page("compare", experiment="toy", section="Tasks")
+    assert any("⟦userId⟧" in table.value.to_csv() for table in page.dataframe)
 
 
 def test_half_a_character_in_a_call_is_stored_as_its_escape():

@@ -143,6 +143,7 @@ def test_a_long_run_says_its_expected_time_before_its_work_and_a_short_one_does_
             while not heard and time.monotonic() < deadline:
                 time.sleep(0.05)
             return handler.reply(400, "Enough.")
+        return False
 
     def on_note(text):
         if text.startswith("Expect"):

@@ -7,6 +7,7 @@ import streamlit as st
 from workbench.api.experiment import Assessment, Experiment, Margins
 from workbench.ui.common.text import plain
 from workbench.ui.compare.comparison import show_reason
+from workbench.ui.compare.tool_failures import show_tool_failures
 from workbench.views.quality import quality_charts, quality_tables
 
 _TERMS = {
@@ -45,6 +46,7 @@ def show_tasks(result: Experiment, assessments: list[Assessment]) -> None:
     if not changed.empty:
         st.markdown("**Answers that changed, and outputs that collapsed**")
         st.dataframe(changed, hide_index=True)
+    show_tool_failures(result)
 
 
 def show_why(result: Experiment, assessments: list[Assessment], margins: Margins) -> None:
