@@ -83,7 +83,9 @@ class Scheduler:
         self.prefilling: Request | None = None
         self.seats = limits.max_num_seqs
         self.free = limits.blocks
-        self.allocated = 0.0  # ever
+        # Free blocks are taken in order: part-filled ones, which cache nothing, then the oldest.
+        self._blank = 0.0
+        self._evicted = 0.0  # ever
         self.preemptions = 0
         self.most_running = 0
         self.short_of_blocks = False
@@ -145,6 +147,7 @@ class Scheduler:
     def release(self, request: Request) -> None:
         self.seats += 1
         self.free += self._held(request, request.computed)
+        self._blank += self.limits.groups * (request.computed % self.limits.block_size > 0)
 
     def _held(self, request: Request, tokens: int) -> float:
         return request.fixed_blocks + self._growth(request.shared, tokens - request.shared)
@@ -155,7 +158,11 @@ class Scheduler:
 
     def _allocate(self, blocks: float) -> None:
         self.free -= blocks
-        self.allocated += blocks
+        if blocks > self._blank:
+            self._evicted += blocks - self._blank
+            self._blank = 0
+        else:
+            self._blank -= blocks
 
     def _blocks_wanted(self, lane: Lane) -> float:
         limits = self.limits
@@ -179,12 +186,11 @@ class Scheduler:
         kept = 0
         if limits.prefix_caching and request.computed and limits.groups:
             # A preempted request's blocks stay cached until others take them, its last ones first.
-            taken = math.ceil((self.allocated - request.evictions_mark) / limits.groups)
-            held = -(-request.computed // limits.block_size)
-            kept = min(held - taken, request.computed // limits.block_size) * limits.block_size
+            taken = max(math.ceil((self._evicted - request.evictions_mark) / limits.groups), 0)
+            kept = (request.computed // limits.block_size - taken) * limits.block_size
         request.computed = max(request.shared, kept)
         self.seats -= 1
-        self._allocate(self._held(request, request.computed))
+        self.free -= self._held(request, request.computed)
         self.running[request] = None
         self.most_running = max(self.most_running, len(self.running))
         self.prefilling = request
@@ -196,7 +202,7 @@ class Scheduler:
             self._leave(request, request.lane)
         else:
             self.prefilling = None
-        request.evictions_mark = self.allocated + self.free
+        request.evictions_mark = self._evicted + self.free - self._blank
         self.release(request)
         self.waiting.appendleft(request)
         self.preemptions += 1

@@ -7,7 +7,8 @@ from workbench.core import notes
 from workbench.core.load import Load
 from workbench.core.notes import Note
 from workbench.performance.break_even import CAPACITY_NOTE, EAGER_NOTE
-from workbench.performance.predict.roofline import WIDE_HEAD, WIDE_HEAD_PREFILL_SLOWDOWN, Roofline
+from workbench.performance.predict.layer_work import WIDE_HEAD, WIDE_HEAD_PREFILL_SLOWDOWN
+from workbench.performance.predict.roofline import Roofline
 from workbench.performance.predict.speed import Speed
 
 # Below this share of a step, halving the cache's bytes saves less than a tenth of the time.
