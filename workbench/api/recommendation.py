@@ -167,7 +167,7 @@ def recommend_for(
     """`stored` is `(stored_points(), stored_verdicts())`, for a caller that has them already."""
     points, verdicts = stored or (stored_points(), stored_verdicts())
     comparison = compare_pairs(setup, load)
-    quality = quality_by_variant(comparison, _checkpoint(setup.model), verdicts)
+    quality = quality_by_variant(comparison, checkpoint_of(setup.model), verdicts)
     return Recommendation(
         **vars(choose(comparison, priority, quality, timed_at(comparison, points)))
     )
@@ -177,7 +177,7 @@ def stored_verdicts() -> list[VerdictRow]:
     return rows_of(VerdictRow, store.query(_VERDICTS))
 
 
-def _checkpoint(model: Model) -> ModelId:
+def checkpoint_of(model: Model) -> ModelId:
     # An experiment stores a folder by its absolute path.
     name = model.hf_id or str(Path(model.name).resolve())
     return ModelId.parse(catalog.catalogue_name(name) or name)

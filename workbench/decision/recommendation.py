@@ -134,7 +134,7 @@ def _candidate(
     base, timed = comparison.timed_pair(name, measured)
     ratio = getattr(timed, _FIGURES[priority]) / getattr(base, _FIGURES[priority])
     speed = comparison.speeds[name]
-    ruled_out = _degraded(name, comparison, quality)
+    ruled_out = degraded_note(name, comparison, quality)
     plan = comparison.rooflines[name].plan
     if comparison.load.total_len > plan.settings.max_model_len:
         ruled_out = notes.warning("ruled_out.too_long", limit_tokens=plan.settings.max_model_len)
@@ -153,7 +153,7 @@ def _candidate(
     )
 
 
-def _degraded(name: str, comparison: SpeedComparison, quality: dict[str, Quality]) -> Note | None:
+def degraded_note(name: str, comparison: SpeedComparison, quality: dict[str, Quality]) -> Note | None:
     """A pair is also out when one of its halves is degraded, unless its own pass holds here."""
     if found := quality.get(name):
         if found.verdict == "degraded":

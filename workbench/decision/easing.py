@@ -1,0 +1,89 @@
+"""Changes of flags that give the cache more room and leave every output as it is."""
+
+from collections.abc import Iterator
+
+from workbench.core import notes
+from workbench.core.flags import FlagOptions, VllmFlags
+from workbench.core.load import Load
+from workbench.core.notes import Note
+from workbench.memory.plan import Plan
+from workbench.memory.setup import Setup
+from workbench.performance.predict.comparison import plan_for
+
+# A server should accept requests this many times the mean length, where its cache holds one.
+_LENGTH_ROOM = 4
+_LEAST_CONTEXT = 8192
+_SMALL_BATCH_TOKENS = 2048
+_HIGH_UTILIZATION = 0.95
+_EASED = ("max_num_seqs", "language_model_only", "max_num_batched_tokens", "gpu_memory_utilization")
+
+
+def eased_plans(setup: Setup, load: Load) -> Iterator[Plan]:
+    """The plan as asked, then with one more change each time. Flags that the user set stay."""
+    plan, given = plan_for(setup, load), setup.flags.given()
+    yield plan
+    for change in _changes(plan, load):
+        if not change.keys() & given.keys():
+            setup = setup.with_flags(**change)
+            yield plan_for(setup, load)
+
+
+def _changes(plan: Plan, load: Load) -> Iterator[FlagOptions]:
+    settings = plan.settings
+    # At a rate, nothing says how many requests run at once, so the smallest batches come last.
+    batches = [64, 16, 4] if load.request_rate else [max(_power_of_two(load.concurrency), 4)]
+    batches = [size for size in batches if size < settings.max_num_seqs]
+    for size in batches[:1]:
+        yield {"max_num_seqs": size}
+    if settings.vision and plan.setup.model.architecture.towers:
+        yield {"language_model_only": True}
+    if settings.max_num_batched_tokens > _SMALL_BATCH_TOKENS:
+        yield {"max_num_batched_tokens": _SMALL_BATCH_TOKENS}
+    if settings.utilization < _HIGH_UTILIZATION and not plan.setup.gpu.unified_memory:
+        yield {"gpu_memory_utilization": _HIGH_UTILIZATION}
+    for size in batches[1:]:
+        yield {"max_num_seqs": size}
+
+
+def easing_notes(asked: Setup, served: Setup) -> list[Note]:
+    added = {
+        name: value
+        for name, value in served.flags.given().items()
+        if name in _EASED and name not in asked.flags.given()
+    }
+    return [notes.info("eased", flags=VllmFlags(**added), version=served.version)] if added else []
+
+
+def with_long_requests(asked: Setup, plan: Plan, load: Load) -> Plan:
+    """Where the user left `--max-model-len` open, one that takes requests far above the mean."""
+    if (asked.flags.max_model_len or -1) > 0:
+        return plan
+    wanted = _power_of_two(max(_LENGTH_ROOM * load.total_len, load.longest_len, _LEAST_CONTEXT))
+    held = plan.held_tokens(plan.blocks_low) // 1024 * 1024
+    tokens = min(wanted, held, plan.settings.limit.default_tokens)
+    capacity = plan.concurrency_at(load.total_len)
+    while tokens > plan.max_model_len:
+        longer = Plan(plan.setup.with_flags(max_model_len=tokens))
+        if longer.surely_fits and longer.concurrency_at(load.total_len) >= 0.99 * capacity:
+            return longer
+        tokens = tokens * 3 // 4 // 1024 * 1024
+    return plan
+
+
+def length_note(plan: Plan, load: Load) -> Note:
+    return notes.info("longest_request", tokens=plan.max_model_len, total_len=load.total_len)
+
+
+def servable(setup: Setup) -> Setup:
+    """MTP for a model without such layers is only a what-if: vLLM would refuse it."""
+    settings = setup.flags.speculation
+    own_layers = (
+        settings and "model" not in settings and settings.get("method", "mtp").endswith("mtp")
+    )
+    if own_layers and not setup.model.mtp_layers:
+        return setup.with_flags(speculative_config=None)
+    return setup
+
+
+def _power_of_two(least: int) -> int:
+    return 1 << (least - 1).bit_length()
