@@ -7,7 +7,7 @@ import tomllib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from workbench.core.errors import InputError
 from workbench.core.paths import DATA_DIR
@@ -41,6 +41,13 @@ class Gpu:
     @property
     def has_bf16(self) -> bool:
         return self.compute_capability is None or self.compute_capability >= 8.0
+
+
+class _Card(NamedTuple):
+    gpu: Gpu
+    keys: list[set[str]]
+    words: set[str]
+    labels: list[str]
 
 
 def gpu_names() -> list[str]:
@@ -120,24 +127,26 @@ def _words(name: str) -> set[str]:
 
 def _match(name: str) -> Gpu | None:
     """The first card that has every word of the name, and whose key words the name has."""
-    words = _words(name)
-    for gpu, keys, all_words in _catalogue().values():
-        if words <= all_words and any(key <= words for key in keys):
-            return gpu
-    return None
+    # A pasted node label has its key in front, and says whether pods take turns on the card.
+    name = re.sub(r"^[\w.-]+/[\w.-]+\s*[=:]|-shared\W*$", "", name.strip().lower())
+    cards, words = _catalogue().values(), _words(name)
+    labelled = (card.gpu for card in cards if name.strip(" \"'") in card.labels)
+    spelt = (c.gpu for c in cards if words <= c.words and any(key <= words for key in c.keys))
+    return next(labelled, None) or next(spelt, None)
 
 
 @functools.cache
-def _catalogue() -> dict[str, tuple[Gpu, list[set[str]], set[str]]]:
+def _catalogue() -> dict[str, _Card]:
     data = tomllib.loads((DATA_DIR / "gpus.toml").read_text(encoding="utf-8"))
     cards = {}
     for name, facts in data["cards"].items():
-        key = facts.pop("key", name)
+        key, labels = facts.pop("key", name), facts.pop("labels", [])
         all_words = _words(f"{name} {key} {facts.pop('words', '')} {facts['nominal_gb']}gb")
         if "memory_gib" not in facts:
             # Where nvidia-smi's total is unknown too, it is about 99.5% of the name's, in GiB.
             smi_gib = facts.pop("nvidia_smi_mib", facts["nominal_gb"] * 0.995 * 1024) / 1024
             facts |= {"memory_gib": round(smi_gib - _DRIVER_GIB, 2), "memory_estimated": True}
         facts["source"] = "; ".join(data["sources"][key] for key in facts["source"])
-        cards[name] = (Gpu(name, **facts), [_words(each) for each in key.split("|")], all_words)
+        keys = [_words(each) for each in key.split("|")]
+        cards[name] = _Card(Gpu(name, **facts), keys, all_words, labels)
     return cards
