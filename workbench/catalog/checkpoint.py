@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from workbench.catalog import hub
 from workbench.catalog.model import Stored
 from workbench.core import paths
 from workbench.core.errors import InputError
@@ -16,7 +17,6 @@ _MODELOPT_FILE = "hf_quant_config.json"
 _MAX_HEADER_BYTES = 100_000_000  # the format's own limit
 _MAX_JSON_BYTES = 64 * 2**20
 _CACHE_LIFE_S = 7 * 24 * 3600
-_TIMEOUT_S = 20
 _VISION = re.compile(r"vis(ion|ual)|audio|multi_modal|mm_projector")
 _EMBEDDING = re.compile(r"embed|lm_head|\bw[tp]e\b")
 _LAYER = re.compile(r"\b(?:layers|h)\.(\d+)\.")
@@ -86,11 +86,13 @@ def read_hub(repo_id: str) -> Checkpoint:
     except (OSError, ValueError, TypeError):
         saved = None
     try:
-        checkpoint = _fetch(repo_id)
+        checkpoint, whole = _fetch(repo_id)
     except InputError:
         if saved is None:
             raise
         return saved
+    if not whole:
+        return saved or checkpoint
     try:
         cache.parent.mkdir(parents=True, exist_ok=True)
         cache.write_text(json.dumps(checkpoint), encoding="utf-8")
@@ -99,50 +101,26 @@ def read_hub(repo_id: str) -> Checkpoint:
     return checkpoint
 
 
-def _fetch(repo_id: str) -> Checkpoint:
-    import huggingface_hub as hub
-
-    config = read_json(_download_config(repo_id))
+def _fetch(repo_id: str) -> tuple[Checkpoint, bool]:
+    """The checkpoint, and whether it is all that the Hub has to say."""
     try:
-        metadata = hub.get_safetensors_metadata(repo_id, timeout=_TIMEOUT_S)
-        tensors = [
-            _tensor(name, tensor.dtype, tensor.shape, tensor.data_offsets)
-            for file in metadata.files_metadata.values()
-            for name, tensor in file.tensors.items()
-        ]
-        packed = any(tensor.dtype.startswith(("F8", "U8")) for tensor in tensors)
-        if packed and "quantization_config" not in config:
-            modelopt = Path(hub.hf_hub_download(repo_id, _MODELOPT_FILE))
-            config["quantization_config"] = read_json(modelopt)
-    except Exception:  # The client raises many kinds, and the config alone is enough for a plan.
-        tensors = []
-    return Checkpoint(config, tensors)
-
-
-def _download_config(repo_id: str) -> Path:
-    import huggingface_hub as hub
-    from huggingface_hub import errors
-
+        config = hub.read_json(repo_id, "config.json")
+    except InputError:
+        if (file := hub.downloaded(repo_id, "config.json")) is None:
+            raise
+        return read_folder(file.parent), False
     try:
-        return Path(hub.hf_hub_download(repo_id, "config.json", etag_timeout=_TIMEOUT_S))
-    except errors.GatedRepoError:
-        cause = "is gated. Accept its terms on Hugging Face and set HF_TOKEN"
-    except errors.RepositoryNotFoundError:
-        cause = "was not found on Hugging Face, or is private. Check the name, or set HF_TOKEN"
-    except errors.RemoteEntryNotFoundError:
-        cause = "has no config.json. For a GGUF file or an adapter, name the original model"
-    except errors.HFValidationError:
-        cause = "is not a valid Hugging Face id. Check the name"
-    except Exception as problem:  # Each transport has its own errors.
-        refused = any(
-            getattr(e, "response", None) is not None for e in (problem, problem.__cause__)
-        )
-        cause = (
-            "was refused by Hugging Face: it may be gated or misspelt. Check the name and HF_TOKEN"
-            if refused
-            else "is not cached, and Hugging Face cannot be reached (offline?). Go online"
-        )
-    raise InputError(f"The model {repo_id} {cause}, or give its folder or config.json.")
+        tensors = [_tensor(*row) for row in hub.read_headers(repo_id)]
+    except hub.HubDownError:
+        return Checkpoint(config, []), False
+    # Without headers, any checkpoint may be one of ModelOpt's.
+    packed = not tensors or any(tensor.dtype.startswith(("F8", "U8")) for tensor in tensors)
+    if packed and isinstance(config, dict) and "quantization_config" not in config:
+        try:
+            config["quantization_config"] = hub.read_json(repo_id, _MODELOPT_FILE)
+        except InputError as problem:
+            return Checkpoint(config, tensors), not isinstance(problem, hub.HubDownError)
+    return Checkpoint(config, tensors), True
 
 
 def stored_parts(tensors: list[Tensor], num_layers: int, tied: bool) -> dict[str, Stored] | None:
