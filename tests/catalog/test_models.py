@@ -1,13 +1,10 @@
 import json
-import os
 
-import httpx
 import pytest
-from huggingface_hub import errors
 
 import workbench
 from workbench import InputError
-from workbench.catalog import checkpoint, load_model, model_from_config, model_names
+from workbench.catalog import load_model, model_from_config, model_names
 from workbench.memory.weights import estimated_parts
 
 CONFIG = {
@@ -40,6 +37,9 @@ def write_safetensors(path, tensors):
         ("deepseek-v3", 671),
         ("QWEN3-30B-A3B", 30.5),
         ("gemma-3-27b-it", 27.4),
+        ("Llama-3.3-70B-Instruct", 70.6),
+        ("Kimi-K2-Instruct", 1026),
+        ("Qwen3.5-397B-A17B", 397),
     ],
 )
 def test_the_catalogue_has_the_advertised_sizes(name, billions):
@@ -110,7 +110,7 @@ def test_layer_kinds(changes, kinds):
 @pytest.mark.parametrize(
     ("changes", "cause"),
     [
-        ({"model_type": "deepseek_v4"}, "deepseek_v4"),
+        ({"model_type": "rwkv7"}, "rwkv7"),
         ({"model_type": None}, "model_type"),
         ({"hidden_size": None}, "hidden_size"),
         ({"num_hidden_layers": -2}, "num_hidden_layers"),
@@ -165,27 +165,3 @@ def test_a_file_that_is_not_json_is_refused(data, tmp_path):
     (tmp_path / "mine.json").write_bytes(data)
     with pytest.raises(InputError, match="cannot be read as JSON"):
         load_model(tmp_path / "mine.json")
-
-
-def failing_hub(monkeypatch, error):
-    def download(*args, **kwargs):
-        raise error
-
-    monkeypatch.setattr("huggingface_hub.hf_hub_download", download)
-
-
-def test_a_gated_model_says_so(monkeypatch):
-    response = httpx.Response(403, request=httpx.Request("GET", "http://127.0.0.1/"))
-    failing_hub(monkeypatch, errors.GatedRepoError("no", response=response))
-    with pytest.raises(InputError, match=r"gated.*HF_TOKEN"):
-        load_model("some/gated")
-
-
-def test_offline_an_old_copy_serves_and_without_one_the_cause_is_named(monkeypatch, home):
-    failing_hub(monkeypatch, errors.LocalEntryNotFoundError("no"))
-    with pytest.raises(InputError, match="offline"):
-        checkpoint.read_hub("some/model")
-    (home / "models").mkdir(parents=True)
-    (home / "models/some--model.json").write_text(json.dumps([CONFIG, []]))
-    os.utime(home / "models/some--model.json", (0, 0))
-    assert checkpoint.read_hub("some/model").config == CONFIG

@@ -9,6 +9,9 @@ from workbench.core.notes import Note
 FULL, SLIDING, CHUNKED, LATENT = "F", "S", "C", "L"
 DELTA_NET, KIMI_DELTA, MAMBA2, MAMBA1, CONVOLUTION = "G", "K", "M", "m", "V"
 MAMBA2_BESIDE_FULL = "P"
+INDEXED = "I"  # full attention that picks what to read with a second cache of 16-bit keys
+# DeepSeek-V4 keeps a window, and in most layers one entry for every 4 or 128 older tokens.
+COMPRESSION = {"w": 1, "c": 4, "h": 128}
 # One letter a layer in `Architecture.feed_forwards`.
 DENSE, EXPERTS, DENSE_AND_EXPERTS = "D", "E", "B"
 NOTHING = "-"
@@ -25,6 +28,11 @@ class Attention:
     full_keys_are_values: bool = False  # saves a matrix, but both are still cached
     output_gate: bool = False
     shared_layers: int = 0  # this many last layers read an earlier layer's cache
+    value_dim: int = 0  # where values are narrower than keys
+    sliding_heads: int = 0  # where sliding layers have more query heads
+    index_dim: int = 0
+    index_heads: int = 0
+    block_size: int = 0  # where the kernels take only one
 
 
 @dataclass(frozen=True)
@@ -38,6 +46,8 @@ class Latent:
     index_heads: int = 0
     index_topk: int = 0
     indexed: str = "y"  # a pattern of y and n: the layers that have their own index
+    output_rank: int = 0  # of each group's output projection
+    output_groups: int = 0
 
 
 @dataclass(frozen=True)
@@ -51,6 +61,7 @@ class State:
     kernel: int = 0
     dtype: str | None = None
     chunk: int = 0  # tokens that a Mamba 2 layer scans at once
+    full_gate: bool = False  # Kimi's output gate, where it is not of low rank
 
 
 @dataclass(frozen=True)
@@ -91,6 +102,7 @@ class Architecture:
     mixers: str = FULL
     feed_forwards: str = DENSE
     mlp_size: int = 0
+    mlp_sizes: tuple[int, ...] = ()  # where each layer has its own
     gated_mlp: bool = True
     double_mlp_in_shared_layers: bool = False
     mtp_layers: int = 0

@@ -13,6 +13,7 @@ _WINDOWED = {"_window_everywhere": True}
 _GEMMA = _TIED | {"head_dim": 256, "vocab_size": 256000, "max_position_embeddings": 8192}
 _QWEN_HYBRID = {"full_attention_interval": 4, "attn_output_gate": True, "head_dim": 256}
 _QWEN_3_5 = _QWEN_HYBRID | {"_reads_state_dtype": True}
+_STEP = {"head_dim": 128}
 
 FAMILIES: dict[str, dict[str, Any]] = {
     **{
@@ -58,6 +59,28 @@ FAMILIES: dict[str, dict[str, Any]] = {
     "mamba": _TIED | {"_every_mixer": "m"},
     "falcon_mamba": _TIED | {"_every_mixer": "m"},
     "mamba2": {"_every_mixer": "M"},
+    "mimo_v2_flash": {},
+    "nemotron-nas": {},
+    **dict.fromkeys(("step3p5", "step3p7"), _STEP),
+}
+
+# Where a checkpoint's experts are not under `mlp`, so that a pattern for `mlp` leaves them alone.
+STORED_NAMES = {
+    "gemma4": {"mlp.experts": "experts"},
+    "kimi_linear": {
+        "mlp.experts": "block_sparse_moe.experts",
+        "mlp.shared_experts": "block_sparse_moe.shared_experts",
+        "mlp.latent_proj": "block_sparse_moe.routed_expert_down_proj",
+        "linear_attn": "self_attn",
+    },
+    **{
+        name: {"mlp.experts": "block_sparse_moe.experts"}
+        for name in ("minimax_m3", "minimax_m3_vl")
+    },
+    **{
+        name: {"mlp.experts.0": "moe", "mlp.shared_experts": "share_expert"}
+        for name in ("step3p5", "step3p7")
+    },
 }
 
 # LLaVA's configs name only what differs from Llama 2 7B.

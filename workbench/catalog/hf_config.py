@@ -6,9 +6,10 @@ from typing import Any
 from workbench.catalog import architecture as kinds
 from workbench.catalog import patterns
 from workbench.catalog.architecture import Architecture, Attention, Experts, Latent, State
+from workbench.catalog.dialects import in_common_terms
 from workbench.catalog.families import FAMILIES, NESTED_LLAMA
 from workbench.catalog.fields import MAX_LAYERS, Fields
-from workbench.catalog.quantization_config import read_quantization
+from workbench.catalog.quantization_config import read_quantization, with_fp4_experts
 from workbench.catalog.towers import read_towers
 from workbench.core import notes
 from workbench.core.errors import InputError
@@ -20,6 +21,7 @@ _ACTIVE_COUNTS = (
     "top_k_experts",
     "moe_k",
     "moe_topk",
+    "moe_top_k",
 )
 _SHARED_COUNTS = (
     "n_shared_experts",
@@ -38,7 +40,7 @@ def read_architecture(values: Any) -> Architecture:
         raise InputError("it is not a JSON object")
     outer = Fields(values)
     family, config = _language_model(outer)
-    config = _with_full_layer_overrides(config)
+    config = in_common_terms(config, family)
     hidden = config.size("hidden_size", "n_embd", "d_model")
     count = config.size("num_hidden_layers", "n_layer", "num_layers", default=0)
     count = count or len(patterns.layer_names(config)) or config.size("num_hidden_layers")
@@ -51,7 +53,11 @@ def read_architecture(values: Any) -> Architecture:
     towers, assumed = read_towers(outer, family, hidden)
     if config.get(*_LENGTHS) is None:
         assumed.append(notes.info("model_note.no_limit", tokens=_FALLBACK_LENGTH))
-    quantization = ("quantization_config", "compression_config")
+    names = ("quantization_config", "compression_config")
+    quantization = read_quantization((outer if outer.get(*names) else config).section(*names))
+    if quantization and quantization.method == "fp8" and config.get("expert_dtype") == "fp4":
+        quantization = with_fp4_experts(config)
+    latent = {kinds.LATENT, *kinds.COMPRESSION} & set(mixers)
     return Architecture(
         family=family,
         num_layers=count,
@@ -65,6 +71,7 @@ def read_architecture(values: Any) -> Architecture:
         mixers=mixers,
         feed_forwards=feed_forwards,
         mlp_size=_mlp_size(config, family, hidden) if has_mlp else 0,
+        mlp_sizes=config.get("_mlp_sizes") if family == "nemotron-nas" else (),
         gated_mlp=config.get("_gated_mlp") is not False,
         double_mlp_in_shared_layers=bool(config.get("use_double_wide_mlp")),
         mtp_layers=min(
@@ -74,13 +81,11 @@ def read_architecture(values: Any) -> Architecture:
             MAX_LAYERS,
         ),
         attention=Attention() if config.get("_every_mixer") else _attention(config, mixers, hidden),
-        latent=_latent(config) if kinds.LATENT in mixers else Latent(),
+        latent=_latent(config) if latent else Latent(),
         state=_state(config, mixers, hidden),
         experts=experts,
         towers=towers,
-        quantization=read_quantization(
-            (outer if outer.get(*quantization) else config).section(*quantization)
-        ),
+        quantization=quantization,
         notes=tuple(assumed),
     )
 
@@ -94,24 +99,11 @@ def _language_model(outer: Fields) -> tuple[str, Fields]:
     if family not in FAMILIES:
         raise InputError(
             f"the planner does not know the architecture {family[:60]!r}, and will not guess how "
-            "it caches. The manual's memory page lists the families that it knows"
+            "it caches. The manual's catalogue page lists the families that it knows"
         )
     values = FAMILIES[family] | (NESTED_LLAMA if inner.values and family == "llama" else {})
     tied = {key: value for key, value in outer.values.items() if key == "tie_word_embeddings"}
     return family, Fields(values | tied | dict(inner.values or outer.values))
-
-
-def _with_full_layer_overrides(config: Fields) -> Fields:
-    """Recent transformers saves the wider heads of Gemma 4's full layers layer by layer."""
-    listed = config.section("per_layer_config")
-    overrides = [listed.section(index).values for index in listed.values]
-    if not overrides:
-        return config
-    names = {"head_dim": "global_head_dim", "num_key_value_heads": "num_global_key_value_heads"}
-    alike = all(each == overrides[0] for each in overrides) and overrides[0].keys() <= names.keys()
-    if not alike or not config.get("global_head_dim"):
-        raise InputError("its per_layer_config varies the layers in a way that is not known")
-    return Fields({**config.values, **{names[key]: size for key, size in overrides[0].items()}})
 
 
 def _dtype(value: Any) -> str:
@@ -157,10 +149,10 @@ def _attention(config: Fields, mixers: str, hidden: int) -> Attention:
     if heads % (kv_heads or heads):
         raise InputError(f"its {heads} attention heads are not a multiple of {kv_heads} KV heads")
     window = 0
-    if kinds.SLIDING in mixers or kinds.CHUNKED in mixers:
-        window = config.size(
-            "sliding_window" if kinds.SLIDING in mixers else "attention_chunk_size"
-        )
+    if {kinds.SLIDING, *kinds.COMPRESSION} & set(mixers):
+        window = config.size("sliding_window")
+    elif kinds.CHUNKED in mixers:
+        window = config.size("attention_chunk_size")
     shared = config.size("num_kv_shared_layers", default=0)
     if shared >= len(mixers):
         raise InputError("every layer shares another layer's cache")
@@ -173,11 +165,17 @@ def _attention(config: Fields, mixers: str, hidden: int) -> Attention:
         kv_heads=kv_heads or heads,
         head_dim=head_dim,
         window=window,
-        full_kv_heads=config.size("num_global_key_value_heads", default=0) * keys_are_values,
+        full_kv_heads=config.size("_full_kv_heads", default=0)
+        or config.size("num_global_key_value_heads", default=0) * keys_are_values,
         full_head_dim=config.size("global_head_dim", default=0),
         full_keys_are_values=keys_are_values,
-        output_gate=bool(config.get("attn_output_gate")),
+        output_gate=bool(config.get("attn_output_gate", "mla_use_output_gate")),
         shared_layers=shared,
+        value_dim=config.size("_value_dim", default=0),
+        sliding_heads=config.size("_sliding_heads", default=0),
+        index_dim=config.size("_index_dim", default=0),
+        index_heads=config.size("_index_heads", default=0),
+        block_size=config.size("_block_size", default=0),
     )
 
 
@@ -194,6 +192,8 @@ def _latent(config: Fields) -> Latent:
         index_heads=topk and config.size("index_n_heads"),
         index_topk=topk,
         indexed=own_index or "y",
+        output_rank=config.size("o_lora_rank", default=0),
+        output_groups=config.size("_output_groups", default=0),
     )
 
 
@@ -207,7 +207,8 @@ def _state(config: Fields, mixers: str, hidden: int) -> State:
     if kinds.KIMI_DELTA in mixers:
         linear = config.section("linear_attn_config")
         heads, dim = linear.size("num_heads"), linear.size("head_dim")
-        return State(heads, dim, heads, dim, linear.size("short_conv_kernel_size"), "float32")
+        kernel, gate = linear.size("short_conv_kernel_size"), linear.get("use_full_rank_gate")
+        return State(heads, dim, heads, dim, kernel, "float32", full_gate=bool(gate))
     if kinds.CONVOLUTION in mixers:
         return State(heads=hidden, head_dim=1, kernel=config.size("conv_L_cache"))
     if not {kinds.MAMBA1, kinds.MAMBA2, kinds.MAMBA2_BESIDE_FULL} & set(mixers):
@@ -243,5 +244,5 @@ def _experts(config: Fields, family: str) -> Experts:
             "shared_intermediate_size",
             default=shared * size,
         ),
-        latent_size=config.size("moe_latent_size", default=0),
+        latent_size=config.size("moe_latent_size", "routed_expert_hidden_size", default=0),
     )

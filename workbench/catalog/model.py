@@ -42,6 +42,8 @@ class Layer:
     index_topk: int = 0
     has_state: bool = False  # also true where a Mamba mixer runs beside attention
     matrices: tuple[Matrix, ...] = ()
+    compression: int = 0  # tokens in one entry beyond the window; 1 keeps only the window
+    packed_bytes: int = 0  # for each token, where no cache dtype changes them
 
 
 class Stored(NamedTuple):
@@ -101,7 +103,11 @@ class Model:
     @property
     def checkpoint_kv_fp8(self) -> bool:
         quantization = self.architecture.quantization
-        return bool(quantization and quantization.kv_fp8)
+        return bool(quantization and quantization.kv_fp8) or self.has_compressed_attention
+
+    @cached_property
+    def has_compressed_attention(self) -> bool:
+        return any(layer.compression for layer in self.layers)
 
     @cached_property
     def has_latent_attention(self) -> bool:

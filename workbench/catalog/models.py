@@ -13,6 +13,7 @@ from workbench.catalog import checkpoint
 from workbench.catalog.architecture import Architecture, Attention, Experts, Latent, State, Tower
 from workbench.catalog.hf_config import read_architecture
 from workbench.catalog.model import Model
+from workbench.catalog.named_format import format_mismatch
 from workbench.catalog.quantization import Format, Quantization, Scheme
 from workbench.catalog.shapes import build_model
 from workbench.core import notes
@@ -59,9 +60,13 @@ def load_model(reference: "str | os.PathLike[str] | Model", local_files: bool = 
 
 def model_from_config(config: Any, name: str) -> Model:
     try:
-        return build_model(name, read_architecture(config), source="its config.json")
+        model = build_model(name, read_architecture(config), source="its config.json")
     except InputError as problem:
         raise InputError(f"Cannot plan {name}: {problem}.") from None
+    if mismatch := format_mismatch(model):
+        shape = replace(model.architecture, notes=(*model.architecture.notes, mismatch))
+        return replace(model, architecture=shape)
+    return model
 
 
 def _from_checkpoint(name: str, found: checkpoint.Checkpoint) -> Model:
@@ -70,10 +75,9 @@ def _from_checkpoint(name: str, found: checkpoint.Checkpoint) -> Model:
     stored = checkpoint.stored_parts(found.tensors, shape.num_layers, shape.tied_embeddings)
     if not stored:
         return model
-    # The headers hold the towers whose size the config left out.
-    shape = replace(
-        shape, notes=tuple(note for note in shape.notes if note.key != "model_note.tower")
-    )
+    # The headers hold the towers whose size the config left out, and the weights' true bytes.
+    settled = ("model_note.tower", "named_format.plain", "named_format.other")
+    shape = replace(shape, notes=tuple(note for note in shape.notes if note.key not in settled))
     source = "its config.json and safetensors headers"
     return replace(model, architecture=shape, stored=stored, source=source)
 

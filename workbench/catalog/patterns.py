@@ -1,5 +1,6 @@
 """Reads which kind of layer stands where, from the many ways that configs say it."""
 
+import re
 from collections.abc import Callable
 
 from workbench.catalog import architecture as kinds
@@ -30,12 +31,51 @@ def layer_names(config: Fields) -> list[str]:
 
 
 def mixers(config: Fields, family: str, count: int) -> str:
-    letters = _listed_mixers(config, family, count) or _implied_mixers(config, family, count)
+    letters = _numbered_mixers(config, family, count) or _listed_mixers(config, family, count)
+    letters = letters or _implied_mixers(config, family, count)
     if config.get("use_sliding_window") is False or not config.get("sliding_window"):
         letters = letters.replace(kinds.SLIDING, kinds.FULL)
     if not config.get("attention_chunk_size"):
         letters = letters.replace(kinds.CHUNKED, kinds.FULL)
     return letters.replace(kinds.FULL, kinds.LATENT) if config.get("kv_lora_rank") else letters
+
+
+def blocks(config: Fields, part: str) -> list[Fields]:
+    """Each layer's `attention` or `ffn`, in a model whose layers were searched for one by one."""
+    found = [Fields({"block": each}).section("block") for each in config.items("block_configs")]
+    parts = [block.section(part) for block in found]
+    if any(each.get("replace_with_linear") or each.get("window_length") for each in parts):
+        raise InputError("its block_configs has windows or linear stand-ins, which are not known")
+    return parts
+
+
+def _numbered_mixers(config: Fields, family: str, count: int) -> str:
+    """Families that give each layer a number or a switch."""
+    if family == "deepseek_v4":
+        ratios = {ratio: letter for letter, ratio in kinds.COMPRESSION.items()}
+        return _letters(config.items("compress_ratios"), ratios | {0: ratios[1]}, count)
+    if family == "mimo_v2_flash":
+        slides = config.items("hybrid_layer_pattern")
+        return _letters(slides, {0: kinds.FULL, 1: kinds.SLIDING}, count)
+    if family == "nemotron-nas":
+        skipped = [int(bool(each.get("no_op"))) for each in blocks(config, "attention")]
+        return _letters(skipped, {0: kinds.FULL, 1: kinds.NOTHING}, count)
+    if sparse := config.section("sparse_attention_config").items("sparse_attention_freq"):
+        return _letters(sparse, {0: kinds.FULL, 1: kinds.INDEXED}, count)
+    return ""
+
+
+def _letters(numbers: list[object], known: dict[int, str], count: int) -> str:
+    if len(numbers) < count:
+        raise InputError(f"it describes {len(numbers)} of its {count} layers")
+    letters = ""
+    for number in numbers[:count]:
+        if not isinstance(number, int) or number not in known:
+            raise InputError(
+                f"its layer type {repr(number)[:40]} is not one that the planner knows"
+            )
+        letters += known[number]
+    return letters
 
 
 def _listed_mixers(config: Fields, family: str, count: int) -> str:
@@ -106,6 +146,11 @@ def feed_forwards(config: Fields, family: str, count: int, has_experts: bool) ->
         return kinds.DENSE_AND_EXPERTS * count
     if listed := config.words("mlp_layer_types"):
         return "".join(kinds.DENSE if name == "dense" else kinds.EXPERTS for name in listed)
+    if isinstance(switches := config.get("moe_layer_freq"), list):
+        return _letters(switches, {0: kinds.DENSE, 1: kinds.EXPERTS}, count)
+    if named := config.get("moe_layers_enum"):
+        routed = re.findall(r"\d+", str(named))
+        return "".join(kinds.EXPERTS if str(i) in routed else kinds.DENSE for i in range(count))
     first = config.size(
         "first_k_dense_replace", "num_dense_layers", "moe_layer_start_index", default=0
     )

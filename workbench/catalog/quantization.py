@@ -77,6 +77,9 @@ _SYNONYMS = (
     ("linear_attn", "mamba", "mixer"),
     ("shared_experts", "shared_expert", "shared_mlp"),
     ("visual", "vision_tower", "vision_model"),
+    ("experts.0.gate_proj", "experts.0.w1"),
+    ("experts.0.down_proj", "experts.0.w2"),
+    ("experts.0.up_proj", "experts.0.w3"),
 )
 _PREFIXES = ("", "model.", "model.language_model.", "language_model.model.", "backbone.")
 _REPEATED_GROUP = re.compile(r"\)[*+{]")

@@ -43,6 +43,13 @@ def read_quantization(config: Fields) -> Quantization | None:
     return Quantization(method, _schemes(method, config), tuple(exempt), kv_fp8)
 
 
+def with_fp4_experts(config: Fields) -> Quantization:
+    """DeepSeek-V4 says `fp8`, and stores its experts in 4 bits unless `expert_dtype` says not."""
+    nvfp4 = config.section("quantization_config").get("moe_quant_algo") == "NVFP4"
+    experts = Scheme(NVFP4 if nvfp4 else MXFP4, ("experts",))
+    return Quantization("fp8", (experts, Scheme(FP8_BLOCK)))
+
+
 def _schemes(method: str, config: Fields) -> tuple[Scheme, ...]:
     groups = config.section("config_groups")
     if groups.values or method == "compressed-tensors":

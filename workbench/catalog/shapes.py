@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from workbench.catalog import architecture as kinds
 from workbench.catalog.architecture import Architecture, Tower, letter_at
+from workbench.catalog.families import STORED_NAMES
 from workbench.catalog.model import Layer, LayerKind, Matrix, Model, Role
 from workbench.catalog.quantization import Patterns
 from workbench.core import notes
@@ -14,6 +15,7 @@ _ATTENTION: dict[str, LayerKind] = {
     kinds.SLIDING: "sliding",
     kinds.CHUNKED: "chunked",
     kinds.MAMBA2_BESIDE_FULL: "full",
+    kinds.INDEXED: "full",
 }
 
 
@@ -52,15 +54,23 @@ def _formatted(shape: Architecture, prefix: str, matrices: Iterable[Matrix]) -> 
     if not shape.quantization:
         return used
     format_of = shape.quantization.format_of
-    return tuple(m._replace(format=format_of(prefix + m.name, m.linear)) for m in used)
+    named = ((m, prefix + _stored_name(shape.family, m.name)) for m in used)
+    return tuple(m._replace(format=format_of(name, m.linear)) for m, name in named)
+
+
+def _stored_name(family: str, name: str) -> str:
+    for ours, theirs in STORED_NAMES.get(family, {}).items():
+        name = name.replace(ours, theirs)
+    return name
 
 
 def _layer(shape: Architecture, index: int) -> Layer:
     layer = _mixer(shape, letter_at(shape.mixers, index), index)
     double = layer.kind == "shared" and shape.double_mlp_in_shared_layers
+    mlp_size = shape.mlp_sizes[index] if shape.mlp_sizes else shape.mlp_size * (1 + double)
     matrices = [
         *layer.matrices,
-        *_feed_forward(shape, letter_at(shape.feed_forwards, index), shape.mlp_size * (1 + double)),
+        *_feed_forward(shape, letter_at(shape.feed_forwards, index), mlp_size),
         Matrix("layernorm", 2, shape.hidden_size, "none", linear=False),
     ]
     return replace(layer, matrices=_formatted(shape, f"layers.{index}.", matrices))
@@ -68,7 +78,8 @@ def _layer(shape: Architecture, index: int) -> Layer:
 
 def _mtp_layer(shape: Architecture, index: int) -> Layer:
     """A multi-token-prediction layer: one more block, after a matrix that joins two inputs."""
-    layer = _mixer(shape, kinds.LATENT if shape.latent.kv_rank else kinds.FULL, -1)
+    mixer = kinds.LATENT if shape.latent.kv_rank else kinds.FULL
+    layer = _compressed(shape, 1) if shape.latent.output_groups else _mixer(shape, mixer, -1)
     letter = kinds.EXPERTS if shape.experts.count else kinds.DENSE
     matrices = [
         *layer.matrices,
@@ -84,9 +95,15 @@ def _mixer(shape: Architecture, letter: str, index: int) -> Layer:
         return Layer("none")
     if letter == kinds.LATENT:
         return _latent(shape, index)
+    if letter in kinds.COMPRESSION:
+        return _compressed(shape, kinds.COMPRESSION[letter])
     if letter not in _ATTENTION:
         return Layer("state", has_state=True, matrices=_state(shape, letter))
     layer = _attention(shape, _ATTENTION[letter], index)
+    if letter == kinds.INDEXED:
+        dim, heads = shape.attention.index_dim, shape.attention.index_heads
+        indexer = Matrix("self_attn.index_q_proj", (heads + 1) * dim, shape.hidden_size)
+        return replace(layer, index_dim=dim, matrices=(*layer.matrices, indexer))
     if letter == kinds.MAMBA2_BESIDE_FULL:
         return replace(layer, has_state=True, matrices=layer.matrices + _state(shape, kinds.MAMBA2))
     return layer
@@ -97,16 +114,18 @@ def _attention(shape: Architecture, kind: LayerKind, index: int) -> Layer:
     kv_heads = (full and attention.full_kv_heads) or attention.kv_heads
     dim = (full and attention.full_head_dim) or attention.head_dim
     shared = index >= shape.num_layers - attention.shared_layers
-    values = 0 if full and attention.full_keys_are_values else kv_heads * dim
+    heads = (not full and attention.sliding_heads) or attention.heads
+    value_dim = attention.value_dim or dim
+    values = 0 if full and attention.full_keys_are_values else kv_heads * value_dim
     matrices = (
-        Matrix("self_attn.q_proj", attention.heads * dim * (1 + attention.output_gate), hidden),
+        Matrix("self_attn.q_proj", heads * dim * (1 + attention.output_gate), hidden),
         Matrix("self_attn.k_proj", kv_heads * dim, hidden, "kv_heads"),
         Matrix("self_attn.v_proj", values, hidden, "kv_heads"),
-        Matrix("self_attn.o_proj", hidden, attention.heads * dim, "columns"),
+        Matrix("self_attn.o_proj", hidden, heads * value_dim, "columns"),
     )
     window = 0 if full else attention.window
     kind = "shared" if shared else kind
-    return Layer(kind, attention.heads, kv_heads, dim, dim, window, matrices=matrices)
+    return Layer(kind, heads, kv_heads, dim, value_dim, window, matrices=matrices)
 
 
 def _latent(shape: Architecture, index: int) -> Layer:
@@ -122,10 +141,29 @@ def _latent(shape: Architecture, index: int) -> Layer:
             "self_attn.kv_b_proj", heads * (latent.plain_dim + latent.value_dim), latent.kv_rank
         ),
         Matrix("self_attn.o_proj", hidden, heads * latent.value_dim, "columns"),
+        Matrix("self_attn.g_proj", heads * latent.value_dim * shape.attention.output_gate, hidden),
         Matrix("self_attn.indexer.wq_b", latent.index_heads * index_dim, rank, "none"),
         Matrix("self_attn.indexer.wk", index_dim, hidden, "none"),
     )
     return Layer("latent", heads, 1, width, 0, 0, index_dim, latent.index_topk, matrices=matrices)
+
+
+def _compressed(shape: Architecture, ratio: int) -> Layer:
+    """DeepSeek-V4. Entries of 4 tokens overlap, which doubles their compressor, and are indexed."""
+    latent, hidden, heads = shape.latent, shape.hidden_size, shape.attention.heads
+    width, rank = shape.attention.head_dim, latent.query_rank
+    index_dim = latent.index_dim * (ratio == 4)
+    compressed = {1: 0, 4: 2 * (width + index_dim)}.get(ratio, width)
+    matrices = (
+        Matrix("self_attn.wq_a", rank + width, hidden, "none"),
+        Matrix("self_attn.wq_b", heads * width, rank),
+        Matrix("self_attn.wo_a", heads * width, latent.output_rank),
+        Matrix("self_attn.wo_b", hidden, latent.output_groups * latent.output_rank, "columns"),
+        Matrix("self_attn.indexer.wq_b", latent.index_heads * index_dim, rank, "none"),
+        Matrix("self_attn.compressor", 2 * compressed, hidden, "none", linear=False),
+    )
+    layer = Layer("latent", heads, 1, width, 0, 0, index_dim, latent.index_topk, matrices=matrices)
+    return replace(layer, compression=ratio)
 
 
 def _state(shape: Architecture, letter: str) -> tuple[Matrix, ...]:
@@ -141,6 +179,7 @@ def _state(shape: Architecture, letter: str) -> tuple[Matrix, ...]:
         kinds.KIMI_DELTA: [
             Matrix("in_proj_qkv", keys + width + state.heads, hidden),
             Matrix("gates", 2 * state.dim, hidden + width),
+            Matrix("g_proj", width * state.full_gate, hidden),
         ],
         kinds.MAMBA2: [Matrix("in_proj", 2 * width + keys + state.heads, hidden)],
         kinds.MAMBA1: [

@@ -7,9 +7,12 @@ from typing import NamedTuple
 from workbench.catalog import Layer
 from workbench.core.dtypes import KV_DTYPES, plain_bytes
 from workbench.core.errors import InputError
+from workbench.memory.compressed import compressed_caches
 from workbench.memory.settings import Settings, resolve
 from workbench.memory.setup import Setup
 from workbench.memory.speculation import draft_layers
+
+_PACKED = "fp8_ds_mla"
 
 
 class CacheLayer(NamedTuple):
@@ -24,6 +27,7 @@ class CacheLayer(NamedTuple):
     window: int = 0
     state_bytes: int = 0
     draft: bool = False
+    page: tuple[int, int] | None = None  # its tokens and bytes, where the kernels fix them
 
     @property
     def grows(self) -> bool:
@@ -51,6 +55,23 @@ def cache_layers(setup: Setup) -> tuple[CacheLayer, ...]:
             )
         if layer.kind in ("state", "shared", "none"):
             continue
+        if layer.compression:
+            caches += [
+                CacheLayer(
+                    index,
+                    part,
+                    part.kind,
+                    _PACKED,
+                    1,
+                    part.packed_bytes,
+                    part.window,
+                    0,
+                    draft,
+                    page,
+                )
+                for part, page in compressed_caches(layer, model.architecture.attention)
+            ]
+            continue
         skip = str(index) in skipped or (layer.kind == "sliding" and "sliding_window" in skipped)
         dtype = settings.dtype if skip else settings.kv_dtype
         # Past one KV head for each GPU, tensor parallelism copies heads instead of dividing them.
@@ -65,8 +86,13 @@ def cache_layers(setup: Setup) -> tuple[CacheLayer, ...]:
 
 
 def token_bytes(layer: Layer, kv_heads: int, kv_dtype: str) -> int:
-    # Index keys are always FP8, with a float32 scale for every 128.
+    if layer.packed_bytes:
+        return layer.packed_bytes
+    # Whatever the cache's dtype, latent index keys are FP8 with a float32 scale for every 128,
+    # and others are 16-bit.
     index_bytes = layer.index_dim + 4 * (layer.index_dim // 128)
+    if layer.kind != "latent":
+        index_bytes = 2 * layer.index_dim
     row = KV_DTYPES[kv_dtype]
     if row.latent_row_bytes:
         return row.latent_row_bytes + index_bytes
