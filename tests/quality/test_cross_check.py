@@ -39,12 +39,12 @@ class Planted(TorchEngine):
         return session
 
 
-def measured(folder, really):
+def measured(folder, really, before=()):
     # Truncation tells where values share a direction, as they do in trained models.
     checkpoint(folder, offset=0.5 * ("truncate" in really))
     engine = Planted(str(folder))
     engine.really = really
-    variants = ["bf16/bf16", "bf16/fp8,label=Our *cache*"]
+    variants = ["bf16/bf16", *before, "bf16/fp8,label=Our *cache*"]
     spec = quality_spec(folder, TEXTS, variants, engine="vllm", max_tokens=32)
     run_quality("planted", spec, engine, Progress())
 
@@ -84,6 +84,15 @@ def test_it_is_shown_exported_and_deleted_with_its_experiment(tmp_path):
     assert "cross_checks" in schema.experiment_tables()
     delete_experiment("planted")
     assert store.read("cross_checks").empty
+
+
+@pytest.mark.slow
+def test_a_variant_that_cannot_be_emulated_does_not_stop_the_others(tmp_path):
+    measured(tmp_path / "model", "bf16/fp8,rounding=truncate", ["bf16/fp8,scales=dataset"])
+    found = checked()
+    outcomes = [(each["outcome"], each["behaviour"]) for each in found.variants]
+    assert outcomes == [("not_emulated", None), ("kernel", "truncation")]
+    assert "only the server has" in found.sentences[0]
 
 
 def test_prompts_that_come_out_differently_are_not_replayed(tmp_path):

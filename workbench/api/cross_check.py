@@ -11,7 +11,7 @@ from workbench.api.results import find_experiment
 from workbench.core import notes
 from workbench.core.notes import Note
 from workbench.core.rows import rows_of
-from workbench.jobs.cross_check import CrossCheckSpec, measured_arms
+from workbench.jobs.cross_check_spec import CrossCheckSpec, measured_arms
 from workbench.quality.analysis.format_or_kernel import Finding, Outcome
 
 __all__ = ["CrossCheck", "cross_check", "cross_check_job", "cross_check_spec", "stored_cross_check"]

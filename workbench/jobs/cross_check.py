@@ -1,10 +1,8 @@
 """Replaying a measured experiment's tokens in the torch engine. No server is contacted."""
 
-import json
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -12,13 +10,14 @@ import pandas as pd
 from workbench import store
 from workbench.core.errors import InputError
 from workbench.core.progress import Progress
-from workbench.core.rows import ExperimentRow, RunRow, rows_of
+from workbench.core.rows import RunRow
 from workbench.core.scores import Scores
 from workbench.core.variants import Variant
 from workbench.engines.base import Needs
 from workbench.engines.pool import EnginePool
 from workbench.engines.spec import EngineSpec
 from workbench.engines.tokenizer import Tokenizer
+from workbench.jobs.cross_check_spec import CrossCheckSpec, measured_arms
 from workbench.quality.analysis.arms import Arms
 from workbench.quality.analysis.format_or_kernel import Finding, Shifts, behaviours, explain, shift
 from workbench.quality.analysis.intervals import Floats
@@ -28,37 +27,6 @@ from workbench.quality.spec import QualitySpec
 
 # Spread over the experiment. More would take longer and hardly move the answer.
 MOST_PROMPTS = 128
-
-
-class CrossCheckSpec(EngineSpec):
-    kind: Literal["cross_check"] = "cross_check"
-    engine: Literal["torch"] = "torch"
-    experiment_id: str
-
-
-def measured_arms(experiment_id: str) -> tuple[Arms, QualitySpec]:
-    """The runs and the request of an experiment. Raises InputError if it cannot be checked."""
-    infos = rows_of(ExperimentRow, store.read("experiments", experiment_id=experiment_id))
-    if not infos:
-        raise InputError(f"There is no experiment {experiment_id!r}.")
-    [info] = infos
-    if info["kind"] != "quality" or info["engine"] != "vllm":
-        what = "timed speed" if info["kind"] == "speed" else "was emulated, so no kernel ran"
-        raise InputError(
-            f"A cross-check needs outputs that were measured on vLLM, and {experiment_id} {what}."
-        )
-    try:
-        fields = dict(json.loads(info["spec_json"] or ""))
-    except (TypeError, ValueError):
-        raise InputError(f"{experiment_id} has no request to rebuild its prompts from.") from None
-    request = QualitySpec.checked(**fields)
-    runs = store.read("runs", experiment_id=experiment_id).sort_values("position")
-    arms = Arms(info, rows_of(RunRow, runs), request.urls, request.model)
-    if all(map(arms.is_control, arms.runs)):
-        raise InputError(
-            f"Only the baseline of {experiment_id} ran, so there is no error to explain."
-        )
-    return arms, request
 
 
 def run_cross_check(spec: CrossCheckSpec, pool: EnginePool, progress: Progress) -> None:

@@ -6,7 +6,8 @@ from workbench import store
 from workbench.core.progress import Progress
 from workbench.engines.pool import EnginePool
 from workbench.engines.spec import EngineSpec
-from workbench.jobs.cross_check import CrossCheckSpec, run_cross_check
+from workbench.jobs.cross_check import run_cross_check
+from workbench.jobs.cross_check_spec import CrossCheckSpec
 from workbench.jobs.live import run_live
 from workbench.performance.measure.runner import run_speed
 from workbench.performance.measure.spec import SpeedSpec
