@@ -3,6 +3,7 @@
 import streamlit as st
 
 from workbench.api.memory import plan_of
+from workbench.api.startups import failed_before
 from workbench.ui.common.text import errors_shown
 from workbench.ui.memory import answer, claims, settings, views
 
@@ -10,20 +11,22 @@ setup = None
 with st.sidebar, errors_shown():
     setup = settings.choose_setup()
 
-review, top = st.container(), st.container()
+pasted, top = st.container(), st.container()
 left, right = st.columns(2)
-pasting = left.expander("Paste a command or a log", key="paste_open", on_change="rerun")
+pasting = left.expander("Paste a command, a file or a log", key="paste_open", on_change="rerun")
 with right:
     claims.picker()
-if pasting.open or "pasted_result" in st.session_state:
-    # Loaded late, because the store behind it would slow the first page.
+review, loaded = None, "pasted_result" in st.session_state
+if pasting.open or loaded:
+    # Loaded late, because the readers behind it would slow the first page.
+    from workbench.ui.common import paste_box
     from workbench.ui.memory import paste
 
     with pasting:
-        paste.form()
-    if "pasted_result" in st.session_state:
-        with review, errors_shown():
-            paste.result(setup)
+        paste_box.form()
+    if loaded:
+        with pasted:
+            review = paste.result(setup)
 claims.comparison()
 
 if setup is None:
@@ -32,8 +35,14 @@ else:
     with errors_shown():
         plan = plan_of(setup)
         with top:
-            answer.verdict(plan)
+            failed = None
+            with errors_shown():
+                failed = failed_before(setup, review)
+            answer.verdict(plan, failed)
         views.show(plan)
         answer.ways_out(plan)
         answer.command(plan)
+        if loaded:
+            paste.change(setup)
+        answer.send_to_run(plan)
         answer.warnings(plan)

@@ -10,7 +10,9 @@ from workbench.ui.results import experiment_list
 st.title("Results", anchor=False)
 with errors_shown():
     headline = st.empty()
-    view = choices.tabs("View", "results", ["Experiments", "Two runs", "SQL", "Import"])
+    view = choices.tabs(
+        "View", "results", ["Experiments", "Two runs", "SQL", "Start-ups", "Import"]
+    )
     if view == "Import":
         experiment_list.show_import()
     listed = list_experiments(include_demo=True)
@@ -28,6 +30,10 @@ with errors_shown():
         from workbench.ui.results.run_pair import show_run_pair
 
         show_run_pair(listed)
+    elif view == "Start-ups":
+        from workbench.ui.results.startup_list import show_startups
+
+        show_startups()
     elif view == "SQL":
         from workbench.ui.results.sql_box import show_sql
 

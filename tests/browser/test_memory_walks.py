@@ -40,8 +40,8 @@ def enter(page, label, value):
 
 
 def paste(page, text):
-    page.get_by_text("Paste a command or a log").click()
-    page.get_by_role("textbox", name="Command or log").fill(text)
+    page.get_by_text("Paste a command, a file or a log").click()
+    page.get_by_role("textbox", name="Command, deployment file or log").fill(text)
     page.get_by_role("button", name="Read it").click()
     settle(page)
 
@@ -92,8 +92,8 @@ def test_a_failed_log_leads_to_flags_that_fit(page, app_url):
     page.goto(f"{app_url}/memory?gpu=RTX+4090")
     paste(page, FAILED_LOG)
     expect(page.get_by_text("This start-up failed.")).to_be_visible()
-    expect(page.get_by_text("The context does not fit")).to_be_visible()
-    expect(verdict(page)).to_contain_text("Qwen3-8B on RTX 4090")
+    expect(page.get_by_text("The context does not fit").first).to_be_visible()
+    expect(verdict(page)).to_contain_text("This set-up failed in your log")
     page.get_by_role("button", name="Apply").first.click()
     expect(verdict(page)).to_contain_text("RTX 4090 fits")
     settle(page)
@@ -101,8 +101,10 @@ def test_a_failed_log_leads_to_flags_that_fit(page, app_url):
     assert plan.verdict == "fits"
     assert plan.request_gib < 4.40  # what the log had
 
+    expect(page.get_by_role("button", name="Store it")).to_be_disabled()
+    choose(page, "GPU that it ran on", "RTX 4090")
     page.get_by_role("button", name="Store it").click()
-    expect(page.get_by_text("It is stored.")).to_be_visible()
+    expect(page.get_by_text("It is stored")).to_be_visible()
     assert workbench.sql("SELECT gpu FROM startups")["gpu"].tolist() == ["RTX 4090"]
 
 

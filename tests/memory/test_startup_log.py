@@ -1,13 +1,19 @@
 """The logs here are built from the message templates in vLLM's source. They are no measurements."""
 
 import json
+import textwrap
+from contextlib import nullcontext
+from dataclasses import replace
 
 import pytest
 
 import workbench
 from tests.support import assert_row_fits_table
 from workbench import InputError, store
-from workbench.api.startups import import_log
+from workbench.api.kept_startups import correct_startup, delete_startup, list_startups
+from workbench.api.queries import connect
+from workbench.api.startups import import_log, is_log, read_command, review_log
+from workbench.cli import main
 from workbench.memory.logs.startup_log import read_log
 from workbench.memory.logs.stored import StartupRow
 
@@ -117,6 +123,19 @@ def test_errors_that_did_not_stop_the_start_are_no_failure():
             "state blocks",
             {"max_num_seqs": 90},
         ),
+        (
+            [
+                "ValueError: The input_size of down's weight = 320 is not divisible by weight "
+                "quantization block_k = 128."
+            ],
+            "320 wide",
+            {},
+        ),
+        (
+            ["Assertion failed, block_size (4208) must be <= max_num_batched_tokens (4096)."],
+            "4,208 tokens",
+            {"max_num_batched_tokens": 8192},
+        ),
         (["AssertionError: 151936 is not divisible by 5"], "tensor parallel", {}),
         (["    raise KeyError(name)", "KeyError: 'layers.0.odd'"], "KeyError: 'layers.0.odd'", {}),
         ([], "cause is not in these lines", {}),
@@ -189,7 +208,119 @@ def test_a_crash_after_the_start_has_its_own_cause():
     assert "while serving" in crash(fatal, OOM, dead).cause
     assert "illegal memory" in crash(fatal, "RuntimeError: an illegal memory access", dead).cause
     imported = import_log("\n".join([*served, fatal, OOM, dead]))
-    assert imported["failure"] is None and "crashed later" in imported["notes"][0]
+    assert imported["failed_after_start"] and "crashed later" in imported["failure"]
+    assert "headroom" in imported["remedy"] and "smaller batches" in imported["remedy"]
+    assert crash(OOM).code == "serving_memory"  # cut short
+    assert read_log(f"{fatal}\n{OOM}").crash.code == "serving_memory"  # an excerpt
+    restarted = import_log("\n".join([*served, fatal, OOM, dead, *served]))
+    assert restarted["failure"] is None and "while serving" in " ".join(restarted["notes"])
+
+
+def test_each_fix_for_a_crash_leaves_more_room():
+    text = "\n".join([*STARTED, "Application startup complete.", OOM])
+    fixes = [fix.changes for fix in review_log(text, "RTX 4090").fixes]
+    assert fixes == [{"gpu_memory_utilization": 0.85}, {"max_num_batched_tokens": 1024}]
+
+
+WRAPS = {
+    "words": lambda line, width: textwrap.wrap(line, width, break_on_hyphens=False),
+    "terminal": lambda line, width: [line[i : i + width] for i in range(0, len(line), width)],
+    "container": lambda line, width: [f"vllm-1  | {part}" for part in WRAPS["words"](line, width)],
+}
+
+
+@pytest.mark.parametrize("wrap", WRAPS)
+@pytest.mark.parametrize("prefix", ["", "(EngineCore pid=7) INFO 01-02 03:04:05 [core.py:1] "])
+def test_wrapped_lines_read_like_whole_ones(wrap, prefix):
+    lines = [*(prefix + line for line in STARTED[:4]), prefix.replace("INFO", "ERROR") + TOO_LONG]
+    whole = read_log("\n".join(lines))
+    for width in (61, 72, 80, 100):
+        wrapped = read_log("\n".join(part for line in lines for part in WRAPS[wrap](line, width)))
+        assert replace(wrapped, failure=None) == replace(whole, failure=None), width
+        assert wrapped.failure.changes == {"max_model_len": 21840}, width
+
+
+def test_a_fix_keeps_the_flags_and_the_folder_that_were_used():
+    arguments = {
+        "model": "/models/Qwen3-8B",
+        "api_key": ["hush"],
+        "hf_overrides": {"rope_scaling": {"rope_type": "linear", "factor": 2.0}},
+        "cpu_offload_gb": 2.0,
+        "enable_lora": True,
+        "limit_mm_per_prompt": {"image": 0},
+        "max_model_len": 40960,
+    }
+    text = "\n".join([f"non-default args: {arguments}", TOO_LONG.replace("3.00", "3.01")])
+    result = import_log(text, gpu="RTX 4090", vllm_version="0.20.1")
+    command = read_command(result["command"])
+    assert (command.model, command.flags.cpu_offload_gb) == ("/models/Qwen3-8B", 2)
+    assert command.flags.rope.kind == "linear"
+    assert command.unplanned == ("--enable-lora", "--limit-mm-per-prompt")
+    assert command.flags.max_model_len == 21840
+    assert "--api-key" in " ".join(result["notes"]) and "hush" not in str(result)
+
+
+def test_an_unlisted_gpu_is_offered_only_an_option_that_exists(tmp_path):
+    (path := tmp_path / "a.log").write_text("\n".join(STARTED))
+    with pytest.raises(InputError, match="`gpu_memory_gib=`"):
+        workbench.import_file(path, gpu="Odd 9")
+    with pytest.raises(InputError, match=r"catalogue\. Choose one of"):
+        import_log(path.read_text(), gpu="Odd 9")
+    result = workbench.import_file(path, gpu="Odd 9", gpu_memory_gib=24)
+    assert "Cache pool (GiB)" in [row["component"] for row in result["comparison"]]
+
+
+@pytest.mark.parametrize("wrong", ["H100", "RTX 4080"])
+def test_a_log_under_the_wrong_gpu_moves_no_plan_and_can_be_corrected(wrong):
+    text = "\n".join(STARTED)
+    result = import_log(text, gpu=wrong)
+    assert "Is the GPU right?" in result["notes"][0] and list_startups()["doubt"][0]
+    options = {"gpu_memory_utilization": 0.9, "kv_cache_dtype": "fp8", "vllm_version": "0.20.1"}
+    with pytest.raises(InputError, match="No start-up"):
+        workbench.plan("Qwen3-8B", wrong, measured_overhead=True, **options)
+
+    corrected = correct_startup(result["startup_id"], gpu="RTX 4090")
+    assert corrected["doubt"] is None and list_startups()["gpu"].tolist() == ["RTX 4090"]
+    plan = workbench.plan("Qwen3-8B", "4090", measured_overhead=True, **options)
+    assert plan.kv_pool_gib == pytest.approx(4.5, abs=0.01)
+    assert not import_log(text, gpu="RTX 4090")["stored"]
+
+    delete_startup(corrected["startup_id"])
+    assert list_startups().empty
+    with pytest.raises(InputError, match="No stored start-up"):
+        delete_startup(corrected["startup_id"])
+
+
+def test_the_shell_lists_corrects_and_deletes(capsys):
+    def startups(*words):
+        assert not main(["startups", "--json", *words])
+        return json.loads(capsys.readouterr().out)
+
+    key = import_log("\n".join(STARTED))["startup_id"]
+    [row] = startups("--correct", key, "--gpu", "Odd 9", "--gpu-memory-gib", "24")
+    assert startups() == [row] and row["gpu_memory_gib"] == 24
+    assert startups("--delete", row["startup_id"]) == []
+
+
+@pytest.mark.parametrize("held", [False, True])
+def test_deleting_and_replacing_hold_in_the_spool_too(held):
+    text = "\n".join(STARTED)
+    first, second = (import_log(text, gpu=gpu)["startup_id"] for gpu in ("L4", "RTX 4090"))
+    with connect() if held else nullcontext():
+        correct_startup(second, gpu="RTX 4090")  # no change
+        assert len(list_startups()) == 2
+        correct_startup(first, gpu="RTX 4090")  # now a repeat
+        assert list_startups()["startup_id"].tolist() == [second]
+        delete_startup(second)
+        assert [import_log(text, gpu="L4")["stored"] for _ in range(2)] == [True, False]
+        assert list_startups()["startup_id"].tolist() == [first]
+    assert list_startups()["startup_id"].tolist() == [first]
+    assert import_log(text, gpu="RTX 4090")["stored"]
+
+
+def test_a_comment_that_quotes_a_log_is_no_log():
+    assert not is_log(f"services:\n  # {STARTED[-1]}\n  vllm:\n    image: vllm/vllm-openai")
+    assert not is_log("from vllm import LLM\ntry: LLM('m')\nexcept torch.OutOfMemoryError: pass")
 
 
 def test_the_row_type_has_the_tables_columns():

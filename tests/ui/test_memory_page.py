@@ -4,6 +4,8 @@ import pytest
 
 from tests.support import open_page
 from workbench.api.claims import claims
+from workbench.api.kept_startups import list_startups
+from workbench.api.startups import import_log
 
 VIEWS = (
     *("Breakdown", "Context", "Users", "Layers", "Formula"),
@@ -68,3 +70,108 @@ def test_send_to_run_keeps_an_nvfp4_cache(monkeypatch):
     app = open_page("memory", model="Qwen3-8B", gpu="B200", kv_cache_dtype="nvfp4")
     next(button for button in app.button if button.label == "Send to Run").click().run()
     assert re.findall(r"\w+/\w+", str(sent["variants"])) == ["bf16/bf16", "bf16/nvfp4"]
+
+
+# Built from the message templates in vLLM's source. It is not a measurement.
+CRASHED = """\
+INFO non-default args: {'model_tag': 'Qwen/Qwen3-4B'}
+INFO Initializing a V1 LLM engine (v0.20.1) with config: model='Qwen/Qwen3-4B', max_seq_len=40960
+INFO Application startup complete.
+ERROR EngineCore encountered a fatal error.
+ERROR torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 1.00 GiB.
+"""
+COMPOSE = """\
+services:
+  small:
+    image: vllm/vllm-openai:v0.20.1
+    command: Qwen/Qwen3-4B --port 9
+  large:
+    image: vllm/vllm-openai:v0.20.1
+    deploy:
+      replicas: 3
+    command:
+      - Qwen/Qwen3-14B
+      - --max-model-len=4096
+"""
+
+
+@pytest.fixture
+def writable(monkeypatch):
+    monkeypatch.setenv("KV_WORKBENCH_READ_ONLY", "0")
+
+
+def press(app, label):
+    next(button for button in app.button if button.label == label).click().run()
+    assert not app.exception
+
+
+def paste(app, text="", file=None):
+    app.session_state["paste_open"] = True
+    app.run()
+    app.text_area[0].set_value(text)
+    if file:
+        app.main.file_uploader[0].set_value((*file, "text/plain"))
+    press(app, "Read it")
+
+
+def test_a_set_up_that_crashed_is_never_green(writable):
+    app = open_page("memory", gpu="L40S")
+    paste(app, CRASHED)
+    assert not app.success and "failed in your log" in text_of(app.error)
+    app.selectbox(key="log_gpu").set_value("L40S").run()
+    press(app, "Store it")
+    app.button(key="fix_0").click().run()
+    assert app.success and "--gpu-memory-utilization 0.85" in app.code[-1].value
+
+    # The log spells out the context that this leaves at its default.
+    same = {"model": "Qwen3-4B", "gpu": "L40S", "vllm_version": "0.20.1"}
+    later = open_page("memory", **same)
+    assert not later.success and "failed in pasted log" in text_of(later.error)
+    assert open_page("memory", **same, max_model_len="4096").success
+
+
+def test_a_logs_fixes_go_when_the_model_changes():
+    app = open_page("memory", gpu="L40S")
+    paste(app, CRASHED)
+    app.selectbox(key="widget_model").set_value("Qwen/Qwen3-8B").run()
+    assert "fix_0" not in [button.key for button in app.button]
+    press(app, "Go back to the log's set-up")
+    assert app.button(key="fix_0") and not app.success
+
+
+def test_a_deployment_offers_its_servers_and_takes_changes_as_a_diff():
+    app = open_page("memory")
+    paste(app, COMPOSE)
+    assert "Qwen3-4B" in text_of(app.success)
+    app.selectbox(key="pasted_server").set_value(1).run()
+    assert "Qwen3-14B" in text_of(app.success) and "3 replicas" in text_of(app.markdown)
+    app.number_input(key="widget_max_model_len").set_value(8192).run()
+    assert "+      - --max-model-len=8192" in app.code[-1].value
+
+
+def test_each_input_replaces_the_one_before(writable):
+    app = open_page("memory")
+    paste(app, "vllm serve Qwen/Qwen3-8B")
+    named = CRASHED.replace("GiB.", "GiB. NVIDIA L40S")
+    paste(app, file=("old.log", named.encode()))
+    paste(app, named.replace("4B", "8B"))
+    stored = list_startups()[["name", "model"]].to_numpy().tolist()
+    assert stored == [["pasted log", "Qwen/Qwen3-8B"], ["old.log", "Qwen/Qwen3-4B"]]
+
+
+def test_an_uploads_encoding_is_shown_and_can_be_named():
+    app = open_page("memory")
+    paste(app, file=("compose.yml", COMPOSE.replace("small", "małą").encode("cp1250")))
+    assert "was read as" in text_of(app.warning)
+    next(each for each in app.text_input if each.label == "Encoding").set_value("cp1250").run()
+    assert app.selectbox(key="pasted_server").options[0].startswith("małą")
+
+
+def test_results_corrects_and_deletes_a_start_up(writable):
+    import_log(CRASHED, gpu="H100")
+    app = open_page("results", results="Start-ups")
+    app.selectbox[1].set_value("L4")
+    press(app, "Correct it")
+    assert list_startups()["gpu"].tolist() == ["L4"]
+    press(app, "Delete this start-up")
+    assert list_startups().empty

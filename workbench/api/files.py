@@ -44,6 +44,7 @@ def import_file(
     path: str | Path,
     *,
     gpu: str | None = None,
+    gpu_memory_gib: float | None = None,
     gpu_count: int | str | None = None,
     variant: str | None = None,
     model: str | None = None,
@@ -53,15 +54,20 @@ def import_file(
     """Keep an exported experiment, a vLLM start-up log or a benchmark result, once.
 
     The keywords give what the file does not record. A log rarely names its `gpu`, and a benchmark
-    result seldom has its `gpu`, `gpu_count` or `variant` (such as `bf16/fp8`). `encoding` names
-    a text's encoding, where the one that is detected is wrong.
+    result seldom has its `gpu`, `gpu_count` or `variant` (such as `bf16/fp8`). `gpu_memory_gib`
+    describes a log's card that is not in the catalogue. `encoding` names a text's encoding,
+    where the one that is detected is wrong.
     """
     labels = Labels(
         gpu=gpu, gpu_count=gpu_count, variant=variant, model=model, vllm_version=vllm_version
     )
-    with offering(keywords("encoding", *labels)):
+    with offering(keywords("encoding", "gpu_memory_gib", *labels)):
         imported = import_bytes(
-            text.read_bytes(path, _limit_bytes(path)), Path(path).name, encoding, **labels
+            text.read_bytes(path, _limit_bytes(path)),
+            Path(path).name,
+            encoding,
+            gpu_memory_gib,
+            **labels,
         )
     pa.default_memory_pool().release_unused()
     database.take_in_spool()
@@ -69,12 +75,16 @@ def import_file(
 
 
 def import_bytes(
-    data: bytes, name: str, encoding: str | None = None, **labels: Unpack[Labels]
+    data: bytes,
+    name: str,
+    encoding: str | None = None,
+    gpu_memory_gib: float | None = None,
+    **labels: Unpack[Labels],
 ) -> Imported:
     if archive.is_archive(data):
         return _import_experiment(data, name)
     content = text.decoded(data, name, lossy=True, encoding=encoding)
-    imported = _import_text(content.text, name, labels)
+    imported = _import_text(content.text, name, labels, gpu_memory_gib)
     return Imported(imported | {"encoding": content.encoding}, [*imported.lines, *content.notes])
 
 
@@ -83,7 +93,7 @@ def takes_labels(data: bytes) -> bool:
     return not archive.is_archive(data)
 
 
-def _import_text(content: str, name: str, labels: Labels) -> Imported:
+def _import_text(content: str, name: str, labels: Labels, gpu_memory_gib: float | None) -> Imported:
     from workbench.api.benchmarks import import_benchmark
     from workbench.api.startups import import_log
     from workbench.memory.logs.startup_log import read_log
@@ -104,7 +114,12 @@ def _import_text(content: str, name: str, labels: Labels) -> Imported:
             return Imported(dataclasses.asdict(result) | {"stored": result.stored}, [str(result)])
     if not startup.is_empty:
         facts = import_log(
-            content, name, labels.get("gpu"), labels.get("model"), labels.get("vllm_version")
+            content,
+            name,
+            labels.get("gpu"),
+            labels.get("model"),
+            labels.get("vllm_version"),
+            gpu_memory_gib,
         )
         return Imported(facts, [*startup_lines(facts), *remarks])
     if name.lower().endswith(".json"):

@@ -1,15 +1,18 @@
 """Start-up logs: read one, set it beside its plan, keep it, and learn the overhead from it."""
 
+import re
 from dataclasses import replace
 from datetime import UTC, datetime
 
-from workbench import catalog, store
+from workbench import catalog
 from workbench.catalog import Gpu, Model
 from workbench.core import notes, releases
 from workbench.core.errors import InputError
-from workbench.core.rows import rows_of
+from workbench.core.options import OptionError
+from workbench.core.paths import home
+from workbench.memory.against_log import same_machine, same_server
 from workbench.memory.logs import stored
-from workbench.memory.logs.review import Review, compare, findable_name, logged_gpu
+from workbench.memory.logs.review import Review, compare, findable_name, logged_gpu, remarks
 from workbench.memory.logs.serve_command import read_command
 from workbench.memory.logs.startup_log import Startup, read_log
 from workbench.memory.setup import Setup
@@ -18,19 +21,32 @@ from workbench.views.memory.startup import LogFacts, log_facts
 __all__ = [
     "LogFacts",
     "Review",
+    "failed_before",
     "findable_name",
     "import_log",
     "is_log",
     "overhead_shift_gib",
     "read_command",
     "review_log",
+    "same_machine",
     "save_review",
 ]
 
 
+class UnlistedGpuError(OptionError):
+    """Suggests giving the card's memory only where that can be done."""
+
+    def __str__(self) -> str:
+        spelling = self.spellings.get("gpu_memory_gib")
+        choose = f"Give its memory with {spelling}, or choose" if spelling else "Choose"
+        return f"{super().__str__()} {choose} one of: {', '.join(catalog.gpu_names())}."
+
+
 def is_log(text: str) -> bool:
-    """Whether any line is from a vLLM start-up."""
-    return not read_log(text).is_empty
+    """Whether any line is from a vLLM start-up. Comments and scripts may quote such lines."""
+    if re.search(r"(?m)^(from|import) vllm\b", text) and "Traceback" not in text:
+        return False
+    return not read_log(re.sub(r"(?m)(^|[ \t])#[ #].*", "", text)).is_empty
 
 
 def import_log(
@@ -39,13 +55,15 @@ def import_log(
     gpu: str | Gpu | None = None,
     model: str | None = None,
     vllm_version: str | None = None,
+    gpu_memory_gib: float | None = None,
 ) -> LogFacts:
     """Read a start-up log, compare it with its plan, and store it.
 
-    The last three arguments fill in what the log does not say. It rarely names its GPU.
+    The last four arguments fill in what the log does not say. It rarely names its GPU.
     """
-    review = review_log(text, gpu, catalog.load_model(model) if model else None, vllm_version)
-    return log_facts(review, save_review(review, name))
+    loaded = catalog.load_model(model) if model else None
+    review = review_log(text, gpu, loaded, vllm_version, gpu_memory_gib)
+    return log_facts(review, *save_review(review, name))
 
 
 def review_log(
@@ -53,6 +71,7 @@ def review_log(
     gpu: str | Gpu | None = None,
     model: Model | None = None,
     vllm_version: str | None = None,
+    gpu_memory_gib: float | None = None,
 ) -> Review:
     """`model` is used where the log names none that can be found."""
     startup = read_log(text)
@@ -60,16 +79,28 @@ def review_log(
         raise InputError("No line of a vLLM start-up log was found in it.")
     if vllm_version and not startup.vllm_version:
         startup = replace(startup, vllm_version=str(releases.parse_version(vllm_version)))
-    card = catalog.find_gpu(gpu, startup.gpu_memory_gib or None) if gpu else logged_gpu(startup)
+    return reviewed(startup, logged_card(startup, gpu, gpu_memory_gib), model)
+
+
+def logged_card(startup: Startup, gpu: str | Gpu | None, memory_gib: float | None) -> Gpu | None:
+    """The card that is named here, else the one that the log shows."""
+    if memory_gib is not None:
+        return catalog.find_gpu(gpu or logged_gpu(startup) or "custom", memory_gib)
+    if not gpu:
+        return logged_gpu(startup)
+    try:
+        return catalog.find_gpu(gpu, startup.gpu_memory_gib or None)
+    except InputError:
+        raise UnlistedGpuError(f"The GPU {str(gpu)[:80]!r} is not in the catalogue.") from None
+
+
+def reviewed(startup: Startup, card: Gpu | None, model: Model | None) -> Review:
     try:
         review = compare(startup, card, _model(startup, model))
     except InputError as problem:
         note = notes.info("log_review.unpredicted", problem=str(problem))
         review = Review(startup, card, notes=(note,))
-    if not (crash := startup.crash):
-        return review
-    note = notes.warning("log_review.crashed", cause=crash.cause_note, remedy=crash.remedy_note)
-    return replace(review, notes=(note, *review.notes))
+    return replace(review, notes=(*review.notes, *remarks(startup, card)))
 
 
 def _model(startup: Startup, fallback: Model | None) -> Model:
@@ -84,13 +115,41 @@ def _model(startup: Startup, fallback: Model | None) -> Model:
         return fallback
 
 
-def save_review(review: Review, name: str) -> bool:
-    """False when this start-up is stored already."""
+def save_review(review: Review, name: str) -> tuple[bool, str]:
+    """Whether this start-up is new to the store, and its id there."""
+    from workbench import store
+
     row = stored.startup_row(review, name, datetime.now(UTC))
-    return store.save(row["startup_id"], {"startups": [row]})
+    return store.save(row["startup_id"], {"startups": [row]}), row["startup_id"]
+
+
+def stored_rows(**equals: str) -> list[stored.StartupRow]:
+    """Oldest first. The store is slow to load, so a plan waits for it only if there is one."""
+    if not any((home() / name).exists() for name in ("results.duckdb", "spool")):
+        return []
+    from workbench import store
+    from workbench.core.rows import rows_of
+
+    rows = rows_of(stored.StartupRow, store.read("startups", None, **equals))
+    return sorted(rows, key=lambda row: row["created_at"])
 
 
 def overhead_shift_gib(setup: Setup) -> float | None:
     """Measured less predicted overhead, or None without a start-up on this GPU and release."""
-    rows = rows_of(stored.StartupRow, store.read("startups", gpu=setup.gpu.name))
-    return stored.overhead_shift_gib(setup, rows)
+    return stored.overhead_shift_gib(setup, stored_rows(gpu=setup.gpu.name))
+
+
+def failed_before(setup: Setup, in_hand: Review | None = None) -> str | None:
+    """How this very set-up failed: in the log in hand, or else in the last one that is stored."""
+    if in_hand and in_hand.setup and in_hand.gpu and same_server(setup, in_hand.setup):
+        stop = in_hand.startup.stop
+        return notes.stop("evidence.log", cause=stop.cause_note).text if stop else None
+    if not (row := stored.last_failure(setup, stored_rows(gpu=setup.gpu.name))):
+        return None
+    return notes.stop(
+        "evidence.stored",
+        name=row["name"],
+        day=f"{row['created_at']:%Y-%m-%d}",
+        cause=row["failure"],
+        remedy=row["remedy"],
+    ).text

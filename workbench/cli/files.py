@@ -16,6 +16,7 @@ def register(commands: Commands) -> None:
     parser.add_argument("--encoding", metavar="NAME", help="such as cp949 (default: detect it)")
     labels = parser.add_argument_group("what a log or a benchmark result may not record")
     labels.add_argument("--gpu", metavar="NAME")
+    labels.add_argument("--gpu-memory-gib", type=float, metavar="G", help="of a log's unlisted GPU")
     labels.add_argument("--gpu-count", metavar="N", help="behind the server (default: assume 1)")
     labels.add_argument("--variant", metavar="V", help="such as bf16/fp8")
     labels.add_argument("--model")
@@ -35,7 +36,7 @@ def register(commands: Commands) -> None:
 def import_(args: argparse.Namespace) -> None:
     from workbench.api.files import import_file
 
-    keys = ("gpu", "gpu_count", "variant", "model", "vllm_version")
+    keys = ("gpu", "gpu_memory_gib", "gpu_count", "variant", "model", "vllm_version")
     labels = {key: vars(args)[key] for key in keys}
     with offering(flags("encoding", *keys)):
         imported = import_file(args.file, encoding=args.encoding, **labels)
@@ -43,6 +44,9 @@ def import_(args: argparse.Namespace) -> None:
         print_json(imported)
     else:
         print(*map(printable, "\n".join(imported.lines).splitlines()), sep="\n")
+        if startup_id := imported.get("startup_id"):
+            way = f"kv-workbench startups --correct {startup_id} --gpu NAME"
+            print(f"It is stored. To {'change' if imported['gpu'] else 'give'} its GPU: {way}")
 
 
 def export(args: argparse.Namespace) -> None:

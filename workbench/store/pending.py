@@ -9,11 +9,13 @@ from workbench.store import schema, spool
 
 @dataclass
 class Pending:
-    """The net effect of the spool: first drop `deleted_ids`, then add `writes`."""
+    """The net effect of the spool: first drop what is deleted, then add `writes`."""
 
     commits: list[spool.Commit] = field(default_factory=list)
     writes: dict[str | None, spool.Commit] = field(default_factory=dict)
     deleted_ids: list[str] = field(default_factory=list)
+    # A start-up is saved under its id, so these are keys too.
+    deleted_startup_ids: list[str] = field(default_factory=list)
 
     def files(self, table: str) -> list[str]:
         return [commit.file(table) for commit in self.writes.values() if table in commit.tables]
@@ -29,11 +31,15 @@ def find(connection: duckdb.DuckDBPyConnection) -> Pending:
     pending.commits = [spool.load(folder) for folder in folders if folder.name not in applied]
     owners = dict(_stored(connection, "key", [commit.key for commit in pending.commits]))
     for commit in pending.commits:
+        if gone := commit.deletes_startup_id:
+            pending.deleted_startup_ids.append(gone)
+            owners.pop(gone, None)
+            pending.writes.pop(gone, None)
         if gone := commit.deletes_id:
             pending.deleted_ids.append(gone)
             owners = {key: owner for key, owner in owners.items() if owner != gone}
             pending.writes = {key: old for key, old in pending.writes.items() if key in owners}
-        elif commit.key not in owners:
+        elif commit.key is not None and commit.key not in owners:
             owners[commit.key] = commit.owner_id
             pending.writes[commit.key] = commit
     return pending
@@ -41,7 +47,8 @@ def find(connection: duckdb.DuckDBPyConnection) -> Pending:
 
 def knows(connection: duckdb.DuckDBPyConnection, key: str) -> bool:
     pending = find(connection)
-    owners = [owner for _, owner in _stored(connection, "key", [key])]
+    stored = [] if key in pending.deleted_startup_ids else _stored(connection, "key", [key])
+    owners = [owner for _, owner in stored]
     return key in pending.writes or any(owner not in pending.deleted_ids for owner in owners)
 
 
@@ -57,6 +64,8 @@ def show(connection: duckdb.DuckDBPyConnection, copy: bool = False) -> None:
         parts = [stored := f"FROM results.main.{table}"]
         if pending.deleted_ids and table in schema.experiment_tables():
             parts[0] += f" WHERE experiment_id NOT IN {_literals(pending.deleted_ids)}"
+        if pending.deleted_startup_ids and table == "startups":
+            parts[0] += f" WHERE startup_id NOT IN {_literals(pending.deleted_startup_ids)}"
         if files := pending.files(table):
             parts.append(_parquet(files))
             if copy:
@@ -74,6 +83,9 @@ def take_in(connection: duckdb.DuckDBPyConnection, version: int) -> None:
         for table in schema.experiment_tables(version):
             connection.execute(f"DELETE FROM {table} WHERE experiment_id = ?", [gone])
         connection.execute("UPDATE commits SET key = NULL WHERE owner_id = ?", [gone])
+    for gone in pending.deleted_startup_ids:
+        connection.execute("DELETE FROM startups WHERE startup_id = ?", [gone])
+        connection.execute("UPDATE commits SET key = NULL WHERE key = ?", [gone])
     for table in {table for commit in pending.writes.values() for table in commit.tables}:
         connection.execute(f"INSERT INTO {table} BY NAME {_parquet(pending.files(table))}")
     for commit in pending.commits:

@@ -31,6 +31,7 @@ class Commit:
     owner_id: str | None
     deletes_id: str | None
     tables: list[str]
+    deletes_startup_id: str | None = None  # commits of version 1 lack it
 
     def file(self, table: str) -> str:
         return str(self.folder / f"{table}.parquet")
@@ -65,7 +66,13 @@ def scratch_folder() -> Iterator[Path]:
         shutil.rmtree(folder, ignore_errors=True)
 
 
-def write(folder: Path, key: str | None, tables: schema.Tables, deletes_id: str | None) -> None:
+def write(
+    folder: Path,
+    key: str | None,
+    tables: schema.Tables,
+    deletes_id: str | None,
+    deletes_startup_id: str | None = None,
+) -> None:
     owners = (
         rows["experiment_id"] for rows in tables.values() if "experiment_id" in rows.schema.names
     )
@@ -76,6 +83,8 @@ def write(folder: Path, key: str | None, tables: schema.Tables, deletes_id: str 
         "deletes_id": deletes_id,
         "tables": list(tables),
     }
+    if deletes_startup_id:
+        facts["deletes_startup_id"] = deletes_startup_id
     for name, rows in tables.items():
         pq.write_table(rows, folder / f"{name}.parquet")
     (folder / "commit.json").write_text(json.dumps(facts))

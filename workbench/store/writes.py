@@ -31,6 +31,18 @@ def delete(experiment_id: str) -> None:
     database.take_in_spool()
 
 
+def delete_startup(startup_id: str) -> None:
+    """Remove a start-up, which was saved with its id as the key. That key is free again."""
+    _commit(None, {}, deletes_startup_id=startup_id)
+    database.take_in_spool()
+
+
+def replace_startup(startup_id: str, key: str, rows: Rows) -> None:
+    """Remove a start-up and save another, both or neither. One that is there already stays."""
+    _commit(key, {"startups": conform("startups", rows)}, deletes_startup_id=startup_id)
+    database.take_in_spool()
+
+
 def check() -> None:
     """Raise now what would keep the results of long work from being saved or read."""
     with suppress(database.BusyError), database.reading() as connection:
@@ -42,15 +54,22 @@ def check() -> None:
         raise WorkbenchError(f"Cannot save results in {home()}: {problem.strerror}.") from None
 
 
-def _commit(key: str | None, tables: schema.Tables, deletes_id: str | None = None) -> bool:
+def _commit(
+    key: str | None,
+    tables: schema.Tables,
+    deletes_id: str | None = None,
+    deletes_startup_id: str | None = None,
+) -> bool:
+    # A deletion holds even if what comes with it is a repeat, which is dropped when it is read.
+    new_key = None if deletes_startup_id else key
     try:
         # Before anything is written, so that a newer store is refused untouched.
-        if _known(key):
+        if _known(new_key):
             return False
         with spool.scratch_folder() as folder:
-            spool.write(folder, key, tables, deletes_id)
+            spool.write(folder, key, tables, deletes_id, deletes_startup_id)
             with FileLock(home() / "commit.lock", poll_interval=0.01):
-                if _known(key):
+                if _known(new_key):
                     return False
                 spool.publish(folder)
     except (OSError, duckdb.IOException, duckdb.FatalException, duckdb.TransactionException) as e:

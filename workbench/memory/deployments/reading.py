@@ -46,6 +46,7 @@ class Deployment:
     _text: str = field(repr=False)
     _server: Server = field(repr=False)
     _variables: Mapping[str, str] = field(repr=False)
+    other_flags: tuple[str, ...] = ()  # the names of those that `flags` does not carry
     model_given: bool = field(default=False, repr=False)  # by the user, and not by the file
 
     def with_model(self, model: str) -> "Deployment":
@@ -152,7 +153,9 @@ def _deployment(server: Server, text: str, name: str, variables: Mapping[str, st
         used = command.flags.gpu_count
         found.append(notes.warning("deployment_gpus", reserved=server.gpu_count, used=used))
     figures = command.model, release, command.flags, server.replicas, server.gpu
-    return Deployment(server.name, *figures, unset, tuple(found), name, text, server, variables)
+    others = tuple(flag for flag in command.ignored if flag not in command.unplanned)
+    source = name, text, server, variables
+    return Deployment(server.name, *figures, unset, tuple(found), *source, others)
 
 
 def _read(line: str) -> tuple[ServeCommand, dict[str, str]]:

@@ -23,7 +23,7 @@ def _context(found: re.Match[str], text: str) -> Diagnosis:
     cause = notes.stop(
         "failure.context", tokens=int(found[1]), needed_gib=found[2], pool_gib=found[3]
     )
-    longest = re.search(r"estimated maximum model length is (\d{1,10})", text)
+    longest = re.search(r"estimated\smaximum\smodel\slength\sis\s(\d{1,10})", text)
     if not longest or not int(longest[1]):
         return Diagnosis(cause, notes.info("remedy.context"))
     remedy = notes.info("remedy.context_estimated", tokens=longest[1])
@@ -78,8 +78,34 @@ def _indivisible(found: re.Match[str], text: str) -> Diagnosis:
     )
 
 
+def _weight_block(found: re.Match[str], text: str) -> Diagnosis:
+    return Diagnosis(
+        notes.stop("failure.weight_block", size=found[1], block=found[2]),
+        notes.info("remedy.weight_block"),
+    )
+
+
+def _block_over_batch(found: re.Match[str], text: str) -> Diagnosis:
+    block, batch = int(found[1]), int(found[2])
+    tokens = 2 ** block.bit_length()
+    return Diagnosis(
+        notes.stop("failure.block_over_batch", block=block, batch=batch),
+        notes.info("remedy.block_over_batch", tokens=tokens),
+        {"max_num_batched_tokens": tokens},
+    )
+
+
+def _batch_limits(found: re.Match[str], text: str) -> Diagnosis:
+    batch, least = int(found[1]), int(found[3])
+    return Diagnosis(
+        notes.stop("failure.batch_limits", batch=batch, name=found[2], least=least),
+        notes.info("remedy.batch_limits", tokens=least),
+        {"max_num_batched_tokens": least},
+    )
+
+
 def _out_of_memory(found: re.Match[str], text: str) -> Diagnosis:
-    before = text[: found.start()]
+    before = text[: found.start()].replace("\n", " ")
     if "KV cache size" in before or "Available KV cache memory" in before:
         return Diagnosis(
             notes.stop("failure.warm_up_memory"),
@@ -104,7 +130,7 @@ def _fixed(
     return lambda found, text: Diagnosis(cause, remedy, changes)
 
 
-# The most specific come first.
+# The most specific come first. A space in a pattern also matches the end of a wrapped line.
 KNOWN: list[tuple[str, str, Callable[[re.Match[str], str], Diagnosis]]] = [
     (
         "disk_full",
@@ -116,8 +142,8 @@ KNOWN: list[tuple[str, str, Callable[[re.Match[str], str], Diagnosis]]] = [
     ),
     (
         "context",
-        rf"max seq len \((\d{{1,10}})\), \({_NUMBER} GiB KV cache is needed"
-        rf".{{0,80}}?\({_NUMBER} GiB",
+        rf"max seq len \((\d{{1,10}})\),? \(?{_NUMBER} GiB KV cache is needed"
+        rf"[^(]{{0,80}}\({_NUMBER} GiB",
         _context,
     ),
     (
@@ -150,6 +176,28 @@ KNOWN: list[tuple[str, str, Callable[[re.Match[str], str], Diagnosis]]] = [
         "state_blocks",
         r"max_num_seqs \((\d{1,9})\) exceeds available Mamba cache blocks \((\d{1,9})\)",
         _state_blocks,
+    ),
+    (
+        "weight_block",
+        r"= (\d{1,9}) is not divisible by "
+        r"(?:weight quantization block_[nk]|min_thread_[nk]|group_size) = (\d{1,9})",
+        _weight_block,
+    ),
+    (
+        "weight_block",
+        r"size is not aligned with the quantized weight shape",
+        _fixed(notes.stop("failure.weight_group"), notes.info("remedy.weight_block")),
+    ),
+    (
+        "block_over_batch",
+        r"block_size \((\d{1,9})\) must be <= max_num_batched_tokens \((\d{1,9})\)",
+        _block_over_batch,
+    ),
+    (
+        "batch_limits",
+        r"max_num_batched_tokens \((\d{1,9})\) (?:is smaller than|must be greater than or equal to)"
+        r" (max_model_len|max_num_seqs) \((\d{1,9})\)",
+        _batch_limits,
     ),
     (
         "tensor_parallel",

@@ -1,6 +1,7 @@
 """What the planner makes of a start-up: its model and card, its errors, and ways out."""
 
 import contextlib
+import math
 from dataclasses import dataclass, replace
 
 from workbench import catalog
@@ -12,6 +13,7 @@ from workbench.core.model_id import ModelId
 from workbench.core.notes import Note
 from workbench.memory import against_log
 from workbench.memory.logs.startup_log import Startup
+from workbench.memory.plan import Plan
 from workbench.memory.setup import Setup
 from workbench.memory.suggest import Suggestion
 
@@ -32,27 +34,82 @@ class Review:
     fixes: tuple[Suggestion, ...] = ()
     notes: tuple[Note, ...] = ()
 
+    @property
+    def model_assumed(self) -> bool:
+        return any(note.code == "log_review.model_assumed" for note in self.notes)
+
 
 def compare(startup: Startup, card: Gpu | None, model: Model) -> Review:
     said = [] if startup.vllm_version else [notes.info("log_review.no_release")]
     if findable_name(startup.model or "") != model.name:
         said.append(notes.info("log_review.model_assumed", model=model.name))
+    setup = setup_of(startup, card or _ANY_GPU, model)
+    rows = tuple(against_log.differences(setup, startup, gpu_known=card is not None))
+    if card is None:
+        return Review(startup, None, setup, rows, notes=tuple(said))
+    overheads = shift = None
+    if startup.weights_gib and startup.kv_pool_gib is not None:
+        overheads = against_log.overheads_gib(setup, startup.weights_gib, startup.kv_pool_gib)
+    if overheads and (doubt := overhead_doubt(card.name, *overheads)):
+        said.insert(0, doubt)
+    # Fixes start from what this machine really had. Without a line for the weights, the pool
+    # shows that, but cannot tell an error in the weights from overhead.
+    if startup.kv_pool_gib is not None:
+        weights_gib = startup.weights_gib or Plan(setup).weights_gib
+        if both := against_log.overheads_gib(setup, weights_gib, startup.kv_pool_gib):
+            shift = both[0] - both[1]
+    setup = replace(setup, weights_gib=startup.weights_gib or None, overhead_shift_gib=shift)
+    fixes = []
+    if stop := startup.stop:
+        fixes = against_log.fixes(setup, against_log.hints(setup, stop), stop is startup.crash)
+    return Review(startup, card, setup, rows, overheads, tuple(fixes), tuple(said))
+
+
+def setup_of(startup: Startup, card: Gpu, model: Model) -> Setup:
     flags = startup.flags
     if is_fp8(startup.logged_kv_dtype) and not flags.kv_cache_dtype:
         flags = replace(flags, kv_cache_dtype=startup.logged_kv_dtype)
-    setup = Setup(model, card or _ANY_GPU, flags, releases.version_or_default(startup.vllm_version))
-    rows = tuple(against_log.differences(setup, startup, gpu_known=card is not None))
-    if card is None:
-        said.append(notes.info("log_review.no_gpu"))
-        return Review(startup, None, setup, rows, notes=tuple(said))
-    overheads = None
-    if startup.weights_gib and startup.kv_pool_gib is not None:
-        overheads = against_log.overheads_gib(setup, startup.weights_gib, startup.kv_pool_gib)
-    # Fixes start from what this machine really had.
-    shift = overheads[0] - overheads[1] if overheads else None
-    setup = replace(setup, weights_gib=startup.weights_gib or None, overhead_shift_gib=shift)
-    fixes = against_log.fixes(setup, startup.failure.changes) if startup.failure else []
-    return Review(startup, card, setup, rows, overheads, tuple(fixes), tuple(said))
+    return Setup(model, card, flags, releases.version_or_default(startup.vllm_version))
+
+
+def overhead_doubt(gpu: str, logged_gib: float, predicted_gib: float) -> Note | None:
+    if against_log.is_plausible(logged_gib, predicted_gib):
+        return None
+    if logged_gib < predicted_gib:
+        return notes.warning("log_review.overhead_low", gpu=gpu)
+    return notes.warning(
+        "log_review.overhead_high", gpu=gpu, logged_gib=logged_gib, predicted_gib=predicted_gib
+    )
+
+
+def remarks(startup: Startup, card: Gpu | None) -> list[Note]:
+    """What is worth saying of a log, with or without a plan."""
+    said = [] if card else [notes.info("log_review.no_gpu")]
+    if card and startup.gpu_memory_gib and card.name in catalog.gpu_names():
+        listed_gib = catalog.find_gpu(card.name).memory_gib
+        if not same_size(listed_gib, startup.gpu_memory_gib):
+            said.append(
+                notes.warning(
+                    "log_review.other_memory",
+                    gpu=card.name,
+                    logged_gib=startup.gpu_memory_gib,
+                    listed_gib=listed_gib,
+                )
+            )
+    if crash := startup.earlier_crash:
+        said.append(
+            notes.warning(
+                "log_review.earlier_crash", cause=crash.cause_note, remedy=crash.remedy_note
+            )
+        )
+    if startup.other_flags and startup.stop:
+        said.append(notes.info("log_review.left_out", flags=", ".join(startup.other_flags)))
+    return said
+
+
+def same_size(one_gib: float, other_gib: float) -> bool:
+    """Error correction and drivers take up to an eighth of a card."""
+    return math.isclose(one_gib, other_gib, rel_tol=0.13)
 
 
 def findable_name(served: str) -> str:

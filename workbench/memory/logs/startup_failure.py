@@ -1,25 +1,27 @@
 """Finds why a start-up failed: the root cause, not the wrapper that ends the log."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from workbench.core import notes
-from workbench.core.flags import FlagOptions
+from workbench.core.flags import FlagOptions, VllmFlags
 from workbench.core.notes import Note
 from workbench.memory.logs.known_failures import KNOWN
+from workbench.memory.logs.log_text import message
 
 _EXCEPTION = re.compile(r"(?<![\w.])(?:\w{1,40}\.){0,6}\w{0,60}(?:Error|Exception)(?:: |$).*")
 _WRAPPERS = re.compile(
-    r"Engine core initialization failed|WorkerProc initialization failed|See root cause"
+    r"Engine\score\sinitialization|WorkerProc\sinitialization|See\sroot\scause"
     r"|EngineDeadError|validation errors? for|Engine process failed to start"
 )
 _HARMLESS = re.compile(r"\b(?:DEBUG|WARNING|INFO)\b")
 _DIED = re.compile(
-    r"EngineCore encountered a fatal error|died unexpectedly|EngineDeadError"
+    r"EngineCore\sencountered\sa\sfatal|died\sunexpectedly|EngineDeadError"
     r"|The process ended with status (?!0\.)"
 )
 _KILLED = re.compile(r"(?:ended with status|exit code:) -9\b")
 _LINE_CHARACTERS = 600
+_LOWEST_DEFAULT_UTILIZATION = 0.9
 
 
 @dataclass(frozen=True)
@@ -45,15 +47,15 @@ class Failure:
 
 def find_failure(text: str) -> Failure | None:
     """The failure in a log that never reached a running server."""
-    serious = "\n".join(line for line in text.split("\n") if not _is_harmless_error(line))
+    serious = "\n".join(message(line) for line in text.split("\n") if not _is_harmless_error(line))
     for code, pattern, diagnose in KNOWN:
-        if found := re.search(pattern, serious):
+        if found := re.search(pattern.replace(" ", r"\s"), serious):
             cause, remedy, changes = diagnose(found, serious)
             return Failure(
                 code,
                 cause,
                 remedy,
-                _line_at(serious, found.start()),
+                _line_at(serious, found.start(), found.end()),
                 changes.copy() if changes else {},
             )
     lines = [
@@ -84,11 +86,34 @@ def find_failure(text: str) -> Failure | None:
     return None
 
 
-def find_crash(text: str) -> Failure | None:
+def find_crash(text: str, flags: VllmFlags) -> Failure | None:
     """Why a server died, from the part of its log after the start-up."""
+    if not (failure := _last_words(text)):
+        return None
+    if failure.code == "out_of_memory":
+        failure = Failure(
+            "serving_memory",
+            notes.stop("failure.serving_memory"),
+            notes.info("remedy.serving_memory"),
+            failure.line,
+            _more_headroom(flags),
+        )
+    return replace(failure, cause_note=notes.stop("failure.after_start", cause=failure.cause_note))
+
+
+def _more_headroom(flags: VllmFlags) -> FlagOptions:
+    if flags.kv_cache_memory_bytes:  # which vLLM takes in place of the utilization
+        return {"kv_cache_memory_bytes": max(1, flags.kv_cache_memory_bytes * 9 // 10)}
+    share = flags.gpu_memory_utilization or _LOWEST_DEFAULT_UTILIZATION
+    return {"gpu_memory_utilization": round(max(share - 0.05, share / 2), 3)}
+
+
+def _last_words(text: str) -> Failure | None:
     died = _DIED.search(text)
     if not died:
-        return None
+        # An engine does not survive this, so a log that ends there was only cut short.
+        failure = find_failure(text) if "out of memory" in text else None
+        return failure if failure and failure.code == "out_of_memory" else None
     # Errors before the engine's last words were single requests', which it survived. A worker
     # logs its own just before, though, and the engine then has nothing to add.
     tail, whole = find_failure(text[died.start() :]), find_failure(text)
@@ -102,13 +127,6 @@ def find_crash(text: str) -> Failure | None:
             notes.info("remedy.died"),
             _line_at(text, died.start()),
         )
-    if failure.code == "out_of_memory":
-        return Failure(
-            failure.code,
-            notes.stop("failure.serving_memory"),
-            notes.info("remedy.serving_memory"),
-            failure.line,
-        )
     return failure
 
 
@@ -118,6 +136,6 @@ def _is_harmless_error(line: str) -> bool:
     return erring and "ERROR" not in line and bool(_HARMLESS.search(line[:200]))
 
 
-def _line_at(text: str, position: int) -> str:
-    start, end = text.rfind("\n", 0, position) + 1, text.find("\n", position)
-    return text[start : end if end >= 0 else None].strip()[:_LINE_CHARACTERS]
+def _line_at(text: str, position: int, last: int = 0) -> str:
+    start, end = text.rfind("\n", 0, position) + 1, text.find("\n", max(position, last))
+    return text[start : end if end >= 0 else None].strip().replace("\n", " ")[:_LINE_CHARACTERS]

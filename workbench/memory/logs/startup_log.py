@@ -1,29 +1,26 @@
 """Reads a vLLM start-up log, whole or in part, whatever a terminal or container put around it."""
 
-import ast
 import contextlib
-import json
 import re
 from dataclasses import dataclass, field
 
 from workbench.core.dtypes import find_dtype
 from workbench.core.errors import InputError
-from workbench.core.flags import FLAGS, VllmFlags
+from workbench.core.flags import VllmFlags
+from workbench.memory.logs.log_text import clean, unwrapped
+from workbench.memory.logs.logged_arguments import other_arguments, read_arguments
 from workbench.memory.logs.startup_failure import Failure, find_crash, find_failure
 
-# Colours, also as they look after a copy has dropped or spelt out the escape character.
-_COLOUR = re.compile(
-    r"\x1b\[[0-9;?]*[A-Za-z]|(?:\^\[|␛|\\x1b|\\033|#033|�)?\[\d{1,2}(?:;\d{1,3})*m"
-)
-_LINE_CHARACTERS = 20_000
 _GIB = r"(-?\d{1,6}(?:\.\d+)?) ?Gi?B"
 _COUNT = r"(\d[\d,]{0,15})"
-_START = re.compile(r"non-default args: |Initializing an? (?:V\d )?LLM engine")
-_READY = re.compile(r"Application startup complete|Starting vLLM (?:API )?server")
+_START = re.compile(r"non-default\sargs:\s|Initializing\san?\s(?:V\d\s)?LLM\sengine")
+_READY = re.compile(r"Application\sstartup\scomplete|Starting vLLM (?:API )?server")
+# An excerpt may begin after the start-up.
+_SERVING = re.compile(r'EngineCore encountered a fatal|Avg prompt throughput|"POST /v1/')
 _ENGINE_KEYS = {
     "max_model_len": "max_seq_len",
     **{name: name for name in ("tensor_parallel_size", "pipeline_parallel_size", "enforce_eager")},
-    "enable_prefix_caching": "enable_prefix_caching",
+    **{name: name for name in ("data_parallel_size", "enable_prefix_caching")},
 }
 _OLD_BACKENDS = {"FLASH ATTENTION": "FLASH_ATTN", "TRITON": "TRITON_ATTN"}
 _TOTAL_MEMORY = r"(?:total_memory=|total capacity of |total_gpu_memory \(|device \S* ?\([\d.]+/)"
@@ -54,6 +51,13 @@ class Startup:
     block_size: int | None = None
     failure: Failure | None = None
     crash: Failure | None = None  # why a server that had started died
+    earlier_crash: Failure | None = None  # of the server before it, in a container that restarts
+    other_flags: tuple[str, ...] = ()  # the names of those that `flags` cannot carry
+
+    @property
+    def stop(self) -> Failure | None:
+        """What stopped it, during the start-up or after."""
+        return self.failure or self.crash
 
     @property
     def kv_cache_dtype(self) -> str | None:
@@ -63,7 +67,7 @@ class Startup:
     @property
     def is_empty(self) -> bool:
         """Whether nothing in the text is particular to vLLM."""
-        generic = self.failure is None or self.failure.code in _ANY_PROGRAMS
+        generic = self.stop is None or self.stop.code in _ANY_PROGRAMS
         names = (self.model, self.vllm_version, self.backend)
         sizes = (self.weights_gib, self.kv_pool_gib, self.kv_tokens, self.max_concurrency)
         facts = (*names, *sizes, self.cuda_graph_gib)
@@ -72,11 +76,18 @@ class Startup:
 
 def read_log(text: str) -> Startup:
     """The last start-up in the text. With several ranks, the one with the least room counts."""
-    whole = _clean(text)
-    log = _last_startup(whole)
+    cleaned = clean(text)
+    lines = _last_startup(cleaned)
+    before = cleaned[: len(cleaned) - len(lines)]
+    log = unwrapped(lines)
+    whole = unwrapped(before) + log
     engine = _last(r"LLM engine \(v[^)]{1,80}\) with config: (.*)", log) or ""
-    arguments = _arguments(log)
-    ready = _READY.search(log)
+    arguments = read_arguments(_last(r"non-default args: (\{.*)", log) or "")
+    carried, other_flags = other_arguments(arguments)
+    flags = _flags(log, engine, arguments | {"unplanned_args": carried or None})
+    ready = _READY.search(lines)
+    started = ready or _SERVING.search(log)
+    earlier = _READY.search(before)
     quantization = _setting(engine, "quantization") or arguments.get("quantization")
     version = r"(?:LLM engine \(v|API server version |[█▀] +version )(\d[\w.+-]{2,80})"
     named = arguments.get("model") or arguments.get("model_tag")
@@ -84,12 +95,12 @@ def read_log(text: str) -> Startup:
     return Startup(
         model=str(model) if model else None,
         vllm_version=_last(version, log) or _last(version, whole),
-        flags=_flags(log, engine, arguments),
+        flags=flags,
         dtype=_setting(engine, "dtype"),
         quantization=str(quantization) if quantization else None,
         logged_kv_dtype=_kv_dtype(log, engine, arguments),
         backend=_backend(log),
-        gpu=found[0].replace("_", " ").strip() if (found := _GPU_NAME.search(whole)) else None,
+        gpu=found[0].replace("_", " ").strip() if (found := _GPU_NAME.search(cleaned)) else None,
         gpu_memory_gib=_largest(_TOTAL_MEMORY + _GIB, log),
         weights_gib=_largest(rf"(?:Model loading|Loading model weights) took {_GIB}", log)
         or _largest(rf"{_GIB} for weight", log),
@@ -102,20 +113,11 @@ def read_log(text: str) -> Startup:
         kv_tokens=_count(_last(rf"KV cache size: {_COUNT} tokens", log)),
         max_concurrency=_smallest(r"tokens per request: (\d{1,9}(?:\.\d+)?)x", log),
         block_size=_count(_last(rf"Setting attention block size to {_COUNT}", log)),
-        failure=None if ready else find_failure(log),
-        crash=find_crash(log[ready.end() :]) if ready else None,
+        failure=None if started else find_failure(lines),
+        crash=find_crash(lines[ready.end() if ready else 0 :], flags) if started else None,
+        earlier_crash=find_crash(before[earlier.end() :], flags) if earlier else None,
+        other_flags=other_flags,
     )
-
-
-def _clean(text: str) -> str:
-    lines = []
-    for line in text.splitlines():
-        if line.startswith('{"'):  # Docker's own log files, and JSON loggers
-            with contextlib.suppress(ValueError, RecursionError):
-                record = json.loads(line)
-                line = str(record.get("log") or record.get("message") or line).rstrip()
-        lines.append(_COLOUR.sub("", line[:_LINE_CHARACTERS]).replace("\xa0", " "))
-    return "\n".join(lines)
 
 
 def _last_startup(text: str) -> str:
@@ -165,28 +167,11 @@ def _setting(engine: str, name: str) -> str | None:
     return found[1] if found and found[1] != "None" else None
 
 
-def _arguments(log: str) -> dict[str, object]:
-    """The `non-default args` line. It is a Python repr, with objects among its values."""
-    line = _last(r"non-default args: (\{.*)", log) or ""
-    arguments: dict[str, object] = {}
-    value = r"('[^']*'|\[[^\]]*\]|\{[^{}]*\}|[\w.-]+)"
-    for name in (*FLAGS, "model", "model_tag"):
-        # The draft's settings have a model and a length of their own.
-        scope = line if name == "speculative_config" else re.sub(r"(?<=: )\{[^{}]*\}", "0", line)
-        if found := re.search(rf"'{name}': {value}", scope):
-            with contextlib.suppress(
-                ValueError, SyntaxError, TypeError, RecursionError, MemoryError
-            ):
-                arguments[name] = ast.literal_eval(found[1])
-    if backend := re.search(r"'attention_backend': <\w+\.(\w+)", line):
-        arguments["attention_backend"] = backend[1]
-    return arguments
-
-
 def _flags(log: str, engine: str, arguments: dict[str, object]) -> VllmFlags:
     values: dict[str, object] = {name: _setting(engine, key) for name, key in _ENGINE_KEYS.items()}
     # What only restates a default would clutter the command.
     values = {name: value for name, value in values.items() if value not in ("1", "False")}
+    arguments = {name: value for name, value in arguments.items() if value is not None}
     if arguments:
         values.pop("enable_prefix_caching", None)
     else:

@@ -8,8 +8,11 @@ from datetime import datetime
 from typing import TypedDict
 
 from workbench.core import releases
+from workbench.core.flags import VllmFlags
+from workbench.core.notes import Note
 from workbench.core.origin import Origin
-from workbench.memory.logs.review import Review, findable_name
+from workbench.memory.against_log import same_server
+from workbench.memory.logs.review import Review, findable_name, overhead_doubt, same_size, setup_of
 from workbench.memory.logs.startup_log import Startup
 from workbench.memory.setup import Setup
 
@@ -61,7 +64,20 @@ def logged_figures(startup: Startup) -> LoggedFigures:
 
 
 def startup_row(review: Review, name: str, created_at: datetime) -> StartupRow:
-    startup, failure = review.startup, review.startup.failure
+    stop = review.startup.stop
+    return _row(
+        review, name, created_at, stop.cause if stop else None, stop.remedy if stop else None
+    )
+
+
+def corrected_row(row: StartupRow, review: Review) -> StartupRow:
+    return _row(review, row["name"], row["created_at"], row["failure"], row["remedy"])
+
+
+def _row(
+    review: Review, name: str | None, created_at: datetime, failure: str | None, remedy: str | None
+) -> StartupRow:
+    startup = review.startup
     logged, predicted = review.overheads_gib or (None, None)
     # The id is a hash of these in this order, so a log that was stored earlier is known again.
     row: _Identity = {
@@ -76,8 +92,8 @@ def startup_row(review: Review, name: str, created_at: datetime) -> StartupRow:
         "backend": startup.backend,
         **logged_figures(startup),
         "overhead_gib": logged,
-        "failure": failure.cause if failure else None,
-        "remedy": failure.remedy if failure else None,
+        "failure": failure,
+        "remedy": remedy,
     }
     key = "startup-" + hashlib.sha256(json.dumps(row).encode()).hexdigest()[:16]
     return {
@@ -89,6 +105,47 @@ def startup_row(review: Review, name: str, created_at: datetime) -> StartupRow:
     }
 
 
+def startup_of(row: StartupRow) -> Startup:
+    """What the row keeps of its log. The failure is kept only in words."""
+    return Startup(
+        model=row["model"],
+        vllm_version=row["vllm_version"],
+        flags=VllmFlags.from_mapping(json.loads(row["flags_json"] or "{}")),
+        logged_kv_dtype=row["kv_cache_dtype"],
+        backend=row["backend"],
+        weights_gib=row["weights_gib"],
+        activation_gib=row["activation_gib"],
+        non_torch_gib=row["non_torch_gib"],
+        cuda_graph_gib=row["cuda_graph_gib"],
+        kv_pool_gib=row["kv_pool_gib"],
+        kv_tokens=None if row["kv_tokens"] is None else int(row["kv_tokens"]),
+        max_concurrency=row["max_concurrency"],
+    )
+
+
+def doubt(row: StartupRow) -> Note | None:
+    if row["overhead_gib"] is None or row["predicted_overhead_gib"] is None:
+        return None
+    return overhead_doubt(row["gpu"] or "", row["overhead_gib"], row["predicted_overhead_gib"])
+
+
+def last_failure(setup: Setup, on_this_gpu: Iterable[StartupRow]) -> StartupRow | None:
+    """The newest start-up of this very set-up, if it failed."""
+    same = [
+        row
+        for row in on_this_gpu
+        if findable_name(row["model"] or "") == setup.model.name
+        and _same_card(row, setup)
+        and same_server(setup, setup_of(startup_of(row), setup.gpu, setup.model))
+    ]
+    newest = max(same, key=lambda row: row["created_at"], default=None)
+    return newest if newest and newest["failure"] else None
+
+
+def _same_card(row: StartupRow, setup: Setup) -> bool:
+    return same_size(row["gpu_memory_gib"] or setup.gpu.memory_gib, setup.gpu.memory_gib)
+
+
 def overhead_shift_gib(setup: Setup, on_this_gpu: Iterable[StartupRow]) -> float | None:
     """How far the overhead was from its prediction, in the start-ups most like this one."""
     shifts = [
@@ -96,6 +153,8 @@ def overhead_shift_gib(setup: Setup, on_this_gpu: Iterable[StartupRow]) -> float
         for row in on_this_gpu
         if row["overhead_gib"] is not None
         and row["predicted_overhead_gib"] is not None
+        and not doubt(row)
+        and _same_card(row, setup)
         and row["vllm_version"]
         and releases.parse_version(row["vllm_version"])[:2] == setup.version[:2]
     ]

@@ -17,13 +17,18 @@ def with_flags(text: str) -> str:
     return "".join(f"`{part}`" if index % 2 else plain(part) for index, part in enumerate(parts))
 
 
-def verdict(plan: Plan) -> None:
+def verdict(plan: Plan, failed: str | None = None) -> None:
+    """`failed` is how this set-up really failed, which counts for more than the estimate."""
     box, icon = {
         "fits": (st.success, ":material/check_circle:"),
         "tight": (st.warning, ":material/warning:"),
         "fails": (st.error, ":material/cancel:"),
     }[plan.verdict]
-    box(with_flags(plan.headline), icon=icon)
+    if failed and plan.verdict != "fails":
+        missed = "The estimate below misses this, so do not rely on it."
+        st.error(with_flags(f"{failed} {missed}"), icon=":material/cancel:")
+    else:
+        box(with_flags(" ".join(filter(None, [plan.headline, failed]))), icon=icon)
     st.caption(
         plain(
             f"Predicted for vLLM {plan.setup.version}, with {precision_words(plan)}. Each GPU has "
@@ -59,6 +64,9 @@ def _apply(suggestion: Suggestion) -> None:
 
 def command(plan: Plan) -> None:
     st.code(plan.command, language="bash", wrap_lines=True)
+
+
+def send_to_run(plan: Plan) -> None:
     if st.button("Send to Run", type="primary", help="Compare this precision with its baseline."):
         variants = [variant.name for variant in to_compare(plan.setup)]
         state.put(variants=variants, model=state.get("model", plan.setup.model.name))

@@ -1,109 +1,103 @@
-"""Fills the form from a pasted command or a start-up log."""
+"""What the Memory page makes of a pasted log or deployment."""
+
+import shlex
 
 import streamlit as st
 
-from workbench.api import startups
-from workbench.api.memory import Setup
-from workbench.core.errors import WorkbenchError
+from workbench.api import deployments, startups
+from workbench.api.deployments import Deployment
+from workbench.api.memory import Setup, find_gpu, gpu_names
+from workbench.api.startups import Review
 from workbench.core.flags import VllmFlags
-from workbench.core.text import decode
-from workbench.ui.common import access, state
-from workbench.ui.common.text import plain
+from workbench.ui.common import access, paste_box, state, uploads
+from workbench.ui.common.paste_box import PastedLog
+from workbench.ui.common.text import errors_shown, plain
 from workbench.ui.memory import answer
 from workbench.views.memory.startup import FIGURE_LABELS
 
-_RESULT = "pasted_result"
 
-
-def form() -> None:
-    with st.form("paste", border=False):
-        st.text_area(
-            "Command or log",
-            key="pasted_text",
-            placeholder="vllm serve Qwen/Qwen3-8B --max-model-len 32768",
-            help="A `vllm serve` or `docker run` line, or any part of a start-up log.",
-        )
-        st.file_uploader("Or a log file", key="pasted_file")
-        st.form_submit_button("Read it", on_click=_read)
-
-
-def _read() -> None:
-    upload, text = st.session_state["pasted_file"], st.session_state["pasted_text"]
-    try:
-        if upload and not text.strip():
-            text = decode(upload.getvalue(), upload.name, lossy=True)
-        if not startups.is_log(text):
-            st.session_state[_RESULT] = {"notes": _take_command(text)}
-        else:
-            st.session_state[_RESULT] = _take_log(text, upload.name if upload else "pasted log")
-    except WorkbenchError as problem:
-        st.session_state[_RESULT] = {"error": str(problem)}
-        return
-    st.session_state["paste_open"] = False
-
-
-def _take_command(text: str) -> list[str]:
-    command = startups.read_command(text)
-    state.put_flags(command.flags)
-    state.put(weights_gib=None, claim=None)
-    notes = ["The form now holds your command. Check the GPU, which a command does not name."]
-    if command.model:
-        state.put(model=startups.findable_name(command.model))
-    if command.vllm_version:
-        state.put(vllm_version=command.vllm_version)
-    if command.unplanned:
-        notes.append(f"These change memory, but are not planned: {', '.join(command.unplanned)}.")
-    if others := [name for name in command.ignored if name not in command.unplanned]:
-        notes.append(f"Add these back to the command below: {', '.join(others)}.")
-    return notes
-
-
-def _take_log(text: str, name: str) -> dict[str, object]:
-    review = startups.review_log(text)
-    startup = review.startup
-    state.put_flags(review.setup.flags if review.setup else startup.flags)
-    state.put(weights_gib=None, claim=None)
-    if startup.model:
-        state.put(model=startups.findable_name(startup.model))
-    if startup.vllm_version:
-        state.put(vllm_version=startup.vllm_version)
-    if review.gpu:
-        state.put(gpu=review.gpu.name, gpu_memory_gib=startup.gpu_memory_gib)
-    # Without its GPU a log teaches nothing about overhead, so the user first confirms the card.
-    stored = review.gpu is not None and not access.read_only()
-    if stored:
-        startups.save_review(review, name)
-    return {"log": text, "name": name, "stored": stored, "gpu": review.gpu}
-
-
-def result(setup: Setup | None) -> None:
-    pasted = st.session_state[_RESULT]
+def result(setup: Setup | None) -> Review | None:
+    """Show what was read. Returns the review of a log."""
     with st.container(border=True):
-        if "error" in pasted:
-            st.error(plain(pasted["error"]), icon=":material/error:")
-        elif "log" in pasted:
-            _review(setup)
-        else:
-            st.markdown(answer.with_flags("\n".join(pasted["notes"])))
-        st.button("Dismiss", on_click=lambda: st.session_state.pop(_RESULT, None))
+        paste_box.summary()
+        review = None
+        with errors_shown():
+            if log := paste_box.loaded_log():
+                review = _reviewed(log, setup)
+                _failure(review, setup)
+                _figures(review)
+                _keeping(log, review, setup)
+        paste_box.dismiss_button()
+    return review
 
 
-def _review(setup: Setup | None) -> None:
-    pasted = st.session_state[_RESULT]
-    gpu = pasted["gpu"] or (setup.gpu if setup else None)
-    key = (gpu, setup.model if setup else None)
-    if pasted.get("reviewed_for") != key:
-        pasted |= {"reviewed_for": key, "review": startups.review_log(pasted["log"], *key)}
-    review: startups.Review = pasted["review"]
-    if failure := review.startup.failure:
-        st.markdown(f"**This start-up failed.** {answer.with_flags(str(failure))}")
-        st.code(failure.line, language=None, wrap_lines=True)
-        if review.fixes:
+def change(setup: Setup) -> None:
+    """The chosen flags as a change to the deployment that is loaded, if one is."""
+    if not (deployment := paste_box.loaded_deployment()):
+        return
+    name, diff = deployment.file_name, deployments.change_to(deployment, setup)
+    if diff:
+        st.markdown(plain(f"The same flags, as a change to {name}:"))
+        st.code(diff, language="diff", wrap_lines=True)
+    elif diff is None:
+        st.caption(plain(f"These flags cannot be written into {name}. Copy them from the command."))
+    else:
+        st.caption(plain(f"These flags need no change to {name}."))
+    if remarks := _remarks(deployment, setup):
+        st.caption(answer.with_flags(" ".join(remarks)))
+
+
+def _remarks(deployment: Deployment, setup: Setup) -> list[str]:
+    said = []
+    if (model := deployments.model_of(deployment)) and model != setup.model.name:
+        said.append(
+            f"It names the model {deployment.model}, and the plan is for {setup.model.name}."
+        )
+    if deployment.vllm_version not in (None, str(setup.version)):
+        said.append(f"It runs vLLM {deployment.vllm_version}, and the plan is for {setup.version}.")
+    if deployment.other_flags:
+        said.append(f"Add these back if you use the command: {', '.join(deployment.other_flags)}.")
+    return said
+
+
+def _reviewed(log: PastedLog, setup: Setup | None) -> Review:
+    """The sidebar fills in what the log does not say."""
+    gpu = log.gpu or (setup.gpu if setup else None)
+    version = str(setup.version) if setup and state.get("vllm_version") else None
+    given = (log.text, gpu, setup.model if setup else None, version)
+    if st.session_state.get("reviewed_for") != given:
+        st.session_state.update(review=startups.review_log(*given), reviewed_for=given)
+    review: Review = st.session_state["review"]
+    return review
+
+
+def _failure(review: Review, setup: Setup | None) -> None:
+    if not (failure := review.startup.stop):
+        return
+    lead = "This server failed." if review.startup.crash else "This start-up failed."
+    st.markdown(f"**{lead}** {answer.with_flags(str(failure))}")
+    st.code(failure.line, language=None, wrap_lines=True)
+    if review.fixes and review.setup:
+        if setup and startups.same_machine(setup, review.setup):
             answer.offer(review.fixes, key="fix")
-        elif failure.changes:
-            st.markdown("The log points to these flags. The planner could not check them.")
-            flags = VllmFlags.from_mapping(review.startup.flags.options() | failure.changes)
-            st.code(" ".join(flags.to_args(review.startup.vllm_version)), language="bash")
+            return
+        logged = review.setup
+        st.markdown(
+            plain(
+                f"Its fixes were checked for {logged.model.name} on the {logged.gpu.name} with "
+                f"vLLM {logged.version}, which is not what the sidebar has now."
+            )
+        )
+        st.button("Go back to the log's set-up", on_click=paste_box.put_log, args=[review])
+    elif failure.changes:
+        st.markdown("The log points to these flags. The planner could not confirm them.")
+        flags = VllmFlags.from_mapping(review.startup.flags.options() | failure.changes)
+        st.code(
+            shlex.join(flags.to_args(review.startup.vllm_version)), language="bash", wrap_lines=True
+        )
+
+
+def _figures(review: Review) -> None:
     if review.differences:
         st.markdown("**Predicted against your log**")
         rows = [
@@ -116,18 +110,53 @@ def _review(setup: Setup | None) -> None:
             for row in review.differences
         ]
         st.dataframe(rows, hide_index=True)
-    notes = [note.text for note in review.notes]
-    if gpu and not pasted["gpu"]:
-        notes.append(f"The log does not name its GPU, so the {gpu.name} in the sidebar is used.")
-    if pasted["stored"]:
-        notes.append("It is stored. “Your own figures” can use its overhead in later plans.")
-    st.caption(plain("\n".join(notes)))
-    if not pasted["stored"]:
-        label = f"Store it as a start-up on {plain(gpu.name)}" if gpu else "Store it"
-        st.button(label, on_click=_store, disabled=access.read_only())
+    for note in review.notes:
+        (st.caption if note.severity == "info" else st.warning)(answer.with_flags(note.text))
 
 
-def _store() -> None:
-    pasted = st.session_state[_RESULT]
-    startups.save_review(pasted["review"], pasted["name"])
-    pasted["stored"] = True
+def _keeping(log: PastedLog, review: Review, setup: Setup | None) -> None:
+    if log.stored_id:
+        st.caption(
+            plain(
+                f"It is stored, as a start-up on the {log.gpu.name if log.gpu else 'GPU'}. "
+                "Start-ups, on the Results page, corrects or deletes it."
+            )
+        )
+        return
+    if not log.gpu_is_logged:
+        _ask_for_gpu(log, setup)
+    st.button(
+        "Store it",
+        on_click=_store,
+        args=[log, review],
+        disabled=access.read_only() or log.gpu is None,
+        help=access.READ_ONLY_HELP if access.read_only() else None,
+    )
+
+
+def _ask_for_gpu(log: PastedLog, setup: Setup | None) -> None:
+    # The sidebar is where a card of one's own is described.
+    own = {gpu.name: gpu for gpu in (log.gpu, setup.gpu if setup else None) if gpu}
+
+    def answered() -> None:
+        name = st.session_state["log_gpu"]
+        log.gpu = own.get(name) or (find_gpu(name) if name else None)
+        if log.gpu and not (setup and log.gpu == setup.gpu):
+            paste_box.put_gpu(log.gpu)
+
+    st.session_state["log_gpu"] = log.gpu.name if log.gpu else None
+    st.selectbox(
+        uploads.LABELS["gpu"],
+        list(dict.fromkeys([*own, *gpu_names()])),
+        index=None,
+        placeholder="The log does not say. Choose it here",
+        key="log_gpu",
+        on_change=answered,
+    )
+    if setup and not log.gpu:
+        st.caption(plain(f"Until you choose, the {setup.gpu.name} in the sidebar is assumed."))
+
+
+def _store(log: PastedLog, review: Review) -> None:
+    with errors_shown():
+        _, log.stored_id = startups.save_review(review, log.name)

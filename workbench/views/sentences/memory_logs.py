@@ -133,20 +133,62 @@ LOGS: dict[str, Sentence] = {
     "remedy.died": "The system may have killed it for lack of host memory: look in dmesg.",
     "failure.serving_memory": "The GPU ran out of memory while serving a request.",
     "remedy.serving_memory": (
-        "Leave more room with a lower --gpu-memory-utilization. Prompt logprobs also need less "
-        "with a lower --max-num-batched-tokens."
+        "Leave more headroom with a lower --gpu-memory-utilization, and shorten --max-model-len "
+        "if the smaller cache needs it. Or prefill in smaller batches, with a lower "
+        "--max-num-batched-tokens."
     ),
+    "failure.after_start": "The server started, and crashed later. {cause}",
+    "failure.weight_block": (
+        "The quantized weights cannot be split this way: each GPU's share of a layer is {size} "
+        "wide, which is no multiple of the checkpoint's block of {block}."
+    ),
+    "failure.weight_group": (
+        "The quantized weights cannot be split this way: each GPU's share of a layer cuts through "
+        "the checkpoint's groups."
+    ),
+    "remedy.weight_block": (
+        "Use a smaller --tensor-parallel-size, with --pipeline-parallel-size for the other GPUs. "
+        "A model with experts can keep them whole with --enable-expert-parallel."
+    ),
+    "failure.block_over_batch": (
+        "A cache block of {block:,} tokens is larger than the {batch:,} tokens of one step. A "
+        "block of this model is as large as its recurrent state, so an FP8 cache doubles its "
+        "tokens."
+    ),
+    "remedy.block_over_batch": (
+        "Use --max-num-batched-tokens {tokens}, or turn prefix caching off with "
+        "--no-enable-prefix-caching."
+    ),
+    "failure.batch_limits": "A step of {batch:,} tokens is too small for {name} of {least:,}.",
+    "remedy.batch_limits": "Use --max-num-batched-tokens {tokens} or more.",
     "remedy.gpu_occupied": remedies.GPU_IN_USE + ".",
     "remedy.gpu_shared": remedies.GPU_IN_USE + ", or lower --gpu-memory-utilization to {share}.",
     "remedy.disk_full": (
         remedies.DISK + " In a container it may be /dev/shm, which --shm-size enlarges."
     ),
+    "evidence.log": "This set-up failed in your log. {cause}",
+    "evidence.stored": "This set-up failed in {name}, which was stored on {day}. {cause} {remedy}",
     "log_review.unpredicted": "There is no prediction to compare. {problem}",
-    "log_review.crashed": "The server started, and crashed later. {cause} {remedy}",
+    "log_review.earlier_crash": "The last start-up was read. Before it: {cause} {remedy}",
+    "log_review.left_out": "Add these back to a command that you take from here: {flags}.",
+    "log_review.other_memory": (
+        "Is the GPU right? The log shows {logged_gib:.1f} GiB of memory, and the {gpu} has "
+        "{listed_gib:.1f} GiB."
+    ),
+    "log_review.overhead_high": (
+        "Is the GPU right? On the {gpu}, the log leaves {logged_gib:.1f} GiB that is neither "
+        "weights nor cache, where about {predicted_gib:.1f} GiB is expected. It may be from a "
+        "smaller or shared card, or a lower memory utilization. This overhead moves no plan."
+    ),
+    "log_review.overhead_low": (
+        "Is the GPU right? The log's weights and cache take more memory than vLLM would have for "
+        "them on the {gpu}. It may be from a larger card, or a higher memory utilization. This "
+        "overhead moves no plan."
+    ),
     "log_review.no_release": "The log names no release, so the default is used.",
     "log_review.model_assumed": "The model is taken to be {model}.",
     "log_review.no_gpu": (
-        "The log does not name its GPU, so capacity is predicted from the logged pool. Name the "
-        "GPU (--gpu) to compare the pool too, and to get checked fixes."
+        "Which GPU did it run on? The log does not say. With the GPU, the cache pool can be "
+        "compared too, and fixes can be checked."
     ),
 }

@@ -1,0 +1,205 @@
+"""One box for a command, a deployment file or a start-up log, typed or uploaded.
+
+It puts what it reads into the shared choices. Any page can ask for what is loaded.
+"""
+
+from dataclasses import dataclass, field
+
+import streamlit as st
+from streamlit.runtime.uploaded_file_manager import UploadedFile
+
+from workbench.api import deployments, startups
+from workbench.api.deployments import Deployment
+from workbench.api.memory import Gpu, gpu_names
+from workbench.core.errors import InputError, WorkbenchError
+from workbench.core.text import decoded
+from workbench.ui.common import access, state, uploads
+from workbench.ui.common.text import plain
+from workbench.views.sentences.words import listed
+
+# Pages look for this key before they load this module.
+LOADED = "pasted_result"
+_ROUND = "paste_round"
+
+
+@dataclass
+class PastedLog:
+    text: str
+    name: str
+    gpu: Gpu | None  # as the log shows it, or as the user has answered
+    gpu_is_logged: bool
+    stored_id: str | None = None
+
+
+@dataclass
+class _Loaded:
+    typed: str
+    upload: UploadedFile | None
+    encoding: str | None = None  # as the user names it
+    notes: list[str] = field(default_factory=list)
+    error: str | None = None
+    servers: list[Deployment] = field(default_factory=list)
+    chosen: int = 0
+    log: PastedLog | None = None
+
+
+def loaded_deployment() -> Deployment | None:
+    loaded = _loaded()
+    return loaded.servers[loaded.chosen] if loaded and loaded.servers else None
+
+
+def loaded_log() -> PastedLog | None:
+    return loaded.log if (loaded := _loaded()) else None
+
+
+def form() -> None:
+    # New keys empty both fields once they have been read, so neither hides the next input.
+    turn = st.session_state.get(_ROUND, 0)
+    with st.form("paste", border=False):
+        st.text_area(
+            "Command, deployment file or log",
+            key=f"pasted_text_{turn}",
+            placeholder="vllm serve Qwen/Qwen3-8B --max-model-len 32768",
+            help="A `vllm serve` or `docker run` line, a Compose file, a Kubernetes manifest, Helm "
+            "values, vLLM's `--config` file, Python that calls `LLM(...)`, or any part of a "
+            "start-up log. Nothing is run.",
+        )
+        st.file_uploader("Or a file", key=f"pasted_file_{turn}")
+        st.form_submit_button("Read it", on_click=_submit, args=[turn])
+
+
+def summary() -> None:
+    """How the input was read. A log's review is left to the page."""
+    if not (loaded := _loaded()):
+        return
+    if loaded.error:
+        st.error(plain(loaded.error), icon=":material/error:")
+    if deployment := loaded_deployment():
+        _deployment(loaded, deployment)
+    for note in loaded.notes:
+        st.warning(plain(note), icon=":material/warning:")
+    if loaded.upload and (loaded.notes or loaded.error or loaded.encoding):
+        encoding = uploads.encoding_field(loaded.upload)
+        if encoding != loaded.encoding:
+            _read(_Loaded("", loaded.upload, encoding))
+            st.rerun()
+
+
+def dismiss_button() -> None:
+    st.button("Dismiss", on_click=lambda: st.session_state.pop(LOADED, None))
+
+
+def put_log(review: startups.Review) -> None:
+    """Make the log's set-up the chosen one."""
+    startup = review.startup
+    state.put_flags(review.setup.flags if review.setup else startup.flags)
+    state.put(weights_gib=None, claim=None)
+    if startup.model and not review.model_assumed:
+        state.put(model=startups.findable_name(startup.model))
+    if startup.vllm_version:
+        state.put(vllm_version=startup.vllm_version)
+    if review.gpu:
+        put_gpu(review.gpu, startup.gpu_memory_gib)
+
+
+def put_gpu(gpu: Gpu, memory_gib: float | None = None) -> None:
+    own_gib = None if gpu.name in gpu_names() else gpu.memory_gib
+    state.put(gpu=gpu.name, gpu_memory_gib=memory_gib or own_gib)
+
+
+def _loaded() -> _Loaded | None:
+    loaded: _Loaded | None = st.session_state.get(LOADED)
+    return loaded
+
+
+def _submit(turn: int) -> None:
+    typed = st.session_state[f"pasted_text_{turn}"].strip()
+    upload, before = st.session_state[f"pasted_file_{turn}"], _loaded()
+    # An input that was refused is still in its field, and gives way to a new one.
+    refused = before.upload if before and before.error else None
+    if typed and upload and refused and refused.file_id == upload.file_id:
+        upload = None
+    loaded = _Loaded("" if upload else typed, upload)
+    if upload and typed and not (before and before.typed == typed):
+        loaded.notes.append(f"{upload.name} was read, and the text in the box was not.")
+    if _read(loaded):
+        st.session_state.update({_ROUND: turn + 1, "paste_open": False})
+
+
+def _read(loaded: _Loaded) -> bool:
+    st.session_state[LOADED] = loaded
+    text, upload = loaded.typed, loaded.upload
+    try:
+        if upload:
+            with uploads.fields_offered("encoding"):
+                content = decoded(
+                    upload.getvalue(), upload.name, lossy=True, encoding=loaded.encoding
+                )
+            text = content.text
+            loaded.notes += content.notes
+        if not text.strip():
+            raise InputError(
+                f"{upload.name} is empty." if upload else "Paste some text, or choose a file."
+            )
+        if startups.is_log(text):
+            loaded.log = _take_log(text, upload.name if upload else "pasted log")
+        else:
+            loaded.servers = deployments.read_deployments(
+                text, upload.name if upload else "pasted text"
+            )
+            _put_deployment(loaded.servers[0])
+    except WorkbenchError as problem:
+        loaded.error = str(problem)
+    return loaded.error is None
+
+
+def _take_log(text: str, name: str) -> PastedLog:
+    review = startups.review_log(text)
+    put_log(review)
+    log = PastedLog(text, name, review.gpu, gpu_is_logged=review.gpu is not None)
+    # Without its GPU a log teaches nothing about overhead, so the user is asked for it first.
+    if review.gpu and not access.read_only():
+        _, log.stored_id = startups.save_review(review, name)
+    return log
+
+
+def _put_deployment(deployment: Deployment) -> None:
+    state.put_flags(deployment.flags)
+    state.put(weights_gib=None, claim=None)
+    if model := deployments.model_of(deployment):
+        state.put(model=model)
+    if deployment.vllm_version:
+        state.put(vllm_version=deployment.vllm_version)
+    if gpu := deployments.gpu_of(deployment):
+        put_gpu(gpu)
+
+
+def _deployment(loaded: _Loaded, deployment: Deployment) -> None:
+    if len(servers := loaded.servers) > 1:
+
+        def choose() -> None:
+            loaded.chosen = st.session_state["pasted_server"]
+            _put_deployment(servers[loaded.chosen])
+
+        st.session_state["pasted_server"] = loaded.chosen
+        titles = [f"{each.name} ({each.model or 'no model named'})" for each in servers]
+        st.selectbox(
+            f"It starts {len(servers)} servers. Which one?",
+            range(len(servers)),
+            format_func=titles.__getitem__,
+            key="pasted_server",
+            on_change=choose,
+        )
+    said = [f"The settings were filled in from {deployment.file_name}."]
+    if (replicas := deployment.replicas) not in (None, 1):
+        said.append(f"It runs {replicas:,} replicas, and the plan is for one of them.")
+    named = {
+        "model": deployment.model,
+        "GPU": deployments.gpu_of(deployment),
+        "vLLM release": deployment.vllm_version,
+    }
+    if missing := [name for name, value in named.items() if not value]:
+        said.append(f"Check the {listed(missing)}, which could not be told from it.")
+    st.markdown(plain(" ".join(said)))
+    for note in deployment.notes:
+        (st.caption if note.severity == "info" else st.warning)(plain(note.text))
