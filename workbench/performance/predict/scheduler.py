@@ -75,8 +75,8 @@ class Lane:
 
 
 class Scheduler:
-    def __init__(self, limits: Limits) -> None:
-        self.limits = limits
+    def __init__(self, limits: Limits, asynchronous: bool) -> None:
+        self.limits, self.asynchronous = limits, asynchronous
         self.lanes = [Lane([0] * limits.block_size) for _ in range(limits.lanes)]
         self.waiting: deque[Request] = deque()
         self.running: dict[Request, None] = {}  # oldest first
@@ -200,6 +200,9 @@ class Scheduler:
         request, _ = self.running.popitem()
         if request.lane:
             self._leave(request, request.lane)
+            # A block that the step in flight fills is not cached yet.
+            if self.asynchronous and request.computed % self.limits.block_size == 0:
+                request.computed -= 1
         else:
             self.prefilling = None
         request.evictions_mark = self._evicted + self.free - self._blank

@@ -39,7 +39,7 @@ class Simulation:
 
     def __init__(self, server: Server, requests: Sequence[Request], clients: int) -> None:
         self.server = server
-        self.scheduler = Scheduler(server.limits)
+        self.scheduler = Scheduler(server.limits, server.asynchronous)
         self.stretches: list[Stretch] = []
         self._unsent = deque(enumerate(requests))
         self._arriving: list[tuple[float, int, Request]] = []
