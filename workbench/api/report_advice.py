@@ -1,4 +1,4 @@
-"""A report's recommendation: fit, speed and quality for the set-up that an experiment ran on."""
+"""A report's decision: the variants that ran, each with its quality and what it would cost."""
 
 import shlex
 from collections.abc import Sequence
@@ -7,50 +7,109 @@ from pathlib import Path
 
 from workbench import catalog, store
 from workbench.api.measurements import stored_points
-from workbench.api.recommendation import VerdictRow, recommend_for, stored_verdicts
+from workbench.api.own_timings import correction_for
+from workbench.api.recommendation import VerdictRow, stored_verdicts
 from workbench.api.speed import speed_setup
-from workbench.catalog import Model
+from workbench.catalog import Gpu, Model
+from workbench.core import notes
 from workbench.core.errors import InputError, WorkbenchError
 from workbench.core.flags import VllmFlags
-from workbench.core.load import Load
-from workbench.core.model_id import ModelId
+from workbench.core.model_id import ModelId, checkpoint_that_ran
+from workbench.core.notes import Note
 from workbench.core.rows import ExperimentRow, ListedExperiment, RunRow, rows_of
 from workbench.core.text import parse_json
 from workbench.core.variants import parse_variant
+from workbench.decision.easing import servable
+from workbench.decision.move import Arm, Decision, Need, Production, decide, need_of
 from workbench.engines.spec import EngineSpec
 from workbench.memory.logs.serve_command import read_command
+from workbench.memory.pairs import setup_for
 from workbench.performance.analysis.matching import release_of
-from workbench.views.decision import report_advice as words
-from workbench.views.decision.report import Advice
 
 
-def card_advice(
+def decision_for(
     info: ListedExperiment,
-    runs: list[RunRow],
+    ran: Sequence[tuple[RunRow, Arm]],
     gpu: str | None,
-    load: Load,
-    verdicts: Sequence[VerdictRow] = (),
+    production: Production | None,
     gpu_count: int | None = None,
-) -> Advice:
-    """`verdicts` are the experiment's own, and replace those that were stored at its launch."""
-    experiment_id, device = info["experiment_id"], gpu or info["device"] or "an unknown device"
+) -> tuple[Decision, list[Note]]:
+    """`ran` has the baseline first. The notes say what could not be weighed."""
+    (first, baseline), *rest = ran
+    verdicts = stored_verdicts() if rest else []
+    others = [_with_stored_verdict(info, first, run, arm, verdicts) for run, arm in rest]
+    if not (production and others):
+        return decide(baseline, others, None), []
+    card, points = _card(info, gpu), stored_points()
+
+    def need(run: RunRow, arm: Arm, flags: VllmFlags) -> Need | Note:
+        release = release_of(run["engine_version"]) if info["engine"] == "vllm" else None
+        model = _model(_checkpoint(info["model"], run["variant"], run["served_model"]))
+        setup = servable(speed_setup(model, card, vllm_version=release, **flags.options()))
+        correction = correction_for(setup, points)
+        return need_of(setup_for(setup, arm.variant.changed(model=None)), production, correction)
+
     try:
-        card = catalog.find_gpu(device)
-    except WorkbenchError:
-        return words.without_a_card(experiment_id, device)
-    try:
-        flags, unweighed = _settings(experiment_id, runs[0], gpu_count)
+        flags, unweighed = _settings(info["experiment_id"], first, gpu_count)
         if gpu:
             # These two were sized for the card that it ran on.
             flags = replace(flags, kv_cache_memory_bytes=None, num_gpu_blocks_override=None)
-        release = release_of(runs[0]["engine_version"]) if info["engine"] == "vllm" else None
-        setup = speed_setup(_model(info["model"]), card, vllm_version=release, **flags.options())
-        others = [row for row in stored_verdicts() if row["experiment_id"] != experiment_id]
-        stored = stored_points(), [*verdicts, *others]
-        chosen = recommend_for(setup, load, "throughput", stored)
+        baseline = replace(baseline, need=need(first, baseline, flags))
     except WorkbenchError as problem:
-        return words.not_weighed(card.name, problem)
-    return words.for_a_card(info["model"], setup, load, chosen, unweighed)
+        why = notes.warning("report.not_sized", gpu=card.name, problem=str(problem))
+        return decide(baseline, others, None), [why]
+    for index, ((run, _), arm) in enumerate(zip(rest, others, strict=True)):
+        try:
+            found = need(run, arm, flags) if arm.verdict != "degraded" else None
+        except WorkbenchError as problem:
+            found = notes.warning("report.arm_not_sized", problem=str(problem))
+        others[index] = replace(arm, need=found)
+    left_out = [notes.info("report.unweighed", arguments=unweighed)] if unweighed else []
+    return decide(baseline, others, production), left_out
+
+
+def _card(info: ListedExperiment, gpu: str | None) -> Gpu:
+    if gpu:
+        return catalog.find_gpu(gpu)
+    device = info["device"] or "an unknown device"
+    try:
+        return catalog.find_gpu(device)
+    except WorkbenchError:
+        raise InputError(f"This ran on {device}. Name the production card with --gpu.") from None
+
+
+def _with_stored_verdict(
+    info: ListedExperiment, baseline: RunRow, run: RunRow, arm: Arm, verdicts: list[VerdictRow]
+) -> Arm:
+    """Another experiment on the same pair fills in for a missing verdict, or overrules a pass."""
+    checkpoint = ModelId.parse(_checkpoint(info["model"], run["variant"], run["served_model"]))
+    pair = parse_variant(baseline["variant"]), parse_variant(run["variant"])
+    same = [
+        row
+        for row in verdicts
+        if row["experiment_id"] != info["experiment_id"]
+        and (parse_variant(row["baseline"]), parse_variant(row["variant"])) == pair
+        and checkpoint.same_checkpoint(
+            ModelId.parse(_checkpoint(row["model"], row["variant"], row["served_model"]))
+        )
+        # Kernels change, so a measured verdict holds for its own release.
+        and (row["origin"] == "emulated" or row["engine_version"] == run["engine_version"])
+    ]
+    heeded = ["degraded"] if arm.verdict else ["degraded", "within_margin", "inconclusive"]
+    row = next((row for name in heeded for row in same if row["verdict"] == name), None)
+    if row is None or row["verdict"] == arm.verdict:
+        return arm
+    return replace(
+        arm,
+        verdict=row["verdict"],
+        judged_in=row["experiment_id"],
+        origin=row["origin"],
+        context_tokens=row["context_tokens"],
+    )
+
+
+def _checkpoint(model: str, variant: str, served: str | None) -> str:
+    return checkpoint_that_ran(parse_variant(variant).model or model, served)
 
 
 def _model(name: str) -> Model:

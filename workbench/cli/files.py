@@ -1,4 +1,4 @@
-"""`kv-workbench import`, `export` and `report`."""
+"""`kv-workbench import` and `export`."""
 
 import argparse
 
@@ -26,12 +26,6 @@ def register(commands: Commands) -> None:
     parser.add_argument("experiment", metavar="EXPERIMENT", help=EXPERIMENT_HELP)
     parser.add_argument("-o", "--output", metavar="FILE", help="default: EXPERIMENT.kvwb")
 
-    parser = add_command(commands, "report", report, "Write an experiment's report.")
-    parser.add_argument("experiment", metavar="EXPERIMENT", help=EXPERIMENT_HELP)
-    parser.add_argument("-o", "--output", metavar="FILE", help="default: EXPERIMENT.html")
-    parser.add_argument("--markdown", action="store_true", help="print it for a pull request")
-    parser.add_argument("--gpu", metavar="NAME", help="recommend for this card, not the one used")
-
 
 def import_(args: argparse.Namespace) -> None:
     from workbench.api.files import import_file
@@ -53,17 +47,6 @@ def export(args: argparse.Namespace) -> None:
     from workbench.api.files import export_experiment
 
     _announce(args, export_experiment(args.experiment, args.output))
-
-
-def report(args: argparse.Namespace) -> None:
-    from workbench.api import reports
-
-    if not args.markdown or args.output:
-        _announce(args, reports.write_report(args.experiment, args.output, args.gpu, args.markdown))
-    elif args.json:
-        print_json({"markdown": reports.report(args.experiment, args.gpu).markdown()})
-    else:
-        print(reports.report(args.experiment, args.gpu).markdown(), end="")
 
 
 def _announce(args: argparse.Namespace, path: object) -> None:

@@ -11,7 +11,8 @@ import plotly.graph_objects as go
 from plotly.offline import get_plotlyjs
 
 from workbench.core.rows import ListedExperiment
-from workbench.views.decision.statement import GAP
+from workbench.views.decision.report_example import Example
+from workbench.views.decision.statement import stated_rows
 from workbench.views.quality.token_view import TokenView
 
 # Markdown, GitHub's mentions and references, and links that need no markup.
@@ -27,6 +28,8 @@ class Advice:
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Report:
+    """`advice`, `saving`, `risk`, `example` and `not_measured` are its first screen."""
+
     title: str
     info: ListedExperiment
     advice: Advice
@@ -36,6 +39,12 @@ class Report:
     tables: dict[str, pd.DataFrame] = field(default_factory=dict)
     charts: list[tuple[str, go.Figure]] = field(default_factory=list)
     tokens: TokenView | None = None
+    # Each is empty where nothing was compared.
+    saving: str = ""
+    load: str = ""  # the production load behind the saving, if one was given
+    risk: str = ""
+    example: Example | None = None
+    not_measured: str = ""
 
     @property
     def byline(self) -> str:
@@ -51,16 +60,28 @@ class Report:
             (title, go.Figure(chart).update_layout(template="plotly_white").to_json())
             for title, chart in self.charts
         ]
-        return template.render(report=self, charts=charts, plotly=get_plotlyjs(), gap=GAP)
+        stated = stated_rows(self.statement)
+        return template.render(report=self, charts=charts, plotly=get_plotlyjs(), stated=stated)
 
     def markdown(self) -> str:
-        """The recommendation and the tables, for a pull request."""
+        """The decision and the tables, for a pull request."""
         blocks = [f"### {_literal(self.title)}", _literal(self.byline)]
-        blocks += [_literal(self.advice.sentence)]
+        blocks += [f"**{_literal(self.advice.sentence)}**"]
+        answers = {"What it saves": f"{self.saving} {self.load}", "Risk to quality": self.risk}
+        blocks += [
+            f"**{name}.** {_literal(text)}" for name, text in answers.items() if text.strip()
+        ]
+        if example := self.example:
+            texts = [("Prompt", example.prompt)]
+            texts += [(name, example.shared + ending) for name, ending in example.endings]
+            blocks += [f"**One changed output.** {example.caption}"]
+            blocks += ["\n".join(f"- {_literal(name)}: {_code(text)}" for name, text in texts)]
+        blocks += [_literal(self.not_measured), "#### Details"]
         notes = self.advice.reasons + self.findings + self.cautions
         blocks += ["\n".join(f"- {_literal(note)}" for note in notes)]
         blocks += [_code(command) for command in self.advice.commands]
-        for title, table in (self.tables | {"What a benchmark must state": self.statement}).items():
+        stated = {"What a benchmark must state": stated_rows(self.statement)}
+        for title, table in (self.tables | stated).items():
             blocks += [f"#### {title}", _markdown_table(table)]
         return "\n\n".join(filter(None, blocks)) + "\n"
 
@@ -74,8 +95,7 @@ class Report:
 def _markdown_table(table: pd.DataFrame) -> str:
     def line(cells: Any) -> str:
         shown = (_literal(str(cell)).replace("|", "\\|") for cell in cells)
-        marked = (f"**{cell}**" if cell.startswith(GAP) else cell for cell in shown)
-        return f"| {' | '.join(marked)} |"
+        return f"| {' | '.join(shown)} |"
 
     rule = "|---" * len(table.columns) + "|"
     return "\n".join([line(table.columns), rule, *map(line, table.itertuples(index=False))])

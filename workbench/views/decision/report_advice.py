@@ -1,74 +1,145 @@
-"""What a report advises, in words."""
+"""A report's decision and its risk, in words. Every sentence follows from one `Decision`."""
 
-from collections.abc import Sequence
+import shlex
+from collections.abc import Mapping
+from dataclasses import replace
 
-from workbench.core.load import Load
-from workbench.decision.recommendation import Choice
-from workbench.memory.setup import Setup
+from workbench.core.errors import InputError
+from workbench.core.flags import VllmFlags, for_variant
+from workbench.decision.move import Arm, Decision, Need
+from workbench.memory.command import serve_command
 from workbench.quality.analysis.margins import Margins
 from workbench.quality.analysis.results import Assessment
 from workbench.views.decision.report import Advice
+from workbench.views.decision.report_saving import name_of, need_words, opening
+from workbench.views.sentences.words import counted, listed
+
+# This experiment's own assessments, by run id.
+Assessed = Mapping[str, Assessment]
 
 
-def without_a_card(experiment_id: str, device: str) -> Advice:
-    return Advice(
-        f"Fit and speed are not weighed, as this ran on {device}. For a card of your choice, "
-        f"run: kv-workbench report {experiment_id} --gpu NAME"
+def advice(decision: Decision, assessed: Assessed, model: str, unfinished: bool) -> Advice:
+    reasons = [
+        f"{opening(name_of(arm, decision))} ({arm.variant.short_name}) "
+        f"{_standing(arm, decision, assessed)}"
+        for arm in decision.others
+        if arm is not decision.subject
+    ]
+    reasons += need_words(decision)
+    return Advice(_sentence(decision, unfinished), reasons, _commands(decision, model))
+
+
+def _sentence(decision: Decision, unfinished: bool) -> str:
+    base = name_of(decision.baseline, decision)
+    if not (subject := decision.subject):
+        ran = "finished" if unfinished else "was run"
+        return f"No decision: only {base} {ran}, so nothing was compared."
+    name = name_of(subject, decision)
+    checks = ["on vLLM"] * (subject.origin == "emulated")
+    checks += ["at your request lengths"] * decision.beyond_tested_context
+    after = f", after a check of quality {' '.join(checks)}" if checks else ""
+    return {
+        "move": f"Move from {base} to {name}{after}.",
+        "allowed": f"You can move from {base} to {name}{after}.",
+        "no_gain": f"Stay on {base}: at this load, a move to {name} saves nothing.",
+        "unproven": f"Stay on {base} for now: the quality of {name} is not proven.",
+        "degraded": f"Stay on {base}: "
+        + (f"with {name}, the output" if len(decision.others) == 1 else "every other choice")
+        + (" changes too much." if len(decision.others) == 1 else " changes the output too much."),
+        "nothing_serves": "No decision: no choice of proven quality can carry this load.",
+    }[decision.outcome]
+
+
+def risk(decision: Decision, assessed: Assessed) -> str:
+    """Of the variant that the decision names."""
+    if not (arm := decision.subject):
+        return ""
+    parts = [f"{opening(name_of(arm, decision))} {_standing(arm, decision, assessed)}"]
+    if (own := assessed.get(arm.run_id)) and own.figures.tasks:
+        tasks = own.figures.tasks
+        right, lost = sum(t.baseline_right for t in tasks), sum(t.right_to_wrong for t in tasks)
+        calls = sum(t.right_to_wrong for t in tasks if t.task == "tool_call")
+        if right:
+            among = f", including {counted(calls, 'tool call')}" if calls else ""
+            parts.append(
+                f"Of {counted(right, 'checked answer')} that {name_of(decision.baseline, decision)}"
+                f" got right, {lost or 'none'} went wrong{among}."
+            )
+    if arm.passes and arm.origin == "emulated":
+        parts.append("This was emulated, and a real kernel can do worse.")
+    if arm.passes and decision.production and decision.beyond_tested_context:
+        parts.append(
+            f"The test reached {arm.context_tokens:,} tokens of context, and your requests have "
+            f"{decision.production.load.total_len:,}."
+        )
+    return " ".join(parts)
+
+
+def _standing(arm: Arm, decision: Decision, assessed: Assessed) -> str:
+    """What follows the variant's name. The verbs suit "a cache" and "weights" alike."""
+    if arm.verdict is None:
+        return "had no test of quality. Compare its outputs before you move."
+    result = {"within_margin": "passed", "degraded": "failed"}.get(arm.verdict, "got no verdict in")
+    own = assessed.get(arm.run_id)
+    if arm.judged_in or not own:
+        outweighs = " That outweighs this test, as it found prompts that break." * bool(own)
+        return f"{result} the quality test of experiment {arm.judged_in}.{outweighs}"
+    if arm.doubted and arm.verdict == "within_margin":
+        return "passed, but a cross-check suggests that the server did not run these settings."
+    figures, more = own.figures, own.verdict.more_prompts
+    if figures.broken_tokens or figures.baseline_broken_tokens or not figures.tokens:
+        return f"{result} the quality test. {own.verdict.reason}"
+    share = figures.agreement.value
+    text = (
+        f"{result} the quality test, and picked the same next token as "
+        f"{name_of(decision.baseline, decision)} {share:.{1 if 0.99 < share < 1 else 0}%} of the "
+        f"time on {counted(figures.prompts, 'prompt')}."
     )
+    if collapses := len(figures.new_collapses):
+        text += f" {collapses:,} of {counted(figures.outputs, 'output')} broke down."
+    if arm.verdict == "inconclusive":
+        text += f" Add about {counted(more, 'prompt')}." if more else f" {own.verdict.reason}"
+    return text
 
 
-def not_weighed(gpu: str, problem: Exception) -> Advice:
-    return Advice(f"Fit and speed on {gpu} are not weighed. {problem}")
+def _commands(decision: Decision, model: str) -> list[str]:
+    """Without a load, only a move has a command: the change of flags."""
+    arm = decision.to_serve
+    if arm is None or not (isinstance(arm.need, Need) or arm is decision.subject):
+        return []
+    variant, commands = arm.variant, []
+    model = variant.model or model
+    if calibrated := variant.scales == "dataset":
+        calibrate = ["kv-workbench", "calibrate", model, "calibrated"]
+        commands.append(shlex.join([*calibrate, "--granularity", variant.granularity]))
+        model = "./calibrated"
+    if isinstance(arm.need, Need):
+        setup = arm.need.setup
+        if calibrated:
+            setup = replace(setup, model=replace(setup.model, hf_id=model))
+        return [*commands, serve_command(setup)]
+    try:
+        flags = for_variant(VllmFlags(), variant)
+    except InputError:
+        return []  # it can only be emulated
+    return [*commands, shlex.join(["vllm", "serve", model, *flags.to_args()])]
 
 
-def for_a_card(
-    model: str, setup: Setup, load: Load, chosen: Choice, unweighed: Sequence[str]
-) -> Advice:
-    """`unweighed` are the arguments that vLLM got and the planner does not know."""
-    gpus = setup.flags.gpu_count
-    scope = (
-        f"For {model} on {f'{gpus} × ' * (gpus > 1)}{setup.gpu.name}, with {load.input_len:,} "
-        f"tokens in, {load.output_len:,} out and concurrency {load.concurrency}, from all stored "
-        "results"
-    )
-    reasons = [*chosen.reasons, f"This is for vLLM {setup.version}."]
-    if chosen.command and (setup.flags.max_model_len or -1) < 0:
-        reasons.append("The length limit is fitted to this load. Raise it for longer requests.")
-    if unweighed:
-        reasons.append(f"Passed to vLLM, but left out here: {', '.join(unweighed)}.")
-    reasons += [f"Not measured: {text}" for text in chosen.unmeasured]
-    return Advice(f"{scope}: {chosen.sentence}", reasons, [*filter(None, [chosen.command])])
+def not_measured(items: list[str]) -> str:
+    return f"Not measured: {listed(items)}." if items else ""
 
 
 def margin_words(margins: Margins, at_launch: Margins) -> str:
     def shown(name: str, form: str) -> str:
-        now, before = getattr(margins, name), getattr(at_launch, name)
-        return f"{now:{form}}" + (f" ({before:{form}} at launch)" if now != before else "")
+        now, before = (
+            f"{100 * value:g}%" if form == "%" else format(value, form)
+            for value in (getattr(margins, name), getattr(at_launch, name))
+        )
+        return now + (f" ({before} at launch)" if now != before else "")
 
     return (
-        f"The margins: mean KL {shown('kl_nats', 'g')} nats, a share of {shown('flip_share', 'g')} "
-        f"for clear flips and {shown('task_drop', 'g')} for a task's drop, near ties within "
-        f"{shown('near_tie_nats', 'g')} nats, intervals at {shown('confidence', 'g')}, and at "
+        f"The margins: mean KL {shown('kl_nats', 'g')} nats, {shown('flip_share', '%')} "
+        f"for clear flips and {shown('task_drop', '%')} for a task's drop, near ties within "
+        f"{shown('near_tie_nats', 'g')} nats, intervals at {shown('confidence', '%')}, and at "
         f"least {shown('min_prompts', ',')} prompts to approve."
     )
-
-
-def verdict_advice(assessments: list[Assessment]) -> Advice:
-    baseline = assessments[0].run["variant"]
-
-    def named(verdict: str) -> str:
-        tried = (each for each in assessments if not each.is_control)
-        return " or ".join(each.label for each in tried if each.verdict.name == verdict)
-
-    steps = [
-        f"On quality, {baseline} can give way to {named('within_margin')}."
-        if named("within_margin")
-        else f"Stay on {baseline}: no other variant here is within the margins."
-    ]
-    if named("degraded"):
-        steps.append(f"Do not move to {named('degraded')}.")
-    if named("inconclusive"):
-        steps.append(f"The evidence does not settle {named('inconclusive')}.")
-    if assessments[0].run["origin"] == "emulated":
-        steps.append("This rests on emulated FP8, so confirm it on vLLM.")
-    return Advice(" ".join(steps))

@@ -16,6 +16,12 @@ from workbench.quality.analysis.results import Results
 GAP = "GAP: "
 _NOT_RECORDED, _NOT_MEASURED = f"{GAP}not recorded", f"{GAP}not measured"
 _TASKS = {"code": "code", "tool_call": "tool calls", "needle": "long-context retrieval"}
+_GAP_WORDS = {
+    "vLLM version": "a known release of vLLM",
+    "GPU": "a run on a GPU",
+    "Peak GPU memory (GiB)": "GPU memory",
+    "KV dtype, as resolved": "the cache dtype that vLLM chose",
+}
 _TIMINGS = {
     "ttft_p50_ms": "TTFT p50 (ms)",
     "itl_p50_ms": "Inter-token latency p50 (ms)",
@@ -41,6 +47,35 @@ def statement_table(
             | _accuracy(run, results)
         )
     return pd.DataFrame(columns).rename_axis("Item").reset_index()
+
+
+def stated_rows(statement: pd.DataFrame) -> pd.DataFrame:
+    """For reading: a row that is unknown for every run is left to `unmeasured`."""
+    kept = statement[~_is_gap(statement)]
+    return kept.map(lambda cell: str(cell).removeprefix(GAP))
+
+
+def unmeasured(statement: pd.DataFrame) -> list[str]:
+    """What no run has, in a few words each."""
+    missing, stated = (statement.loc[_is_gap(statement) == gap, "Item"] for gap in (True, False))
+    timings = tuple(_TIMINGS.values())
+    untimed = not any(item.startswith(timings) for item in stated)
+    found, tasks = [], []
+    for item in missing:
+        if item.startswith("Accuracy: "):
+            tasks.append(item.removeprefix("Accuracy: "))
+        elif untimed and item.startswith(timings):
+            found.append("speed")
+        else:
+            # Without its unit or its load.
+            name = item.partition(" (")[0]
+            found.append(_GAP_WORDS.get(item) or (name if name[1].isupper() else name.lower()))
+    accuracy = [f"accuracy on {' or '.join(tasks)}"] if tasks else []
+    return [*dict.fromkeys(found), *accuracy]
+
+
+def _is_gap(statement: pd.DataFrame) -> "pd.Series[bool]":
+    return statement.drop(columns="Item").map(lambda cell: str(cell).startswith(GAP)).all(axis=1)
 
 
 def _settings(info: ListedExperiment, run: RunRow) -> dict[str, str]:
@@ -110,7 +145,8 @@ def _load(point: TimedPoint) -> str:
     if not point["completed_requests"]:
         return f"a load that failed at concurrency {point['concurrency']}"
     prefix = {"prefix_hit": ", prefix hit", "prefix_miss": ", prefix miss"}.get(point["sweep"], "")
-    return f"{load_note(point)}, {point['output_tokens']:,.0f} out{prefix}"
+    out = f", {point['output_tokens']:,.0f} out" if point["output_tokens"] else ""
+    return f"{load_note(point)}{out}{prefix}"
 
 
 def _known(points: list[TimedPoint], key: str) -> list[float]:
