@@ -1,6 +1,8 @@
 from .api.cost import api_caching as api_caching
 from .api.cost import check_prefixes as check_prefixes
 from .api.cost import cost as cost
+from .api.cross_check import CrossCheck as CrossCheck
+from .api.cross_check import cross_check as cross_check
 from .api.deployments import Deployment as Deployment
 from .api.deployments import read_deployment as read_deployment
 from .api.doctor import Checkup as Checkup
@@ -26,6 +28,8 @@ from .api.queries import connect as connect
 from .api.queries import sql as sql
 from .api.recommendation import Recommendation as Recommendation
 from .api.recommendation import recommend as recommend
+from .api.refit import MemoryRefit as MemoryRefit
+from .api.refit import refit_memory as refit_memory
 from .api.reports import report as report
 from .api.results import delete_experiment as delete_experiment
 from .api.results import label_experiment as label_experiment

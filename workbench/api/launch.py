@@ -14,7 +14,7 @@ from workbench import catalog, jobs
 from workbench.core.errors import InputError, WorkbenchError
 from workbench.core.flags import FlagOptions, VllmFlags, for_variant
 from workbench.core.releases import version_or_default
-from workbench.core.variants import FOUR_PAIRS, parse_variant, parse_variants, precision_pairs
+from workbench.core.variants import parse_variant, parse_variants, precision_pairs
 from workbench.engines.spec import DEFAULT_MODEL, EngineSpec
 from workbench.engines.vllm.arguments import split_arguments
 from workbench.engines.vllm.launcher import VERSION_VARIABLE, launch_command
@@ -27,12 +27,10 @@ def default_engine() -> str:
 
 def possible_pairs(model: str, engine: str) -> list[str]:
     """The pairs that an engine can run here. The first two are the default variants."""
-    if engine == "torch":
-        return list(FOUR_PAIRS)
     checkpoint = None
     with contextlib.suppress(WorkbenchError):
         checkpoint = catalog.load_model(model).checkpoint_quantization
-    has_bf16 = all(gpu.has_bf16 for gpu in catalog.detect_gpus())
+    has_bf16 = engine == "torch" or all(gpu.has_bf16 for gpu in catalog.detect_gpus())
     return [pair.name for pair in precision_pairs("bf16" if has_bf16 else "fp16", checkpoint)]
 
 

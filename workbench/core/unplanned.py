@@ -7,6 +7,8 @@ import re
 import shlex
 from typing import Any
 
+from workbench.core.paths import DATA_DIR
+
 _MAX_CHARACTERS = 5000
 _BY_SUBJECT = {
     "LoRA": """enable-lora max-loras max-lora-rank max-expert-lora-rank lora-dtype
@@ -29,6 +31,12 @@ _BY_SUBJECT = {
     "the model": "config hf-config-path quantization-config runner convert enable-sleep-mode",
 }
 UNPLANNED = ("-O", *(f"--{name}" for names in _BY_SUBJECT.values() for name in names.split()))
+
+
+def vllm_options() -> set[str]:
+    """Every option of `vllm serve`, so that a shortened one can be told from an ambiguous one."""
+    lines = (DATA_DIR / "vllm_options.txt").read_text(encoding="utf-8").splitlines()
+    return {f"--{name}" for line in lines[1:] for name in line.split()}
 
 
 def is_switch(name: str) -> bool:

@@ -1,6 +1,7 @@
 """The worker process. It runs jobs in turn, and stays for as long as it keeps an engine warm."""
 
 import contextlib
+import gc
 import json
 import os
 import shutil
@@ -156,6 +157,8 @@ def _output_to(path: Path) -> Iterator[None]:
 
 
 if __name__ == "__main__":
+    # Importing torch makes millions of objects that last, and collecting among them takes a second.
+    gc.set_threshold(200_000)
     Worker(sys.argv[1]).serve()
     # Without waiting for threads that a cancelled job left blocked on a remote server.
     os._exit(0)

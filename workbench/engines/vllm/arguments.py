@@ -85,6 +85,12 @@ def check_allowed(words: list[str], flags: VllmFlags | None = None) -> None:
             "Here, --speculative-config may name only a method and num_speculative_tokens. "
             "Pass a draft model on the command line."
         )
+    if flags and flags.unplanned:
+        # Some of these name a file, or a module to load.
+        raise InputError(
+            f"A form does not launch with {', '.join(flags.unplanned)}. Remove it here, or pass "
+            "it on the command line."
+        )
     check_no_secrets(words)
     rest = iter(words)
     for word in rest:

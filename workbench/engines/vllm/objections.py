@@ -30,10 +30,11 @@ def too_few_gpus(spec: EngineSpec, host: Host) -> str | None:
         return None
     if _OTHER_MACHINES.search(" ".join(spec.extra_args).replace("_", "-")):
         return None
+    engines = f", for each of {flags.data_parallel_size} engines," * bool(flags.data_parallel_size)
     return (
         f"A tensor-parallel size of {flags.tensor_parallel_size or 1} and a pipeline-parallel size "
-        f"of {flags.pipeline_parallel_size or 1} need {flags.gpu_count} GPUs, and this machine "
-        f"shows {len(host.gpus)}. Lower them, or use a cluster with "
+        f"of {flags.pipeline_parallel_size or 1}{engines} need {flags.gpu_count} GPUs, and this "
+        f"machine shows {len(host.gpus)}. Lower them, or use a cluster with "
         "--distributed-executor-backend ray or --nnodes."
     )
 

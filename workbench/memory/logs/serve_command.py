@@ -11,7 +11,6 @@ from typing import Any
 from workbench.core import flag_values, unplanned
 from workbench.core.errors import InputError
 from workbench.core.flags import FLAGS, VllmFlags, option
-from workbench.core.paths import DATA_DIR
 
 _MAX_CHARACTERS = 50_000
 _TYPOGRAPHY = str.maketrans({"‘": "'", "’": "'", "“": '"', "”": '"', "\xa0": " ", "−": "-"})
@@ -203,5 +202,4 @@ def _ours() -> frozenset[str]:
 
 @functools.cache
 def _known_options() -> frozenset[str]:
-    lines = (DATA_DIR / "vllm_options.txt").read_text(encoding="utf-8").splitlines()
-    return _ours() | {f"--{name}" for line in lines[1:] for name in line.split()}
+    return _ours() | unplanned.vllm_options()
