@@ -22,6 +22,9 @@ KINDS = (
     "sparse",
     "gdn",
     "mamba",
+    "compressed",
+    "indexed",
+    "narrow_values",
 )
 CASES_OF_EACH_KIND = 30
 
@@ -64,6 +67,20 @@ def generated_case(kind, pick):
         | {"mamba_n_heads": pick([48, 64]), "mamba_d_head": 64, "mamba_n_groups": pick([1, 8])}
         | {"mamba_d_state": 128, "mamba_d_conv": 4, "shared_intermediate_size": 1024},
     }.get(kind, {})
+    if kind == "compressed":
+        first = pick([[0, 0], [128, 128], []])
+        config |= {"model_type": "deepseek_v4", "num_key_value_heads": 1, "head_dim": 512}
+        config |= {"compress_ratios": first + [4, 128] * count, "sliding_window": 128}
+        config |= {"qk_rope_head_dim": 64, "q_lora_rank": 512, "o_lora_rank": 512, "o_groups": 8}
+        config |= {"index_topk": 512, "index_head_dim": 128, "index_n_heads": 32}
+    if kind == "indexed":
+        sparse = {"sparse_attention_freq": [0] * period + [1] * count, "sparse_index_dim": 128}
+        sparse["sparse_num_index_heads"] = 4
+        config |= {"model_type": "minimax_m3_vl", "sparse_attention_config": sparse}
+    if kind == "narrow_values":
+        config |= sliding | {"model_type": "mimo_v2_flash", "head_dim": 192, "v_head_dim": 128}
+        config |= {"swa_num_key_value_heads": pick([4, 8]), "num_key_value_heads": pick([2, 4])}
+        config["hybrid_layer_pattern"] = [int("sliding" in name) for name in config["layer_types"]]
     flags = {
         "tensor_parallel_size": pick([1, 2, 4, 8]),
         "pipeline_parallel_size": pick([1, 1, 2, 3]),

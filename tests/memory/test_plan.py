@@ -179,7 +179,8 @@ def test_any_plan_is_consistent(model, gpu, minor, tp, pp, kv_dtype, tokens):
     low, high = plan.max_concurrency_range
     assert 0 <= low <= plan.max_concurrency <= high
     assert low >= 1 or plan.verdict != "fits"
-    assert bool(plan.problems) == (plan.verdict != "fits")
+    # A plan that fits may still be at risk of too few state blocks.
+    assert bool(plan.problems) == (not plan.surely_fits)
     assert plan.headline
     if plan.verdict == "fits" and plan.budget.free_gib > 0:
         assert sum(plan.breakdown_gib.values()) == pytest.approx(plan.setup.gpu.memory_gib)

@@ -51,6 +51,11 @@ def vllm_config(case):
         cache_dtype=flags["kv_cache_dtype"], enable_prefix_caching=flags["enable_prefix_caching"]
     )
     cache.kv_cache_layout = "LBHNC"
+    # What these families' attention backends ask for.
+    if "compress_ratios" in config:
+        cache.kv_cache_layout, cache.block_size, cache.cache_dtype = "BLHNC", 256, "fp8_ds_mla"
+    if "sparse_attention_config" in config:
+        cache.block_size = 128
     model = Loose(
         max_model_len=flags["max_model_len"],
         dtype=torch.bfloat16,
@@ -86,6 +91,32 @@ def align_blocks(settings, shapes, dtypes):
         Platform._align_hybrid_block_size(settings, BACKEND)
 
 
+def compressed_caches(config, settings, ratio):
+    """DeepSeek-V4's own classes describe its caches."""
+    from vllm.models.deepseek_v4 import attention, compressor
+    from vllm.v1.attention.backends.mla.sparse_swa import DeepseekV4SWACache
+
+    dim, cache = config["head_dim"], settings.cache_config
+    settings.compilation_config = Loose(static_forward_context={})
+    current = {"get_current_vllm_config": lambda: settings}
+    with (
+        mock.patch.multiple(attention, **current),
+        mock.patch.multiple(compressor, **current),
+        mock.patch.multiple(sys.modules[DeepseekV4SWACache.__module__], **current),
+    ):
+        parts = [DeepseekV4SWACache(dim, config["sliding_window"], torch.uint8, "window", cache)]
+        if ratio:
+            width = 2 * (1 + (ratio == 4))
+            parts.append(compressor.CompressorStateCache(width * dim, torch.float32, ratio, "a"))
+        if ratio == 4:
+            parts.append(attention.DeepseekV4IndexerCache(132, torch.uint8, "index", cache, ratio))
+            parts.append(compressor.CompressorStateCache(width * 128, torch.float32, ratio, "b"))
+    yield from (part.get_kv_cache_config(settings) for part in parts)
+    if ratio:
+        layer = Loose(compress_ratio=ratio, kv_cache_dtype=cache.cache_dtype, head_dim=dim)
+        yield attention.DeepseekV4Attention.get_kv_cache_config(layer, settings)
+
+
 def layer_caches(case, settings, index, kind):
     config, cache = case["config"], settings.cache_config
     tp, block = case["flags"]["tensor_parallel_size"], cache.block_size
@@ -106,6 +137,8 @@ def layer_caches(case, settings, index, kind):
             num_prefill_checkpoint_blocks=int(cache.enable_prefix_caching),
             prefill_checkpoint_alignment=1 if cache.enable_prefix_caching else None,
         )
+    elif "compress_ratios" in config:
+        yield from compressed_caches(config, settings, config["compress_ratios"][index])
     elif "kv_lora_rank" in config:
         widths = [(config["kv_lora_rank"] + config["qk_rope_head_dim"], dtype)]
         widths += [(132, torch.uint8)] * ("index_topk" in config)
@@ -116,9 +149,24 @@ def layer_caches(case, settings, index, kind):
         wide = kind == "full_attention" and "global_head_dim" in config
         heads = config["num_global_key_value_heads" if wide else "num_key_value_heads"]
         size = config["global_head_dim" if wide else "head_dim"]
+        if kind == "sliding_attention":
+            heads = config.get("swa_num_key_value_heads", heads)
         spec = AttentionSpec(
-            block_size=block, num_kv_heads=max(1, heads // tp), head_size=size, dtype=dtype
+            block_size=block,
+            num_kv_heads=max(1, heads // tp),
+            head_size=size,
+            head_size_v=config.get("v_head_dim", size),
+            dtype=dtype,
         )
+        sparse = config.get("sparse_attention_config")
+        if sparse and sparse["sparse_attention_freq"][index]:
+            keys = MLAAttentionSpec(
+                block_size=block,
+                num_kv_heads=1,
+                head_size=sparse["sparse_index_dim"],
+                dtype=torch.bfloat16,
+            )
+            yield managers.FullAttentionManager.layer_config(keys)
         if kind == "sliding_attention":
             window = config["sliding_window"]
             yield managers.SlidingWindowManager.layer_config(spec, sliding_window=window)

@@ -61,6 +61,8 @@ FAMILIES: dict[str, dict[str, Any]] = {
     "mamba2": {"_every_mixer": "M"},
     "mimo_v2_flash": {},
     "nemotron-nas": {},
+    "deepseek_v4": {"expert_dtype": "fp4"},
+    **{name: {} for name in ("minimax_m3", "minimax_m3_vl")},
     **dict.fromkeys(("step3p5", "step3p7"), _STEP),
 }
 

@@ -1,7 +1,7 @@
 """Reads which kind of layer stands where, from the many ways that configs say it."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from workbench.catalog import architecture as kinds
 from workbench.catalog.fields import Fields
@@ -65,7 +65,7 @@ def _numbered_mixers(config: Fields, family: str, count: int) -> str:
     return ""
 
 
-def _letters(numbers: list[object], known: dict[int, str], count: int) -> str:
+def _letters(numbers: Sequence[object], known: dict[int, str], count: int) -> str:
     if len(numbers) < count:
         raise InputError(f"it describes {len(numbers)} of its {count} layers")
     letters = ""

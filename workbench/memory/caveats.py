@@ -7,6 +7,7 @@ from workbench.core.notes import Note
 from workbench.memory import speculation
 from workbench.memory.setup import GIB, Setup
 from workbench.memory.sizing import Sizing
+from workbench.memory.support import support_caveats, support_refusals
 from workbench.memory.weights import converted_format, converts_while_loading, stage_weights
 
 _NOTABLE_PADDING_SHARE = 1 / 8
@@ -15,6 +16,7 @@ _NOTABLE_PADDING_SHARE = 1 / 8
 def memory_warnings(plan: Sizing) -> Iterator[Note]:
     settings, budget, model = plan.settings, plan.budget, plan.setup.model
     terms = budget.overhead
+    yield from support_refusals(model, plan.setup.gpu, plan.setup.flags, plan.setup.version)
     yield from _long_context(plan)
     yield from _offload(plan)
     if terms.peak_cause == "compilation" and terms.activations.below > 0.1 * plan.kv_pool_gib > 0:
@@ -74,6 +76,7 @@ def assumptions(plan: Sizing) -> Iterator[Note]:
     if setup.model.num_experts and (plan.settings.dp > 1 or setup.flags.enable_expert_parallel):
         yield notes.info("expert_buffers")
     yield from setup.model.architecture.notes
+    yield from support_caveats(setup.model, gpu, setup.version)
     if gpu.memory_estimated:
         yield notes.info("estimated_memory", gpu=gpu.name, memory_gib=gpu.memory_gib)
     if gpu.vendor != "nvidia" or gpu.compute_capability is None:

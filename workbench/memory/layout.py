@@ -6,12 +6,13 @@ Source: its v1/core/kv_cache_planning.py (kv_cache_utils.py before 0.35) and pla
 import bisect
 import functools
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from workbench.catalog.architecture import DELTA_NET, KIMI_DELTA
 from workbench.core import releases
+from workbench.memory.compressed import group_counts
 from workbench.memory.layers import CacheLayer, cache_layers, stage_layers, token_bytes
 from workbench.memory.settings import Settings, resolve
 from workbench.memory.setup import Setup
@@ -85,6 +86,8 @@ def cache_layout(setup: Setup) -> Layout:
     unequal = False
     if len({page.table for page in pages}) == 1:
         groups, padding = [Group(pages[0].table, tuple(pages))], 0
+    elif setup.model.has_compressed_attention:
+        groups, padding = _packed_groups(pages), 0
     else:
         unequal = len({page.size_bytes for page in pages}) > 1
         groups, padding = _groups(setup, _equalized(pages))
@@ -103,7 +106,7 @@ def _block_size(
     setup: Setup, settings: Settings, caches: tuple[CacheLayer, ...]
 ) -> tuple[int, int]:
     """Tokens in a block, and the page that states and skipped windows are padded to, or 0."""
-    block = settings.block_size
+    block = setup.model.architecture.attention.block_size or settings.block_size
     state_bytes = max(cache.state_bytes for cache in caches)
     first = next((cache for cache in caches if cache.bytes_per_token), None)
     if first is None:
@@ -128,6 +131,10 @@ def _page(setup: Setup, cache: CacheLayer, block_size: int, shared_page: int) ->
     as_full = setup.flags.disable_hybrid_kv_cache_manager or (
         cache.kind == "chunked" and setup.version < releases.CHUNKED_GROUPS
     )
+    if cache.page:
+        tokens, size = cache.page
+        table = Table("full", tokens) if cache.grows else Table("sliding", tokens, cache.window)
+        return Page(cache, table, size)
     if cache.grows or as_full:
         return Page(cache, Table("full", block_size), block_size * cache.bytes_per_token)
     if cache.kind == "sliding" and shared_page:
@@ -162,6 +169,24 @@ def _groups(setup: Setup, pages: list[Page]) -> tuple[list[Group], int]:
         count = _divide_up(len(members), size)
         groups += [Group(table, tuple(members[start::count])) for start in range(count)]
     return groups, len(groups) * max(len(group.pages) for group in groups) - len(pages)
+
+
+def _packed_groups(pages: list[Page]) -> list[Group]:
+    """Pages keep their own sizes, and each group gets a like share of every size."""
+    tables: dict[Table, dict[int, list[Page]]] = defaultdict(lambda: defaultdict(list))
+    for page in pages:
+        tables[page.table][page.size_bytes].append(page)
+    counts = group_counts(
+        [
+            (table.kind == "sliding", Counter({size: len(each) for size, each in sizes.items()}))
+            for table, sizes in tables.items()
+        ]
+    )
+    return [
+        Group(table, tuple(page for each in sizes.values() for page in each[start::count]))
+        for (table, sizes), count in zip(tables.items(), counts, strict=True)
+        for start in range(count)
+    ]
 
 
 def _stage_block_bytes(groups: list[Group], num_layers: int, stages: int) -> tuple[int, ...]:
