@@ -10,7 +10,7 @@ V4 = "DeepSeek-V4-Flash"
 
 def stops(model, gpu, version="0.35", **flags):
     plan = workbench.plan(model, gpu, vllm_version=version, max_model_len=4096, **flags)
-    return {note.key for note in (*plan.problems, *plan.warnings) if note.stops}
+    return {note.key for note in plan.problems}
 
 
 def test_deepseek_v4_has_4_bit_experts_and_pages_of_its_own():

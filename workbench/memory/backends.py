@@ -85,6 +85,8 @@ def reads_nvfp4(gpu: Gpu, row: KvDtype, model: Model | None) -> bool:
 
 
 def _latent(major: int, quantized: bool, model: Model) -> list[str]:
+    if model.has_compressed_attention:
+        return ["FLASHINFER_MLA_SPARSE_DSV4" if major == 12 else "FLASHMLA_SPARSE_DSV4"]
     if model.architecture.latent.index_topk:
         return ["FLASHINFER_MLA_SPARSE"] * (major == 10 and quantized) + ["FLASHMLA_SPARSE"]
     hopper = ["FLASH_ATTN_MLA"] * (not quantized) + ["FLASHMLA"]

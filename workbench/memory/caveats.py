@@ -7,7 +7,7 @@ from workbench.core.notes import Note
 from workbench.memory import speculation
 from workbench.memory.setup import GIB, Setup
 from workbench.memory.sizing import Sizing
-from workbench.memory.support import support_caveats, support_refusals
+from workbench.memory.support import support_caveats
 from workbench.memory.weights import converted_format, converts_while_loading, stage_weights
 
 _NOTABLE_PADDING_SHARE = 1 / 8
@@ -16,7 +16,6 @@ _NOTABLE_PADDING_SHARE = 1 / 8
 def memory_warnings(plan: Sizing) -> Iterator[Note]:
     settings, budget, model = plan.settings, plan.budget, plan.setup.model
     terms = budget.overhead
-    yield from support_refusals(model, plan.setup.gpu, plan.setup.flags, plan.setup.version)
     yield from _long_context(plan)
     yield from _offload(plan)
     if terms.peak_cause == "compilation" and terms.activations.below > 0.1 * plan.kv_pool_gib > 0:

@@ -21,6 +21,7 @@ from workbench.memory.settings import (
 )
 from workbench.memory.setup import Setup
 from workbench.memory.splitting import split_refusals
+from workbench.memory.support import support_refusals
 
 _OLD_BLOCK_SIZES = (1, 8, 16, 32, 64, 128, 256)
 _GEMMA4_VIDEO_TOKENS = 32 * 78  # frames, and the tokens of each
@@ -29,6 +30,7 @@ _BACKENDS_OF_16 = ("FLASH_ATTN", "FLASHINFER", "TRITON_ATTN")
 
 def refusals(model: Model, gpu: Gpu | None, flags: VllmFlags, version: Version) -> list[Note]:
     found = [
+        *support_refusals(model, gpu, flags, version),
         *split_refusals(model, flags, version),
         *_length(model, flags, version),
         *_batch(model, gpu, flags, version),

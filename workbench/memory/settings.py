@@ -100,6 +100,8 @@ def resolve_kv_dtype(model: Model, gpu: Gpu | None, flags: VllmFlags, version: V
     overruled = asked in PLAIN_DTYPES.values() and version < releases.EXPLICIT_BFLOAT16_WINS
     if model.checkpoint_kv_fp8 and (asked == "auto" or overruled):
         asked = "fp8"
+    if model.has_compressed_attention and asked == "fp8":
+        return "fp8_ds_mla"
     if model.architecture.latent.index_topk:
         major = generation(gpu) if gpu else 9
         always = version < releases.BACKEND_FLAG or (

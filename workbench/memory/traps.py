@@ -36,7 +36,7 @@ def precision_warnings(
 def _cache(model: Model, gpu: Gpu | None, flags: VllmFlags, version: Version) -> Iterator[Note]:
     kv_dtype = resolve_kv_dtype(model, gpu, flags, version)
     quantized = not is_plain(kv_dtype)
-    if quantized and is_plain(flags.kv_cache_dtype):
+    if quantized and is_plain(flags.kv_cache_dtype) and not model.has_compressed_attention:
         if version < releases.EXPLICIT_BFLOAT16_WINS:
             yield notes.warning("checkpoint_fp8_cache.forced", kv_dtype=kv_dtype, version=version)
         else:
