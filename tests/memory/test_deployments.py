@@ -283,3 +283,8 @@ def test_a_key_beside_the_change_is_hidden():
 def test_bad_input_names_its_cause(text, cause):
     with pytest.raises(InputError, match=cause):
         read_deployments(text)
+
+
+def test_a_key_without_a_value_is_left_at_its_default():
+    [deployment] = read_deployments("model: Qwen/Qwen3-8B\nmax-num-seqs: 4\nenforce-eager:\n")
+    assert deployment.flags.given() == {"max_num_seqs": 4}

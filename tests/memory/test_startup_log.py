@@ -16,6 +16,7 @@ from workbench.api.startups import import_log, is_log, read_command, review_log
 from workbench.cli import main
 from workbench.memory.logs.startup_log import read_log
 from workbench.memory.logs.stored import StartupRow
+from workbench.store import spool
 
 ARGUMENTS = (
     "non-default args: {'model_tag': 'Qwen/Qwen3-8B', 'max_model_len': 8192, "
@@ -325,3 +326,9 @@ def test_a_comment_that_quotes_a_log_is_no_log():
 
 def test_the_row_type_has_the_tables_columns():
     assert_row_fits_table(StartupRow, "startups")
+
+
+def test_a_pending_commit_of_the_first_version_still_loads(tmp_path):
+    facts = {"version": 1, "key": None, "owner_id": None, "deletes_id": "a", "tables": []}
+    (tmp_path / "commit.json").write_text(json.dumps(facts))
+    assert spool.load(tmp_path).deletes_startup_id is None

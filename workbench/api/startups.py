@@ -142,8 +142,11 @@ def overhead_shift_gib(setup: Setup) -> float | None:
 def failed_before(setup: Setup, in_hand: Review | None = None) -> str | None:
     """How this very set-up failed: in the log in hand, or else in the last one that is stored."""
     if in_hand and in_hand.setup and in_hand.gpu and same_server(setup, in_hand.setup):
-        stop = in_hand.startup.stop
-        return notes.stop("evidence.log", cause=stop.cause_note).text if stop else None
+        if not (stop := in_hand.startup.stop):
+            return None
+        if in_hand.model_assumed:
+            return notes.stop("evidence.assumed", cause=stop.cause_note).text
+        return notes.stop("evidence.log", cause=stop.cause_note).text
     if not (row := stored.last_failure(setup, stored_rows(gpu=setup.gpu.name))):
         return None
     return notes.stop(

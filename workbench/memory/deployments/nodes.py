@@ -54,7 +54,8 @@ def text_at(node: Node | None, *keys: str) -> str | None:
 
 
 def value_of(node: Node) -> object:
-    return yaml.safe_load(yaml.serialize(node))
+    # In a list, since an empty value is no document by itself.
+    return yaml.safe_load(yaml.serialize(SequenceNode("tag:yaml.org,2002:seq", [node])))[0]
 
 
 def descend(node: Node, above: tuple[Node, ...] = ()) -> Iterator[tuple[Node, ...]]:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 
 import yaml
 
-from workbench.core import notes, releases
+from workbench.core import notes
 from workbench.core.errors import InputError
 from workbench.core.flags import FLAGS, VllmFlags
 from workbench.core.notes import Note
@@ -145,7 +145,7 @@ def _deployment(server: Server, text: str, name: str, variables: Mapping[str, st
     ]
     if server.image and not release:
         found.append(notes.warning("deployment_release_unknown", image=server.image))
-    if server.image and release == str(releases.NEWEST) and release not in server.image:
+    if server.image and release and release not in server.image:
         found.append(notes.info("deployment_release_newest", image=server.image, release=release))
     if server.unread:
         found.append(notes.warning("deployment_unread", settings=server.unread))

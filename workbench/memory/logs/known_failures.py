@@ -23,7 +23,7 @@ def _context(found: re.Match[str], text: str) -> Diagnosis:
     cause = notes.stop(
         "failure.context", tokens=int(found[1]), needed_gib=found[2], pool_gib=found[3]
     )
-    longest = re.search(r"estimated\smaximum\smodel\slength\sis\s(\d{1,10})", text)
+    longest = re.search(r"estimated\s?maximum\s?model\s?length\s?is\s?(\d{1,10})", text)
     if not longest or not int(longest[1]):
         return Diagnosis(cause, notes.info("remedy.context"))
     remedy = notes.info("remedy.context_estimated", tokens=longest[1])
@@ -130,7 +130,7 @@ def _fixed(
     return lambda found, text: Diagnosis(cause, remedy, changes)
 
 
-# The most specific come first. A space in a pattern also matches the end of a wrapped line.
+# The most specific come first. A space in a pattern also matches a line break, or its loss.
 KNOWN: list[tuple[str, str, Callable[[re.Match[str], str], Diagnosis]]] = [
     (
         "disk_full",

@@ -49,7 +49,7 @@ def find_failure(text: str) -> Failure | None:
     """The failure in a log that never reached a running server."""
     serious = "\n".join(message(line) for line in text.split("\n") if not _is_harmless_error(line))
     for code, pattern, diagnose in KNOWN:
-        if found := re.search(pattern.replace(" ", r"\s"), serious):
+        if found := re.search(pattern.replace(" ", r"\s?"), serious):
             cause, remedy, changes = diagnose(found, serious)
             return Failure(
                 code,

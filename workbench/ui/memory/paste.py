@@ -74,11 +74,14 @@ def _reviewed(log: PastedLog, setup: Setup | None) -> Review:
 def _failure(review: Review, setup: Setup | None) -> None:
     if not (failure := review.startup.stop):
         return
-    lead = "This server failed." if review.startup.crash else "This start-up failed."
+    lead = "This log ends in a crash." if review.startup.crash else "This start-up failed."
     st.markdown(f"**{lead}** {answer.with_flags(str(failure))}")
     st.code(failure.line, language=None, wrap_lines=True)
     if review.fixes and review.setup:
         if setup and startups.same_machine(setup, review.setup):
+            if review.model_assumed:
+                name = plain(setup.model.name)
+                st.markdown(f"If the log is of **{name}**, as in the sidebar, these changes fit:")
             answer.offer(review.fixes, key="fix")
             return
         logged = review.setup

@@ -167,6 +167,7 @@ LOGS: dict[str, Sentence] = {
         remedies.DISK + " In a container it may be /dev/shm, which --shm-size enlarges."
     ),
     "evidence.log": "This set-up failed in your log. {cause}",
+    "evidence.assumed": "If your log is of this model, this set-up failed in it. {cause}",
     "evidence.stored": "This set-up failed in {name}, which was stored on {day}. {cause} {remedy}",
     "log_review.unpredicted": "There is no prediction to compare. {problem}",
     "log_review.earlier_crash": "The last start-up was read. Before it: {cause} {remedy}",
