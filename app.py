@@ -7,6 +7,7 @@ from workbench.ui.common.style import apply_style
 
 PAGES = {
     "overview": ":material/home:",
+    "live": ":material/forum:",
     "memory": ":material/memory:",
     "inspect_server": ":material/monitor_heart:",
     "speed": ":material/speed:",

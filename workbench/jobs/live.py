@@ -34,4 +34,5 @@ def run_live(job_id: str, spec: LiveSpec, pool: EnginePool, progress: Progress) 
         runner.run()
     finally:
         if runner.record.has_text:
+            runner.record.close()
             save_turn(job_id, spec, runner.record)

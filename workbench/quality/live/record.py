@@ -61,6 +61,11 @@ class Record(BaseModel):
     def empty(cls, variant_count: int) -> "Record":
         return cls(replies=[Reply() for _ in range(variant_count)])
 
+    def close(self, error: str | None = None) -> None:
+        self.phase, self.error = "done", self.error or error
+        for reply in self.replies:
+            reply.finish_reason = reply.finish_reason or "stopped"
+
     @property
     def has_text(self) -> bool:
         return any(reply.token_ids for reply in self.replies)

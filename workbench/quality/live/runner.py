@@ -60,13 +60,11 @@ class TurnRunner:
             # It is not raised, since a job that fails unloads its engine.
             record.error = (
                 f"The conversation is {used_tokens:,} tokens long, and the model takes "
-                f"{limit_tokens:,} with its reply. Shorten the message, or start a new conversation."
+                f"{limit_tokens:,} with its reply. Shorten the message, or start a new chat."
             )
         else:
             self._converse(self._needs(used_tokens + max_tokens + 1), max_tokens)
-        for reply in record.replies:
-            reply.finish_reason = reply.finish_reason or "stopped"
-        record.phase = "done"
+        record.close()
         self.publish(record)
         return record
 

@@ -1,0 +1,1 @@
+"""The live side-by-side, for the page and for notebooks."""

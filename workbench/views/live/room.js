@@ -1,0 +1,153 @@
+// The page around a turn: earlier turns, progress and the message box.
+//
+// Streamlit cannot push, so while anything is under way this asks again after each answer, and
+// Python holds its answer until there is news. Actions stay in the outbox until Python has
+// confirmed their number, so none is lost or done twice when Streamlit merges two reruns.
+
+// Between answers, to leave the cores to the model.
+const PAUSE_MS = { writing: 100, other: 0, background: 250 };
+const ASK_AGAIN_MS = 3000;
+const INTENT_LASTS_MS = 60000;
+
+class Room {
+  constructor(parent) {
+    this.outbox = [];
+    this.tab = Math.random().toString(36).slice(2);
+    this.serial = 0;
+    this.bar = el("div", "row bar");
+    this.welcome = el("div", "welcome");
+    this.main = el("div", "main", this.welcome);
+    this.view = new TurnView(this.main, (kind, values) => this.act(kind, values));
+    this.status = el("div", "status");
+    this.status.setAttribute("role", "status");
+    this.input = el("textarea");
+    this.input.rows = 1;
+    this.input.setAttribute("aria-label", "Message");
+    this.input.onfocus = this.input.oninput = () => this.intend();
+    this.input.onkeydown = (event) => {
+      // Streamlit would take some letters for its own shortcuts.
+      event.stopPropagation();
+      if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
+      event.preventDefault();
+      this.send(this.input.value);
+    };
+    this.sender = button("primary", "Send", () => this.send(this.input.value));
+    this.stopper = button("stop", "Stop", () => this.act("stop"));
+    const composer = el("div", "composer", this.input, this.stopper, this.sender);
+    this.root = el("div", "live room", this.bar, this.main, this.status, composer);
+    parent.append(this.root);
+  }
+
+  update(data, post) {
+    this.data = data;
+    this.post = post;
+    if (data.tab === this.tab) {
+      const sent = this.outbox.find((action) => action.kind === "send" && action.serial <= data.confirmed);
+      // A message that was refused comes back to be edited.
+      if (sent && data.problem && !this.input.value) this.input.value = sent.message;
+      this.outbox = this.outbox.filter((action) => action.serial > data.confirmed);
+    }
+    this.draw();
+    clearTimeout(this.timer);
+    if (this.outbox.length) this.timer = setTimeout(() => this.ask(), ASK_AGAIN_MS);
+    else if (data.following) {
+      const writes = data.turn?.phase === "writing" && data.turn.columns.some((column) => column.ids.length);
+      this.timer = setTimeout(() => this.ask(), PAUSE_MS[writes ? "writing" : data.busy ? "other" : "background"]);
+    }
+  }
+
+  ask() {
+    clearTimeout(this.timer);
+    if (!this.root.isConnected) return;
+    this.post({ tab: this.tab, asked: ++this.serial, actions: this.outbox });
+    this.timer = setTimeout(() => this.ask(), ASK_AGAIN_MS);
+  }
+
+  act(kind, values = {}) {
+    this.outbox = [...this.outbox, { kind, serial: ++this.serial, turn: this.data.turn_id, ...values }];
+    this.ask();
+    this.draw();
+  }
+
+  get busy() {
+    return this.data.busy || this.outbox.some((action) => ["send", "branch"].includes(action.kind));
+  }
+
+  intend() {
+    const fresh = this.intent?.engine === this.data.engine && Date.now() - this.intent.at < INTENT_LASTS_MS;
+    if (fresh || this.busy || this.data.locked) return;
+    this.intent = { engine: this.data.engine, at: Date.now() };
+    this.act("load");
+  }
+
+  send(message) {
+    if (this.busy || this.data.locked || !message.trim()) return;
+    if (message === this.input.value) this.input.value = "";
+    this.act("send", { message });
+  }
+
+  draw() {
+    const { data, busy } = this;
+    const sending = this.outbox.find((action) => action.kind === "send");
+    const turn = sending ? { ...data.blank, message: sending.message } : data.turn;
+    this.welcome.hidden = Boolean(turn);
+    this.view.root.hidden = !turn;
+    if (turn) this.view.show(sending ? "sending" : data.turn_id, turn, !busy && !data.locked);
+    redraw(this.welcome, [data.headline, data.subline, data.locked], () => this.greeting());
+    redraw(this.bar, [data.turns, data.turn_id, busy, data.locked, data.prompts_jsonl], () => this.history());
+    this.input.disabled = this.sender.disabled = Boolean(data.locked);
+    this.input.placeholder = data.locked || data.placeholder;
+    this.sender.disabled ||= busy;
+    this.stopper.hidden = !busy || Boolean(data.read_only);
+    const words = data.status || (sending ? "Starting" : "");
+    if (!words) this.since = null;
+    else this.since ??= Date.now();
+    const seconds = words ? Math.floor((Date.now() - this.since) / 1000) : 0;
+    redraw(this.status, [words, seconds, data.problem], () => [
+      data.problem && el("div", "error", data.problem),
+      words && el("div", "row quiet", el("span", "progress"), seconds > 1 ? `${words} (${seconds} s)` : words),
+    ]);
+  }
+
+  greeting() {
+    const { data } = this;
+    const examples = data.examples.map((text) => {
+      const example = button("example", text, () => this.send(text));
+      example.disabled = Boolean(data.locked);
+      return example;
+    });
+    return [el("h3", "", data.headline), el("p", "quiet", data.subline), el("div", "examples", ...examples)];
+  }
+
+  history() {
+    const { data, busy } = this;
+    if (!data.turns.length) return [];
+    const chips = data.turns.map(({ id, title }) => {
+      const chip = button(id === data.turn_id ? "chip current" : "chip", title, () => this.act("show", { turn: id }), title);
+      chip.disabled = busy && id !== data.turn_id;
+      return chip;
+    });
+    const strip = el("div", "chips", ...chips);
+    requestAnimationFrame(() => (strip.scrollLeft = strip.querySelector(".current")?.offsetLeft - 160));
+    const ready = data.prompts_jsonl && !busy;
+    const tools = [
+      [ready && !data.locked, "Get a full verdict", () => this.act("judge"), data.verdict_help],
+      [ready, "Save prompts", () => this.download(), "This conversation as a prompt file, for Run"],
+      [!busy, "New chat", () => this.act("new")],
+    ];
+    return [strip, ...tools.map(([enabled, ...rest]) => Object.assign(button("small", ...rest), { disabled: !enabled }))];
+  }
+
+  download() {
+    const link = el("a");
+    link.href = URL.createObjectURL(new Blob([this.data.prompts_jsonl], { type: "application/jsonl" }));
+    link.download = "conversation.jsonl";
+    link.click();
+    setTimeout(() => URL.revokeObjectURL(link.href), 60000);
+  }
+}
+
+export default ({ parentElement, data, setStateValue }) => {
+  if (!parentElement.room?.root.isConnected) parentElement.room = new Room(parentElement);
+  parentElement.room.update(data, (outbox) => setStateValue("outbox", outbox));
+};
