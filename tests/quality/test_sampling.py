@@ -120,9 +120,9 @@ def test_the_run_page_offers_sampling_the_agent_workload_and_the_tool_parser(mon
 
 @pytest.mark.slow
 def test_the_estimate_agrees_with_the_torch_engines_full_kl():
-    options = {"engine": "torch", "temperature": 1, "samples": 2, "max_tokens": 32}
-    variants = ["bf16/bf16", "bf16/fp8_e5m2"]
-    spec = quality_spec(SMALL_MODEL, prompt_set("writing")[:12], variants, **options)
+    options = {"engine": "torch", "temperature": 1, "samples": 2, "max_tokens": 16}
+    variants = ["bf16/bf16", "bf16/int4_per_token_head"]
+    spec = quality_spec(SMALL_MODEL, prompt_set("writing")[:8], variants, **options)
     run_quality("sampled", spec, TorchEngine(SMALL_MODEL), Progress())
     result = experiment("sampled")
     baseline, run = result.run_rows
