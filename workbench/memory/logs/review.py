@@ -20,6 +20,7 @@ from workbench.memory.suggest import Suggestion
 # Stands in where only the layout is compared, which no card changes.
 _ANY_GPU = Gpu("unknown", 80)
 _SAME_CARD_GIB = 0.03
+_WEIGHTS_ERROR = 0.25  # generous, as the checkpoint may not be the one that is assumed
 
 
 @dataclass(frozen=True)
@@ -47,21 +48,25 @@ def compare(startup: Startup, card: Gpu | None, model: Model) -> Review:
     rows = tuple(against_log.differences(setup, startup, gpu_known=card is not None))
     if card is None:
         return Review(startup, None, setup, rows, notes=tuple(said))
-    overheads = shift = None
-    if startup.weights_gib and startup.kv_pool_gib is not None:
-        overheads = against_log.overheads_gib(setup, startup.weights_gib, startup.kv_pool_gib)
-    if overheads and (doubt := overhead_doubt(card.name, *overheads)):
-        said.insert(0, doubt)
-    # Fixes start from what this machine really had. Without a line for the weights, the pool
-    # shows that, but cannot tell an error in the weights from overhead.
+    weights_gib = startup.weights_gib or Plan(setup).weights_gib
+    overheads = shift = doubt = None
     if startup.kv_pool_gib is not None:
-        weights_gib = startup.weights_gib or Plan(setup).weights_gib
-        if both := against_log.overheads_gib(setup, weights_gib, startup.kv_pool_gib):
-            shift = both[0] - both[1]
+        overheads = against_log.overheads_gib(setup, weights_gib, startup.kv_pool_gib)
+    if overheads:
+        shift = overheads[0] - overheads[1]
+        unsure_gib = 0 if startup.weights_gib else _WEIGHTS_ERROR * weights_gib
+        doubt = overhead_doubt(card.name, *overheads, unsure_gib)
+    # Fixes start from what this machine really had.
     setup = replace(setup, weights_gib=startup.weights_gib or None, overhead_shift_gib=shift)
     fixes = []
     if stop := startup.stop:
-        fixes = against_log.fixes(setup, against_log.hints(setup, stop), stop is startup.crash)
+        hints = against_log.hints(setup, stop)
+        fixes = against_log.fixes(setup, hints, stop is startup.crash)
+        # On what may be another card, only the log's own word holds.
+        fixes = [fix for fix in fixes if not doubt or fix.changes in hints]
+    said = [doubt, *said] if doubt else said
+    # Without a line for the weights, an error in their estimate would be learnt as overhead.
+    overheads = overheads if startup.weights_gib else None
     return Review(startup, card, setup, rows, overheads, tuple(fixes), tuple(said))
 
 
@@ -72,8 +77,10 @@ def setup_of(startup: Startup, card: Gpu, model: Model) -> Setup:
     return Setup(model, card, flags, releases.version_or_default(startup.vllm_version))
 
 
-def overhead_doubt(gpu: str, logged_gib: float, predicted_gib: float) -> Note | None:
-    if against_log.is_plausible(logged_gib, predicted_gib):
+def overhead_doubt(
+    gpu: str, logged_gib: float, predicted_gib: float, unsure_gib: float = 0
+) -> Note | None:
+    if against_log.is_plausible(logged_gib + unsure_gib, predicted_gib + unsure_gib):
         return None
     if logged_gib < predicted_gib:
         return notes.warning("log_review.overhead_low", gpu=gpu)

@@ -24,9 +24,11 @@ def result(setup: Setup | None) -> Review | None:
         with errors_shown():
             if log := paste_box.loaded_log():
                 review = _reviewed(log, setup)
+                if not (log.gpu_is_logged or log.stored_id):
+                    _ask_for_gpu(log, setup)
                 _failure(review, setup)
                 _figures(review)
-                _keeping(log, review, setup)
+                _keeping(log, review)
         paste_box.dismiss_button()
     return review
 
@@ -117,7 +119,7 @@ def _figures(review: Review) -> None:
         (st.caption if note.severity == "info" else st.warning)(answer.with_flags(note.text))
 
 
-def _keeping(log: PastedLog, review: Review, setup: Setup | None) -> None:
+def _keeping(log: PastedLog, review: Review) -> None:
     if log.stored_id:
         st.caption(
             plain(
@@ -126,8 +128,6 @@ def _keeping(log: PastedLog, review: Review, setup: Setup | None) -> None:
             )
         )
         return
-    if not log.gpu_is_logged:
-        _ask_for_gpu(log, setup)
     st.button(
         "Store it",
         on_click=_store,
