@@ -338,5 +338,5 @@ def test_a_pending_commit_of_the_first_version_still_loads(tmp_path):
 def test_on_a_doubtful_gpu_only_the_logs_own_hint_is_offered(loaded):
     engine = ENGINE.replace("8192", "40960").replace("=fp8", "=auto")
     review = review_log("\n".join([engine, loaded, TOO_LONG.replace("3.00", "3.01")]), "H100")
-    assert review.notes[0].code == "log_review.overhead_high"
+    assert review.notes[0].key == "log_review.overhead_high"
     assert [fix.changes for fix in review.fixes] == [{"max_model_len": 21840}]

@@ -175,3 +175,11 @@ def test_results_corrects_and_deletes_a_start_up(writable):
     assert list_startups()["gpu"].tolist() == ["L4"]
     press(app, "Delete this start-up")
     assert list_startups().empty
+
+
+def test_a_log_without_a_known_model_says_which_one_is_assumed():
+    app = open_page("memory", gpu="L40S")
+    paste(app, CRASHED.replace("Qwen/Qwen3-4B", "/models/mine"))
+    app.selectbox(key="widget_model").set_value("Qwen/Qwen3-8B").run()
+    assert not app.success and "If your log is of this model" in text_of(app.error)
+    assert "If the log is of **Qwen/Qwen3-8B**" in text_of(app.markdown)

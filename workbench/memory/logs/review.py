@@ -37,7 +37,7 @@ class Review:
 
     @property
     def model_assumed(self) -> bool:
-        return any(note.code == "log_review.model_assumed" for note in self.notes)
+        return any(note.key == "log_review.model_assumed" for note in self.notes)
 
 
 def compare(startup: Startup, card: Gpu | None, model: Model) -> Review:
