@@ -25,15 +25,20 @@ from workbench.views.performance import timings
 if TYPE_CHECKING:
     import plotly.graph_objects as go
 
+    from workbench.memory.setup import Setup
     from workbench.performance.measure.spec import SpeedSpec
 
 _POINTS = """
-SELECT e.model, e.device, e.name AS experiment_name, e.created_at, r.variant, r.position, r.origin,
+SELECT e.model, e.device, coalesce(l.name, e.name) AS experiment_name, e.created_at,
+    r.variant, r.position, r.origin,
     r.enforce_eager, r.speculation, r.kv_pool_tokens, r.engine_version, r.command, r.warnings,
     r.served_model, p.*, r.variant AS variant_name
 FROM speed_points p
 JOIN runs r USING (experiment_id, run_id)
 JOIN experiments e USING (experiment_id)
+LEFT JOIN (
+    SELECT DISTINCT ON (experiment_id) experiment_id, name FROM labels ORDER BY edited_at DESC
+) l USING (experiment_id)
 """
 
 
@@ -231,9 +236,9 @@ def pooled(points: list[TimedPoint]) -> SpeedResult:
     return SpeedResult(timings.told_apart(pooling.baseline_first(points)))
 
 
-def assumptions(points: list[TimedPoint]) -> list[str]:
+def assumptions(points: list[TimedPoint], setup: "Setup | None" = None) -> list[str]:
     """What is assumed in setting these points beside a prediction, in words."""
-    return [note.text for note in matching.assumed(points)]
+    return [note.text for note in matching.assumed(points, setup)]
 
 
 def _latest() -> str:

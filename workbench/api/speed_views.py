@@ -19,6 +19,7 @@ class Evidence:
 
     points: list[TimedPoint]
     published: list[Published]
+    setup: Setup | None = None
 
     @property
     def lines(self) -> list[PublishedLine]:
@@ -26,11 +27,12 @@ class Evidence:
 
     @property
     def assumptions(self) -> list[str]:
-        return measurements.assumptions(self.points)
+        return measurements.assumptions(self.points, self.setup)
 
 
 def evidence_for(setup: Setup, stored: list[TimedPoint]) -> Evidence:
-    return Evidence(measurements.points_for(stored, setup), published_beside(setup))
+    points = measurements.points_for(stored, setup, exports=True)
+    return Evidence(points, published_beside(setup), setup)
 
 
 def context_answers(comparison: SpeedComparison, evidence: Evidence) -> list[str]:
@@ -46,6 +48,11 @@ def context_answers(comparison: SpeedComparison, evidence: Evidence) -> list[str
     if concurrency > 1:
         loaded = predicted(variant, concurrency)
         found.append(notes.info("speed_view.loaded", concurrency=concurrency, answer=loaded))
+    out = _refused(comparison)
+    if variant in out:
+        # A break-even would promote a cache that cannot be had.
+        found = [out.pop(variant), notes.info("speed_what_if")]
+    found += out.values()
     if evidence.points:
         stored = measurements.pooled(evidence.points)
         found += [
@@ -71,9 +78,9 @@ def published_points(comparison: SpeedComparison, evidence: Evidence) -> list[Pu
 def concurrency_answers(comparison: SpeedComparison, evidence: Evidence) -> list[str]:
     """Which variant gives the most throughput, then what is known of the same load."""
     same = _same_lengths(comparison, evidence)
-    found = [comparison.most_throughput(), *map(_claim, same)]
+    found = [comparison.most_throughput(), *_refused(comparison).values(), *map(_claim, same)]
     answers = [note.text for note in found] + evidence.assumptions
-    if evidence.points or any(each.points for each in evidence.published if each not in same):
+    if any(each.points for each in evidence.published if each not in same):
         answers.append(notes.info("speed_view.other_lengths").text)
     return answers
 
@@ -89,6 +96,13 @@ def bandwidth_answer(comparison: SpeedComparison) -> str:
 def _same_lengths(comparison: SpeedComparison, evidence: Evidence) -> list[Published]:
     lengths = (comparison.load.input_len, comparison.load.output_len)
     return [each for each in evidence.published if (each.input_len, each.output_len) == lengths]
+
+
+def _refused(comparison: SpeedComparison) -> dict[str, Note]:
+    return {
+        name: notes.warning("pair_is_out", variant=name, baseline=comparison.baseline, why=why)
+        for name, why in comparison.refusals.items()
+    }
 
 
 def _from(origin: str, answer: Note) -> Note:

@@ -17,7 +17,7 @@ from workbench.performance.analysis.speed_findings import (
     merge_repeats,
     same_load,
 )
-from workbench.performance.points import TimedPoint, figure_of
+from workbench.performance.points import LoadSummary, TimedPoint, figure_of
 from workbench.quality.analysis.divergence import token_columns
 from workbench.quality.analysis.figures import Figures, measure
 from workbench.quality.analysis.intervals import mean_interval
@@ -179,11 +179,10 @@ def _speeds(first: Side, second: Side, differences: pd.DataFrame) -> RunPair:
         merge_repeats(point for point in side.points if point["sweep"] != "prefix_hit")
         for side in (first, second)
     )
+    pairs = [(one, other) for one in ones for other in others if same_load(one, other)]
     rows = [
         [f"{load_note(one)}, {one['output_tokens']:,} out", label, *values]
-        for one in ones
-        for other in others
-        if same_load(one, other)
+        for one, other in pairs
         for key, label in _SPEED_FIGURES.items()
         if all(values := (figure_of(one, key), figure_of(other, key)))
     ]
@@ -192,14 +191,33 @@ def _speeds(first: Side, second: Side, differences: pd.DataFrame) -> RunPair:
         return _refused(notes.stop("pair.no_shared_load", loads=tuple(loads)), differences)
     figures = pd.DataFrame(rows, columns=["Load", "Figure", "First", "Second"])
     figures["Second / first"] = figures["Second"] / figures["First"]
-    lead = figures["Figure"].iloc[0]
-    ratios = figures.loc[figures["Figure"] == lead, "Second / first"]
-    span = float(ratios.min()), float(ratios.max())
-    summary = notes.info("pair.speeds", figure=lead, span=span, loads=len(ratios))
+    summary = _speed_summary(pairs)
     cautions = _cautions(first, second)
     if any(point["failed_requests"] for point in first.points + second.points):
         cautions.append(notes.warning("pair.failed_requests"))
     return RunPair(True, summary, differences, cautions, figures)
+
+
+def _speed_summary(pairs: list[tuple[LoadSummary, LoadSummary]]) -> Note:
+    """A request rate dictates the throughput, so loads at a rate are told by their latency."""
+    closed = [pair for pair in pairs if not pair[0]["request_rate_per_s"]]
+    for key, label in _SPEED_FIGURES.items():
+        if ratios := [ratio for pair in closed if (ratio := _ratio(pair, key))]:
+            span = min(ratios), max(ratios)
+            return notes.info("pair.speeds", figure=label, span=span, loads=len(ratios))
+    busiest = max(pairs, key=lambda pair: pair[0]["request_rate_per_s"] or 0)
+    return notes.info(
+        "pair.paced",
+        load=load_note(busiest[0]),
+        gap=_ratio(busiest, "itl_p50_ms") or _ratio(busiest, "tpot_p50_ms"),
+        ttft=_ratio(busiest, "ttft_p50_ms"),
+        throughput=_ratio(busiest, "output_tokens_per_s"),
+    )
+
+
+def _ratio(pair: tuple[LoadSummary, LoadSummary], key: str) -> float | None:
+    one, other = (figure_of(each, key) for each in pair)
+    return other / one if one and other else None
 
 
 def _outputs(

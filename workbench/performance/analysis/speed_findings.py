@@ -62,7 +62,7 @@ def merge_repeats(points: Iterable[TimedPoint]) -> list[LoadSummary]:
     for point in points:
         if point["completed_requests"]:
             pace = point["concurrency"], point["request_rate_per_s"]
-            load = point["sweep"], *map(round, _lengths(point)), *pace
+            load = point["sweep"], *(round(n) if n else None for n in _lengths(point)), *pace
             groups[point["variant"], point["origin"], *load].append(point)
     rows = []
     for key, repeats in groups.items():
@@ -77,18 +77,22 @@ def merge_repeats(points: Iterable[TimedPoint]) -> list[LoadSummary]:
 
 
 def same_load(first: LoadColumns, second: LoadColumns, tolerance: float = 0.05) -> bool:
-    return same_lengths(first, second, tolerance) and all(
-        first.get(key) == second.get(key) for key in ("concurrency", "request_rate_per_s")
+    one, other = (each.get("request_rate_per_s") or 0 for each in (first, second))
+    return (
+        same_lengths(first, second, tolerance)
+        and first.get("concurrency") == second.get("concurrency")
+        and math.isclose(one, other, rel_tol=tolerance)
     )
 
 
 def same_lengths(first: LoadColumns, second: LoadColumns, tolerance: float = 0.05) -> bool:
+    """Lengths that are unknown are not known to be the same."""
     pairs = zip(_lengths(first), _lengths(second), strict=True)
-    return all(math.isclose(one, other, rel_tol=tolerance) for one, other in pairs)
+    return all(one and math.isclose(one, other, rel_tol=tolerance) for one, other in pairs)
 
 
 def _lengths(point: LoadColumns) -> tuple[float, float]:
-    """Only a load in which every request failed has none."""
+    """0 is unknown: every request failed, or the file does not say."""
     return point["input_tokens"] or 0, point["output_tokens"] or 0
 
 

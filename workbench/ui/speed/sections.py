@@ -2,12 +2,13 @@
 
 import streamlit as st
 
-from workbench.api import speed_views
+from workbench.api import speed_views, timed_beside
 from workbench.api.recommendation import PRIORITIES, PRIORITY_WORDS, recommend_for
 from workbench.api.speed import Setup, SpeedComparison, compare_pairs, corrected
 from workbench.core.load import Load
 from workbench.ui.common import choices, speed_inputs, state
 from workbench.ui.common.blocks import bullets, lead, show_advice, table
+from workbench.ui.common.text import plain
 from workbench.views.decision.recommendation import candidate_rows
 from workbench.views.performance import charts
 from workbench.views.performance.prediction import HOW_TO_READ, load_rows, load_words, tradeoff_rows
@@ -25,6 +26,7 @@ def show_context(setup: Setup, load: Load) -> None:
     lead(headline)
     chart = charts.context_figure(comparison, evidence.points, evidence.lines)
     st.plotly_chart(chart, key="speed-chart")
+    _show_left_out(setup)
     bullets(answers)
     st.markdown(
         f"**Prefill and decode apart**, for one prompt of {load.input_len:,} tokens (predicted)"
@@ -43,6 +45,14 @@ def show_concurrency(setup: Setup, load: Load) -> None:
     st.plotly_chart(
         charts.load_figure(closed, figure, evidence.points, published), key="speed-chart"
     )
+    _show_left_out(setup, load)
+    if paced := timed_beside.paced_rows(speed_inputs.stored_points(), setup):
+        st.markdown("**Your timings at a rate**, each beside a prediction of the same load")
+        table(paced)
+        st.caption(
+            "Medians. These predictions are not corrected by your timings. On the chart, a star "
+            "stands at the mean number of requests in flight."
+        )
     st.markdown(f"**Under this load:** {load_words(load)} (predicted)")
     table(load_rows(comparison))
     st.caption(HOW_TO_READ)
@@ -55,6 +65,7 @@ def show_bandwidth(setup: Setup, load: Load) -> None:
     lead(speed_views.bandwidth_answer(comparison))
     chart = charts.bandwidth_figure(comparison, evidence.points, evidence.lines)
     st.plotly_chart(chart, key="speed-chart")
+    _show_left_out(setup)
     st.caption(
         "Bytes of weights and cache in a step, which are always computed, over the step's time. "
         "The rest of the time is the fixed cost of each kernel, which FP8 does not shrink: a "
@@ -86,6 +97,11 @@ def show_recommendation(setup: Setup, load: Load) -> None:
         if st.button("Check it on Run"):
             state.put(variants=variants)
             st.switch_page("pages/run.py")
+
+
+def _show_left_out(setup: Setup, load: Load | None = None) -> None:
+    for text in timed_beside.left_out(speed_inputs.stored_points(), setup, load):
+        st.caption(plain(text))
 
 
 def _compared(setup: Setup, load: Load, skip_windows: bool = False) -> SpeedComparison:

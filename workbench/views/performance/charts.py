@@ -9,7 +9,7 @@ import plotly.graph_objects as go
 
 from workbench.core.load import MAX_CONCURRENCY
 from workbench.performance.analysis import speed_findings
-from workbench.performance.analysis.matching import columns_of
+from workbench.performance.analysis.matching import columns_of, in_flight
 from workbench.performance.analysis.speed_findings import (
     context_tokens,
     decode_ms,
@@ -81,7 +81,7 @@ def load_figure(
     points: list[TimedPoint],
     published: Sequence[PublishedPoint],
 ) -> go.Figure:
-    """One of `LOAD_FIGURES` against concurrency. Stored points of other lengths are left out."""
+    """One of `LOAD_FIGURES` against concurrency. `beside.off_load_chart` says what is left out."""
     load, (column, title) = comparison.load, LOAD_FIGURES[figure]
     rows = [row for row in _load_rows(points) if same_lengths(row, columns_of(load))]
     marked = {load.concurrency, *map(_concurrency, rows), *(p["concurrency"] for p in published)}
@@ -93,7 +93,13 @@ def load_figure(
         if comparison.speeds[name].fits or not any(s.fits for s in comparison.speeds.values())
     ]
     timed = _series(rows, _concurrency, column) + _published_series(published, figure)
-    series += _as_served(comparison, timed)
+    paced = [
+        row
+        for row in merge_repeats(points)
+        if row["request_rate_per_s"] and in_flight(row) and same_lengths(row, columns_of(load))
+    ]
+    at_rates = _series(paced, lambda row: in_flight(row) or 0, column)
+    series += _as_served(comparison, timed + [replace(each, paced=True) for each in at_rates])
     # Both span decades, and a linear axis would hide what happens at low concurrency.
     y_axis = (
         {"rangemode": "tozero"}
@@ -104,8 +110,8 @@ def load_figure(
 
 
 def measured_figures(points: list[TimedPoint]) -> list[go.Figure]:
-    """The charts that stored points allow, without any prediction."""
-    figures = []
+    """The charts that stored points allow, without any prediction. Every load is in one."""
+    figures, drawn = [], []
     if lines := speed_findings.fit_lines(points):
         origin = points[0]["origin"]
         fits = [
@@ -117,30 +123,40 @@ def measured_figures(points: list[TimedPoint]) -> list[go.Figure]:
         figure = overlay(series + fits, _CONTEXT, _GAP, shapes=break_even_marks(first, origin))
         figures.append(figure.update_traces(mode="markers", selector={"mode": "lines+markers"}))
         rows = merge_repeats(speed_findings.single_requests(points))
+        drawn += rows
         prefill = _series(rows, lambda row: row["input_tokens"] or 0, "ttft_p50_ms")
         figures.append(overlay(prefill, "Prompt (tokens)", LOAD_FIGURES["ttft_ms"][1]))
-    rows = [row for row in _load_rows(points) if row["sweep"] != "context"]
+    rows = [
+        row for row in _load_rows(points) if row["sweep"] != "context" and same_lengths(row, row)
+    ]
     if busiest := max(rows, key=_concurrency, default=None):
         rows = [row for row in rows if same_lengths(row, busiest)]
+        drawn += rows
         axis = _log_axis(sorted({*map(_concurrency, rows)}))
         for column, title in LOAD_FIGURES.values():
             series = _series(rows, _concurrency, column)
             figures.append(
                 overlay(series, _CONCURRENCY, title, xaxis=axis, yaxis_rangemode="tozero")
             )
-    return figures or _bars(merge_repeats(points))
+    return figures + _bars([row for row in merge_repeats(points) if row not in drawn])
 
 
 def _bars(rows: list[LoadSummary]) -> list[go.Figure]:
     """For loads that lie on no sweep, such as one request rate."""
     figures = []
-    for column, title in (LOAD_FIGURES["ttft_ms"], LOAD_FIGURES["tpot_ms"]):
+    # A rate sets the throughput, so that is drawn only where a file has nothing else.
+    untimed = any(not (row["ttft_p50_ms"] or row["tpot_p50_ms"]) for row in rows)
+    for name in ("ttft_ms", "tpot_ms", *["output_tokens_per_s"] * untimed):
+        column, title = LOAD_FIGURES[name]
+        if not any(figure_of(row, column) for row in rows):
+            continue
         traces = [
             {
                 "type": "bar",
                 "name": theme.literal(f"{variant} {own[0]['origin']}"),
                 "x": [
                     speed_findings.load_note(row).text
+                    + (f", {row['output_tokens']:,} out" if row["output_tokens"] else "")
                     + " (prefix hit)" * (row["sweep"] == "prefix_hit")
                     for row in own
                 ],
@@ -150,7 +166,7 @@ def _bars(rows: list[LoadSummary]) -> list[go.Figure]:
             for variant in speed_findings.variants_of(rows)
             for own in [[row for row in rows if row["variant"] == variant]]
         ]
-        figures += [theme.figure(traces, "", title, showlegend=True, bargap=0.5)] if traces else []
+        figures += [theme.figure(traces, "", title, showlegend=True, bargap=0.5)]
     return figures
 
 

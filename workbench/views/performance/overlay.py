@@ -23,6 +23,8 @@ class Series:
     ranges: Sequence[tuple[float, float] | None] = ()
     # A fitted line has no points of its own, so it gets no markers.
     fitted: bool = False
+    # Loads at a rate, each placed at the requests that it kept in flight.
+    paced: bool = False
 
 
 def overlay(series: list[Series], x_title: str, y_title: str, **layout: Any) -> go.Figure:
@@ -48,7 +50,8 @@ def break_even_marks(break_even: BreakEven | None, origin: Origin) -> list[dict[
 
 
 def _trace(series: Series) -> dict[str, Any]:
-    name = theme.literal(f"{series.variant} {series.origin}{' fit' * series.fitted}")
+    kind = " fit" if series.fitted else " at a rate" * series.paced
+    name = theme.literal(f"{series.variant} {series.origin}{kind}")
     colour, symbol = theme.variant_colour(series.variant), _MARKERS.get(series.origin)
     trace: dict[str, Any] = {
         "type": "scatter",
@@ -61,6 +64,8 @@ def _trace(series: Series) -> dict[str, Any]:
     }
     if symbol:
         trace["marker"] = {"symbol": symbol, "size": 9}
+    if series.paced:
+        trace |= {"mode": "markers", "marker": {"symbol": "star", "size": 13, "color": colour}}
     if any(series.ranges):
         ends = [(y, *(each or (y, y))) for y, each in zip(series.y, series.ranges, strict=True)]
         trace["error_y"] = {

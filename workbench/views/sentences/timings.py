@@ -5,16 +5,17 @@ from workbench.core.releases import Version
 from workbench.views.sentences.words import Sentence
 
 ONE_GPU_ASSUMED = (
-    "The number of GPUs behind the timed server was not declared, so one is assumed. Declare it "
-    "with --tensor-parallel-size when attaching, or --gpu-count when importing."
+    "The number of GPUs behind the timed server was not declared, so one is assumed. Give the "
+    "number when you attach a server or import a result."
 )
 
 
-def _load(input_tokens: float, concurrency: int | None, rate_per_s: float | None) -> str:
+def _load(input_tokens: float | None, concurrency: int | None, rate_per_s: float | None) -> str:
     pace = f"concurrency {concurrency}" if concurrency else "no set concurrency"
     if rate_per_s:
         pace = f"a request rate of {rate_per_s:.3g} a second"
-    return f"{input_tokens:,.0f} tokens in and {pace}"
+    length = f"{input_tokens:,.0f} tokens in" if input_tokens else "prompts of unknown length"
+    return f"{length} and {pace}"
 
 
 def _cache_gain(variant: str, gain: float | None, why: Note) -> str:
@@ -91,6 +92,10 @@ _CAUTIONS: dict[str, Sentence] = {
     "timed_run": "{stored}",
     "timed_one_gpu": ONE_GPU_ASSUMED,
     "timed_other_release": _other_release,
+    "timed_export": (
+        "The timings of FP8 weights are of {model}. It reads as many bytes as FP8 applied at "
+        "start-up, but may run other kernels."
+    ),
     "timed_apart.conditions": (
         "These results differ in vLLM release, checkpoint format or number of GPUs, so a "
         "difference between them need not come from the dtypes."
@@ -102,4 +107,23 @@ _CONDITIONS: dict[str, Sentence] = {
     "timed_under.format": "{format} checkpoint",
     "timed_under.gpus": "{count:count GPU}",
 }
-SENTENCES = _FINDINGS | _CAUTIONS | _CONDITIONS
+_LEFT_OUT: dict[str, Sentence] = {
+    "left_out": "Not drawn: {count:count stored timing} {why}.",
+    "left_out.format": "of {model}, whose weights are in another format",
+    "left_out.gpu": lambda gpu: f"on {gpu or 'an unknown device'}, not on this card",
+    "left_out.gpu_count": "on {count:count GPU}, which is not this set-up's number",
+    "left_out.mode": lambda mode, on: f"{'with' if on else 'without'} {mode}, unlike this set-up",
+    "left_out.release": lambda release: (
+        f"of {f'vLLM {release}' if release else 'an unknown release'}, as a chart has one release"
+    ),
+    "left_out.failed": "in which every request failed",
+    "left_out.no_lengths": "with no record of prompt and output lengths",
+    "left_out.no_gaps": "with no record of the gap between tokens",
+    "left_out.no_concurrency": "with no record of how many requests ran at once",
+    "left_out.prefix": "of the prefix cache, which Measurements shows",
+    "left_out.not_single": "not of one request at a time. See Concurrency",
+    "left_out.lengths": (
+        "with {lengths[0]:,} tokens in and {lengths[1]:,} out. Choose those lengths to see it"
+    ),
+}
+SENTENCES = _FINDINGS | _CAUTIONS | _CONDITIONS | _LEFT_OUT
