@@ -12,7 +12,7 @@ from workbench.quality.analysis.margins import Margins
 from workbench.quality.analysis.results import Assessment
 from workbench.views.decision.report import Advice
 from workbench.views.decision.report_saving import name_of, need_words, opening
-from workbench.views.sentences.words import counted, listed
+from workbench.views.sentences.words import counted
 
 # This experiment's own assessments, by run id.
 Assessed = Mapping[str, Assessment]
@@ -38,14 +38,15 @@ def _sentence(decision: Decision, unfinished: bool) -> str:
     checks = ["on vLLM"] * (subject.origin == "emulated")
     checks += ["at your request lengths"] * decision.beyond_tested_context
     after = f", after a check of quality {' '.join(checks)}" if checks else ""
+    changed = "every other choice changes the output"
+    if len(decision.others) == 1:
+        changed = f"with {name}, the output changes"
     return {
         "move": f"Move from {base} to {name}{after}.",
         "allowed": f"You can move from {base} to {name}{after}.",
         "no_gain": f"Stay on {base}: at this load, a move to {name} saves nothing.",
         "unproven": f"Stay on {base} for now: the quality of {name} is not proven.",
-        "degraded": f"Stay on {base}: "
-        + (f"with {name}, the output" if len(decision.others) == 1 else "every other choice")
-        + (" changes too much." if len(decision.others) == 1 else " changes the output too much."),
+        "degraded": f"Stay on {base}: {changed} too much.",
         "nothing_serves": "No decision: no choice of proven quality can carry this load.",
     }[decision.outcome]
 
@@ -126,7 +127,7 @@ def _commands(decision: Decision, model: str) -> list[str]:
 
 
 def not_measured(items: list[str]) -> str:
-    return f"Not measured: {listed(items)}." if items else ""
+    return f"Not measured: {'; '.join(items)}." if items else ""
 
 
 def margin_words(margins: Margins, at_launch: Margins) -> str:

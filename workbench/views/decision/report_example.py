@@ -39,7 +39,7 @@ def changed_output(results: Results, run: RunRow, names: tuple[str, str]) -> Exa
         "This one broke down.": changed[
             changed["collapse"].notna() & changed["collapse_before"].isna()
         ],
-        "This is the prompt on which the two differed most.": changed,
+        "Of those, this one's probabilities moved most.": changed,
     }
     for why, rows in kinds.items():
         for row in records(rows.head(1)):

@@ -17,11 +17,13 @@ GAP = "GAP: "
 _NOT_RECORDED, _NOT_MEASURED = f"{GAP}not recorded", f"{GAP}not measured"
 _TASKS = {"code": "code", "tool_call": "tool calls", "needle": "long-context retrieval"}
 _GAP_WORDS = {
-    "vLLM version": "a known release of vLLM",
-    "GPU": "a run on a GPU",
+    "vLLM version": "the release of vLLM",
+    "GPU": "the kind of GPU",
     "Peak GPU memory (GiB)": "GPU memory",
     "KV dtype, as resolved": "the cache dtype that vLLM chose",
 }
+# Where it is known to have run elsewhere.
+_ELSEWHERE_WORDS = {"vLLM version": "a run on vLLM", "GPU": "a run on a GPU"}
 _TIMINGS = {
     "ttft_p50_ms": "TTFT p50 (ms)",
     "itl_p50_ms": "Inter-token latency p50 (ms)",
@@ -57,15 +59,18 @@ def stated_rows(statement: pd.DataFrame) -> pd.DataFrame:
 
 def unmeasured(statement: pd.DataFrame) -> list[str]:
     """What no run has, in a few words each."""
-    missing, stated = (statement.loc[_is_gap(statement) == gap, "Item"] for gap in (True, False))
+    gaps = _is_gap(statement)
+    stated = statement.loc[~gaps, "Item"]
     timings = tuple(_TIMINGS.values())
     untimed = not any(item.startswith(timings) for item in stated)
     found, tasks = [], []
-    for item in missing:
+    for item, cell, *_ in statement[gaps].itertuples(index=False):
         if item.startswith("Accuracy: "):
             tasks.append(item.removeprefix("Accuracy: "))
         elif untimed and item.startswith(timings):
             found.append("speed")
+        elif item in _ELSEWHERE_WORDS and cell != _NOT_RECORDED:
+            found.append(_ELSEWHERE_WORDS[item])
         else:
             # Without its unit or its load.
             name = item.partition(" (")[0]
