@@ -70,7 +70,7 @@ class Room {
   }
 
   get busy() {
-    return this.data.busy || this.outbox.some((action) => ["send", "branch"].includes(action.kind));
+    return this.data.busy || this.outbox.some((action) => ["send", "branch", "judge"].includes(action.kind));
   }
 
   intend() {
@@ -99,13 +99,15 @@ class Room {
     this.input.placeholder = data.locked || data.placeholder;
     this.sender.disabled ||= busy;
     this.stopper.hidden = !busy || Boolean(data.read_only);
-    const words = data.status || (sending ? "Starting" : "");
+    const words = data.status;
     if (!words) this.since = null;
     else this.since ??= Date.now();
     const seconds = words ? Math.floor((Date.now() - this.since) / 1000) : 0;
-    redraw(this.status, [words, seconds, data.problem], () => [
+    // A warm engine starts too soon for a line to be worth moving the replies for.
+    const worthSaying = words && (seconds > 0 || !turn);
+    redraw(this.status, [words, seconds, worthSaying, data.problem], () => [
       data.problem && el("div", "error", data.problem),
-      words && el("div", "row quiet", el("span", "progress"), seconds > 1 ? `${words} (${seconds} s)` : words),
+      worthSaying && el("div", "row quiet", el("span", "progress"), seconds > 1 ? `${words} (${seconds} s)` : words),
     ]);
   }
 

@@ -137,7 +137,7 @@ class TurnView {
       const classes = {
         token: true,
         end: ends,
-        newline: /^\n+$/.test(piece),
+        newline: /^\s*\n\s*$/.test(piece),
         split: index === data.split,
         given: index < this.turn.forced - 1,
         forced: index === this.turn.forced - 1,
@@ -176,8 +176,8 @@ class TurnView {
     const shaded = turn.columns.some((column) => column.readings.length);
     const ties = turn.blind && turn.ties ? ` No preference: ${counted(turn.ties, "vote")}.` : "";
     const legend = [
-      el("span", "", el("span", "ramp"), "the variants' odds differ more"),
-      el("span", "", el("span", "token flip", "underlined"), " they favour different tokens"),
+      el("span", "", el("span", "ramp"), "stronger: the variants' odds differ more"),
+      el("span", "", el("u", "", "underlined"), ": they favour different tokens"),
       el("b", "", "Click a token to see why."),
     ];
     return [

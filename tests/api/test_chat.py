@@ -1,0 +1,93 @@
+"""A conversation through the queue and the store."""
+
+import threading
+
+import pytest
+
+from tests.engines.toy_server import MODEL, serving
+from tests.engines.toy_streams import StreamingToy
+from tests.support import open_page, wait_for
+from workbench import jobs, store
+from workbench.api.chat import chat, conversation
+from workbench.api.prompts import read_prompts
+from workbench.core.errors import InputError
+
+
+def test_a_conversation_from_its_first_message_to_a_prompt_set(tmp_path):
+    gate = threading.Event()
+    toys = StreamingToy(gate=gate), StreamingToy(differs_at=5, gate=gate)
+    with serving(*toys) as urls:
+        talk = chat(MODEL, urls=urls, max_tokens=6)
+        with pytest.raises(InputError, match="Type a message"):
+            talk.send("  ")
+        stopped = talk.send("Hi", wait=False)
+        next(now for now in stopped.stream() if set(now.values()) == {"dzw"})
+        with pytest.raises(InputError, match="still replying"):
+            talk.send("Again")
+        assert conversation(talk.conversation_id).turns[0].active
+        stopped.stop()
+        assert stopped.wait().replies == {"bf16/bf16": "dzw", "bf16/fp8": "dzw"}
+        assert stopped.description == "FP8 cache wrote the same 3 tokens as BF16."
+        assert jobs.warm_engines()
+        gate.set()
+
+        [_, (second_choice, text, _), *_] = stopped.candidates("bf16/fp8", 1)["bf16/bf16"]
+        with pytest.raises(InputError, match="no variant's candidate"):
+            talk.continue_from(stopped, 0, 1, 7)
+        branch = talk.continue_from(stopped, "bf16/fp8", 1, second_choice)
+        ours, theirs = branch.replies.values()
+        assert ours[:2] == theirs[:2] == f"d{text}" and ours != theirs
+
+        assert talk.send("A").spec.history == [("Hi", ours)]
+        branch.pick("bf16/fp8")
+        talk.settings = talk.settings.changed(blind=True)
+        blind = talk.send("B", after=branch)
+        assert all(toy.count("/v1/completions", prompt=[*f"Hi{theirs}B".encode()]) for toy in toys)
+    jobs.release()
+
+    assert list(blind.replies) == ["A", "B"] and not blind.description
+    with pytest.raises(InputError, match="blind"):
+        blind.candidates("A", 0)
+    assert conversation(talk.conversation_id).turns[-1].hidden
+    blind.vote("A")
+    blind.vote(None)
+    blind.reveal()
+    with pytest.raises(InputError, match="before it is revealed"):
+        blind.vote(0)
+    assert store.read("live_votes")["variant"].dropna().tolist() == [next(iter(blind.replies))]
+
+    reopened = conversation(talk.conversation_id)
+    assert [turn.replies for turn in reopened.turns] == [turn.replies for turn in talk.turns]
+    assert reopened.turns[-1].tally == blind.tally
+    assert store.read("live_replies", turn_id=branch.turn_id, position=1)["first_split"][0] == 3
+    assert jobs.list_jobs() == []
+    (tmp_path / "chat.jsonl").write_text(talk.prompts_jsonl())
+    assert [len(p.messages) for p in read_prompts(tmp_path / "chat.jsonl")] == [1, 3, 3]
+    assert len(talk.verdict_spec().prompts) == 3 < len(talk.verdict_spec("quick").prompts)
+
+
+def test_a_read_only_page_launches_nothing_whatever_its_script_asks(monkeypatch):
+    from workbench.ui.live import room
+
+    monkeypatch.setenv("KV_WORKBENCH_READ_ONLY", "1")
+    page = open_page("live")
+    state = page.session_state["live_room"]
+    kinds = ("load", "send", "judge", "vote", "branch", "stop")
+    for serial, kind in enumerate(kinds, start=1):
+        action = {"kind": kind, "serial": serial, "turn": None, "message": "Hi"}
+        page.session_state["room"] = {"outbox": {"tab": "t", "actions": [action]}}
+        page.run()
+        assert (state.confirmed, state.problem) == (serial, room.READ_ONLY_HELP)
+    assert jobs.list_jobs() == []
+
+
+@pytest.mark.slow
+def test_a_conversation_is_judged_and_a_failed_load_is_reported(tmp_path):
+    with serving(StreamingToy(), StreamingToy()) as urls:
+        talk = chat(MODEL, urls=urls, max_tokens=6)
+        talk.send("Hi")
+        assert talk.judge().summary()["name"].tolist() == ["bf16/bf16", "bf16/fp8"]
+    empty = chat(tmp_path, engine="torch")
+    empty.load()
+    with pytest.raises(InputError, match="config"):
+        wait_for(lambda: empty.loading() is None)
