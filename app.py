@@ -11,6 +11,7 @@ PAGES = {
     "memory": ":material/memory:",
     "inspect_server": ":material/monitor_heart:",
     "speed": ":material/speed:",
+    "size": ":material/dns:",
     "cost": ":material/payments:",
     "run": ":material/play_arrow:",
     "compare": ":material/compare:",

@@ -16,6 +16,7 @@ from workbench.views.sentences.timings import ONE_GPU_ASSUMED
 LLAMA = "meta-llama/Llama-3.1-8B-Instruct"
 LONG = {"input_len": 20_000, "output_len": 2000, "concurrency": 32}
 SHORT = {"input_len": 128, "output_len": 128, "concurrency": 8}
+USE_BOTH = "Use FP8 weights and cache on 1 H100 SXM GPU"
 
 
 def save_verdicts(verdicts, model=LLAMA, baseline="bf16/bf16", context_tokens=20_000, release=None):
@@ -51,7 +52,7 @@ def save_speed(variant, tokens_per_s, labels=None, **changes):
 
 def test_without_results_the_choice_is_provisional():
     found = recommend(LLAMA, "H100", **LONG)
-    assert found.sentence.startswith("Use fp8/fp8, once a quality run")
+    assert found.sentence.startswith(f"{USE_BOTH}, once a quality run")
     assert "--kv-cache-dtype fp8" in found.command and "--quantization fp8" in found.command
 
 
@@ -87,7 +88,7 @@ def test_a_degraded_variant_is_never_recommended_nor_one_that_includes_it():
     save_verdicts({"bf16/fp8": "within_margin"})
     found = recommend("llama-3.1-8b-instruct", "H100", **LONG)
     assert found.variant == "fp8/bf16"
-    assert "fp8/fp8 is out: it includes bf16/fp8, which was degraded" in " ".join(found.reasons)
+    assert "(fp8/fp8) is out: it includes FP8 cache (bf16/fp8)" in " ".join(found.reasons)
 
 
 def test_nothing_is_recommended_when_only_degraded_variants_fit():
@@ -100,10 +101,10 @@ def test_other_models_recipes_and_baselines_do_not_count():
     save_verdicts({"fp8/fp8": "degraded"}, model="meta-llama/Llama-3.1-8B")
     save_verdicts({"fp8/fp8,scales=0.005": "degraded"})
     save_verdicts({"fp8/fp8": "within_margin"}, baseline="fp8/bf16")
-    assert recommend(LLAMA, "H100", **LONG).sentence.startswith("Use fp8/fp8, once")
+    assert recommend(LLAMA, "H100", **LONG).sentence.startswith(f"{USE_BOTH}, once")
     save_verdicts({"fp8/fp8": "within_margin"})
     found = recommend(LLAMA, "H100", **LONG)
-    assert found.sentence.startswith("Use fp8/fp8: its throughput")
+    assert found.sentence.startswith(f"{USE_BOTH}: its throughput")
     assert "emulated FP8" in found.unmeasured[0]
 
 
@@ -150,12 +151,12 @@ def test_a_pass_holds_for_its_own_context_and_release():
     save_verdicts({"fp8/fp8": "within_margin"}, context_tokens=300, release="0.30.0")
     found = recommend(LLAMA, "H100", vllm_version="0.35", **LONG)
     assert found.sentence.startswith(
-        "Use fp8/fp8, once a quality run at 22,000 tokens and on vLLM 0.35.0 has passed it"
+        f"{USE_BOTH}, once a quality run at 22,000 tokens and on vLLM 0.35.0 has passed it"
     )
     assert "300 tokens" in found.unmeasured[0] and "vLLM 0.30.0" in found.unmeasured[1]
     save_verdicts({"fp8/fp8": "within_margin"}, release="0.35.0")
     save_verdicts({"fp8/fp8": "within_margin"}, context_tokens=300, release="0.35.0")
-    assert recommend(LLAMA, "H100", vllm_version="0.35", **LONG).sentence.startswith("Use fp8/fp8:")
+    assert recommend(LLAMA, "H100", vllm_version="0.35", **LONG).sentence.startswith(f"{USE_BOTH}:")
     save_verdicts({"fp8/fp8": "degraded"}, context_tokens=300, release="0.30.0")
     assert recommend(LLAMA, "H100", vllm_version="0.35", **LONG).variant == "fp8/fp8"
     assert recommend(LLAMA, "H100", vllm_version="0.30", **LONG).variant != "fp8/fp8"

@@ -40,9 +40,9 @@ def test_three_origins_share_a_colour_and_differ_in_style():
     [
         ("speed", "Concurrency", "fp8/fp8 gives the most"),
         ("speed", "Bandwidth", "of the card's peak"),
-        ("speed", "Recommendation", "Use fp8/fp8"),
+        ("speed", "Recommendation", "Use FP8 weights and cache"),
         ("speed", "Measurements", "Nothing has been measured yet"),
-        ("cost", "Serving", "A million output tokens cost $"),
+        ("cost", "Serving", "a million output tokens cost $"),
         ("cost", "Reloading a cache", "from CPU memory beats that"),
         ("cost", "Prefix check", "Upload prompts"),
         ("cost", "API caching", "It pays from the first reuse"),
@@ -86,7 +86,7 @@ def test_a_bad_url_and_an_unknown_card_say_what_to_do():
     assert "input_len must be a number" in text_of(app.warning)
     assert "memory bandwidth of Mine is unknown" in text_of(app.error)
     app.number_input(key="widget_bandwidth_gb_s").set_value(900).run()
-    assert "A million output tokens cost" in text_of(app.subheader)
+    assert "a million output tokens cost" in text_of(app.subheader)
 
 
 def test_a_new_link_drops_the_experiments_chosen_beside_the_last():

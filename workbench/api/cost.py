@@ -9,9 +9,10 @@ from typing import TypedDict, Unpack
 
 import pandas as pd
 
+from workbench.api.load import make_load
 from workbench.api.measurements import stored_points, timed_at
 from workbench.api.memory import ModelReference
-from workbench.api.speed import speed_setup
+from workbench.api.speed import corrected, speed_setup
 from workbench.catalog import Gpu
 from workbench.core.errors import InputError
 from workbench.core.flags import FlagOptions
@@ -26,7 +27,14 @@ from workbench.decision.api_caching import caching_bill as caching_bill
 from workbench.decision.cost import CPU_MEMORY_GB_S as CPU_MEMORY_GB_S
 from workbench.decision.cost import SSD_GB_S as SSD_GB_S
 from workbench.decision.cost import Pricing as Pricing
-from workbench.decision.cost import Reload, ServingCost, cost_note, reload_cost, serving_costs
+from workbench.decision.cost import (
+    Reload,
+    ServingCost,
+    cost_caveats,
+    cost_note,
+    reload_cost,
+    serving_costs,
+)
 from workbench.decision.prefix import PrefixCheck as PrefixCheck
 from workbench.memory.setup import Setup
 from workbench.performance.points import TimedPoint
@@ -58,17 +66,32 @@ class ServingPrices:
 
     @property
     def sentence(self) -> str:
-        return cost_note(self.costs).text
+        return cost_note(self.costs, self.comparison).text
 
     @property
     def caveats(self) -> list[str]:
-        found = dict.fromkeys(note for each in self.costs for note in each.caveat_notes)
-        return [note.text for note in found]
+        return [note.text for note in cost_caveats(self.costs, self.comparison)]
+
+    @property
+    def warnings(self) -> list[str]:
+        served = dict.fromkeys(each.variant for each in self.costs if not each.refusal)
+        return self.caveats + (self.comparison.advice(served) if served else [])
 
     def to_frame(self) -> pd.DataFrame:
         frame = pd.DataFrame(map(vars, self.costs))
         frame["caveats"] = [tuple(map(str, each)) for each in frame.pop("caveat_notes")]
-        return frame
+        frame["problem"] = [each.refusal and each.refusal.text for each in self.costs]
+        return frame.drop(columns="refusal")
+
+    def to_dict(self) -> dict[str, object]:
+        """What `kv-workbench cost --json` prints."""
+        frame = self.to_frame().astype(object)
+        return {
+            "sentence": self.sentence,
+            "gpus": self.comparison.setup.flags.gpu_count,
+            "costs": frame.where(frame.notna(), None).to_dict("records"),
+            "warnings": self.warnings,
+        }
 
 
 @dataclass(frozen=True)
@@ -86,12 +109,20 @@ def cost(
     gpu: str | Gpu | None = None,
     *,
     gpu_per_hour: float,
-    input_len: int,
+    input_len: int | None = None,
     output_len: int,
-    concurrency: int = 1,
+    concurrency: int | None = None,
     busy_share: float = 1.0,
     min_tokens_per_s: float = 0.0,
     acceptance_rate: float = DEFAULT_ACCEPTANCE_RATE,
+    request_rate: float | None = None,
+    burstiness: float = 1.0,
+    num_prompts: int | None = None,
+    random_range_ratio: float = 0.0,
+    length_cv: float = 0.0,
+    prefix_share: float = 0.0,
+    prompts: str | Path | None = None,
+    own_timings: bool = True,
     bandwidth_gb_s: float | None = None,
     bf16_tflops: float | None = None,
     gpu_memory_gib: float | None = None,
@@ -106,12 +137,20 @@ def cost(
         model: A catalogue name, a Hugging Face id, a folder or a config.json.
         gpu: Such as "H100" or "RTX 4090". By default, this machine's.
         gpu_per_hour: Dollars an hour for one GPU.
-        input_len: Tokens in each prompt.
-        output_len: Tokens in each output.
-        concurrency: Requests in flight at once.
+        input_len: Tokens in a prompt, on average.
+        output_len: Tokens in an output, on average.
+        concurrency: Requests in flight at once, 1 by default. With a rate, an optional cap.
         busy_share: The share of paid hours in which the server carries this load.
         min_tokens_per_s: Users are counted while each gets this many. 0 counts all that fit.
         acceptance_rate: With `speculative_config`, the chance that a draft token is accepted.
+        request_rate: Requests that arrive in a second.
+        burstiness: Of arrivals: 1 is a Poisson process, and less is burstier.
+        num_prompts: Requests in all, as in a benchmark. By default the load goes on.
+        random_range_ratio: Lengths vary evenly within this share of their mean.
+        length_cv: Or they are long-tailed, with this standard deviation over their mean.
+        prefix_share: The share of each prompt that hits the prefix cache.
+        prompts: A file of prompts, whose lengths replace `input_len`.
+        own_timings: Correct predictions by your stored timings on this card, if there are any.
         bandwidth_gb_s: The card's peak memory bandwidth, where the catalogue lacks it.
         bf16_tflops: The card's dense peak, where the catalogue lacks it.
         gpu_memory_gib: CUDA's total on each GPU. With it, `gpu` may be any name.
@@ -122,12 +161,11 @@ def cost(
 
     Returns:
         A predicted row for each pair, and another where a stored timing matches the load. Costs
-        are in dollars, and are missing where one request does not fit.
+        are in dollars, and are missing where vLLM would refuse the pair; `problem` says why.
 
     Raises:
         InputError: A name or a value is not understood, or the card's bandwidth is unknown.
     """
-    load = Load(input_len, output_len, concurrency, acceptance_rate)
     pricing = Pricing(gpu_per_hour, busy_share)
     setup = speed_setup(
         model,
@@ -140,13 +178,33 @@ def cost(
         measured_overhead=measured_overhead,
         **flags,
     )
-    return price_serving(setup, load, pricing, min_tokens_per_s, stored_points()).to_frame()
+    load = make_load(
+        input_len,
+        output_len,
+        concurrency,
+        acceptance_rate,
+        request_rate,
+        model=str(model) if isinstance(model, str | Path) else setup.model.name,
+        burstiness=burstiness,
+        num_prompts=num_prompts,
+        random_range_ratio=random_range_ratio,
+        length_cv=length_cv,
+        prefix_share=prefix_share,
+        prompts=prompts,
+    )
+    priced = price_serving(setup, load, pricing, min_tokens_per_s, stored_points(), own_timings)
+    return priced.to_frame()
 
 
 def price_serving(
-    setup: Setup, load: Load, pricing: Pricing, min_tokens_per_s: float, points: list[TimedPoint]
+    setup: Setup,
+    load: Load,
+    pricing: Pricing,
+    min_tokens_per_s: float,
+    points: list[TimedPoint],
+    own_timings: bool = True,
 ) -> ServingPrices:
-    comparison = compare_pairs(setup, load)
+    comparison = corrected(compare_pairs(setup, load), points if own_timings else [])
     costs = serving_costs(comparison, pricing, min_tokens_per_s, timed_at(comparison, points))
     return ServingPrices(costs, comparison)
 

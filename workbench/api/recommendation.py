@@ -5,9 +5,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypedDict, Unpack
 
 from workbench import catalog, store
+from workbench.api.load import make_load
 from workbench.api.measurements import stored_points
 from workbench.api.memory import ModelReference
-from workbench.api.speed import speed_setup
+from workbench.api.speed import corrected, speed_setup
 from workbench.catalog import Gpu, Model
 from workbench.core.flags import FlagOptions
 from workbench.core.load import DEFAULT_ACCEPTANCE_RATE, Load
@@ -15,6 +16,7 @@ from workbench.core.model_id import ModelId
 from workbench.core.origin import Origin
 from workbench.core.releases import Version
 from workbench.core.rows import VerdictName, rows_of
+from workbench.decision.easing import eased
 from workbench.decision.recommendation import PRIORITIES as PRIORITIES
 from workbench.decision.recommendation import Choice, choose
 from workbench.decision.verdicts import VerdictRow as VerdictRow
@@ -106,11 +108,19 @@ def recommend(
     model: ModelReference,
     gpu: str | Gpu | None = None,
     *,
-    input_len: int,
+    input_len: int | None = None,
     output_len: int,
-    concurrency: int = 1,
+    concurrency: int | None = None,
     priority: str = "throughput",
     acceptance_rate: float = DEFAULT_ACCEPTANCE_RATE,
+    request_rate: float | None = None,
+    burstiness: float = 1.0,
+    num_prompts: int | None = None,
+    random_range_ratio: float = 0.0,
+    length_cv: float = 0.0,
+    prefix_share: float = 0.0,
+    prompts: str | Path | None = None,
+    own_timings: bool = True,
     bandwidth_gb_s: float | None = None,
     bf16_tflops: float | None = None,
     gpu_memory_gib: float | None = None,
@@ -124,11 +134,19 @@ def recommend(
     Args:
         model: A catalogue name, a Hugging Face id, a folder or a config.json.
         gpu: Such as "H100" or "RTX 4090". By default, this machine's.
-        input_len: Tokens in each prompt.
-        output_len: Tokens in each output.
-        concurrency: Requests in flight at once.
+        input_len: Tokens in a prompt, on average.
+        output_len: Tokens in an output, on average.
+        concurrency: Requests in flight at once, 1 by default. With a rate, an optional cap.
         priority: What comes first: "ttft", "tpot" or "throughput".
         acceptance_rate: With `speculative_config`, the chance that a draft token is accepted.
+        request_rate: Requests that arrive in a second.
+        burstiness: Of arrivals: 1 is a Poisson process, and less is burstier.
+        num_prompts: Requests in all, as in a benchmark. By default the load goes on.
+        random_range_ratio: Lengths vary evenly within this share of their mean.
+        length_cv: Or they are long-tailed, with this standard deviation over their mean.
+        prefix_share: The share of each prompt that hits the prefix cache.
+        prompts: A file of prompts, whose lengths replace `input_len`.
+        own_timings: Correct predictions by your stored timings on this card, if there are any.
         bandwidth_gb_s: The card's peak memory bandwidth, where the catalogue lacks it.
         bf16_tflops: The card's dense peak, where the catalogue lacks it.
         gpu_memory_gib: CUDA's total on each GPU. With it, `gpu` may be any name.
@@ -143,7 +161,6 @@ def recommend(
     Raises:
         InputError: A name or a value is not understood, or the card's bandwidth is unknown.
     """
-    load = Load(input_len, output_len, concurrency, acceptance_rate)
     setup = speed_setup(
         model,
         gpu,
@@ -155,7 +172,21 @@ def recommend(
         measured_overhead=measured_overhead,
         **flags,
     )
-    return recommend_for(setup, load, priority)
+    load = make_load(
+        input_len,
+        output_len,
+        concurrency,
+        acceptance_rate,
+        request_rate,
+        model=str(model) if isinstance(model, str | Path) else setup.model.name,
+        burstiness=burstiness,
+        num_prompts=num_prompts,
+        random_range_ratio=random_range_ratio,
+        length_cv=length_cv,
+        prefix_share=prefix_share,
+        prompts=prompts,
+    )
+    return recommend_for(setup, load, priority, own_timings=own_timings)
 
 
 def recommend_for(
@@ -163,14 +194,15 @@ def recommend_for(
     load: Load,
     priority: str,
     stored: tuple[list[TimedPoint], list[VerdictRow]] | None = None,
+    own_timings: bool = True,
 ) -> Recommendation:
     """`stored` is `(stored_points(), stored_verdicts())`, for a caller that has them already."""
     points, verdicts = stored or (stored_points(), stored_verdicts())
     comparison = compare_pairs(setup, load)
     quality = quality_by_variant(comparison, checkpoint_of(setup.model), verdicts)
-    return Recommendation(
-        **vars(choose(comparison, priority, quality, timed_at(comparison, points)))
-    )
+    measured = timed_at(comparison, points)
+    comparison = eased(setup, corrected(comparison, points if own_timings else []), measured)
+    return Recommendation(**vars(choose(comparison, priority, quality, measured, setup)))
 
 
 def stored_verdicts() -> list[VerdictRow]:

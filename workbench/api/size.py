@@ -203,7 +203,7 @@ def size(
     )
     # How a deployment file splits the model today is part of the question, not a constraint.
     searched = [name for name in _PARALLELISM if flags.get(name) is None]
-    setups = [_opened(each, searched) for each in setups]
+    setups = [any_split(each, searched) for each in setups]
     stored = (stored_points() if own_timings else [], stored_verdicts())
     return size_for(setups, load, targets, by_name, stored)
 
@@ -246,7 +246,8 @@ def _default_gpus(model: object) -> Sequence[str | Gpu]:
     return [own] if own else USUAL_GPUS
 
 
-def _opened(setup: Setup, names: list[str]) -> Setup:
+def any_split(setup: Setup, names: Sequence[str] = _PARALLELISM) -> Setup:
+    """The set-up without these parallel sizes, so that `size_for` searches them."""
     return reweighed(setup, setup.with_flags(**dict.fromkeys(names)))
 
 

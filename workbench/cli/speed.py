@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from workbench.cli._common import Commands, add_command, print_json
 from workbench.cli._engine import add_engine_arguments, engine_options
 from workbench.cli._load import add_load_arguments, load_from
-from workbench.cli._setup import add_setup_arguments, setup_from
+from workbench.cli._setup import add_setup_arguments, change_from, setup_from
 from workbench.core.outside_text import printable
 
 if TYPE_CHECKING:
@@ -30,12 +30,6 @@ _COUNTS = {
 def register(commands: Commands) -> None:
     speed = add_command(commands, "speed", _speed, "Predict latency and throughput, without a GPU.")
     _add_prediction_arguments(speed)
-    speed.add_argument(
-        "--no-own-timings",
-        dest="own_timings",
-        action="store_false",
-        help="do not correct the prediction by your stored timings on this card",
-    )
 
     bench = add_command(commands, "bench", _bench, "Measure each variant's speed on vLLM.")
     for name, summary in (_LISTS | _COUNTS).items():
@@ -69,6 +63,12 @@ def register(commands: Commands) -> None:
 def _add_prediction_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add_load_arguments(parser)
+    add(
+        "--no-own-timings",
+        dest="own_timings",
+        action="store_false",
+        help="do not correct the prediction by your stored timings on this card",
+    )
     add("--bandwidth-gb-s", type=float, metavar="B", help="the card's peak, if it is not known")
     add("--bf16-tflops", type=float, metavar="T", help="the card's dense peak, if it is not known")
     add_setup_arguments(parser)
@@ -97,7 +97,13 @@ def _bench(args: argparse.Namespace) -> None:
 def _recommend(args: argparse.Namespace) -> None:
     from workbench.api.recommendation import recommend_for
 
-    _print(recommend_for(*_question(args), args.priority), args)
+    found = recommend_for(*_question(args), args.priority, own_timings=args.own_timings)
+    diff = change_from(args, found.setup)
+    if args.json:
+        print_json(found.to_dict() | ({"diff": diff} if args.from_file else {}))
+    else:
+        change = f"\n\nThe change to your file:\n{diff}" if diff else ""
+        print("\n".join(map(printable, f"{found!r}{change}".split("\n"))))
 
 
 def _given(args: argparse.Namespace, *names: str) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from workbench.core.notes import Note
 from workbench.core.origin import Origin
 from workbench.memory.layers import cache_layers
 from workbench.performance.predict.comparison import SpeedComparison, Timed
+from workbench.performance.predict.refusal import refusal
 from workbench.performance.predict.roofline import Roofline
 from workbench.performance.predict.speed import predict_speed, prefill_seconds
 
@@ -38,7 +39,7 @@ class Pricing:
 
 @dataclass(frozen=True)
 class ServingCost:
-    """Dollars. The costs are None where a request does not fit."""
+    """Dollars. The costs are None where vLLM would not start, or a request does not fit."""
 
     variant: str
     origin: Origin  # of the throughput; users are always predicted
@@ -47,6 +48,7 @@ class ServingCost:
     per_million_total: float | None  # the same bill, over input and output tokens
     users_per_server: int
     caveat_notes: tuple[Note, ...] = ()  # what is assumed in applying a stored timing here
+    refusal: Note | None = None
 
 
 def serving_costs(
@@ -60,42 +62,66 @@ def serving_costs(
         raise InputError(f"min_tokens_per_s must be zero or more, not {min_tokens_per_s}.")
     load, costs = comparison.load, []
     for name, roofline in comparison.rooflines.items():
-        gpus, speed = roofline.plan.settings.tp * roofline.plan.settings.pp, comparison.speeds[name]
-        users = users_per_server(roofline, load, min_tokens_per_s)
-        rates: list[tuple[Origin, float | None, tuple[Note, ...]]] = [
-            ("predicted", speed.output_tokens_per_s if speed.fits else None, ())
+        gpus, speed = roofline.plan.setup.flags.gpu_count, comparison.speeds[name]
+        refused = refusal(roofline.plan, load)
+        users = 0 if refused else users_per_server(roofline, load, min_tokens_per_s)
+        predicted = speed.output_tokens_per_s if speed.fits and not refused else None
+        rates: list[tuple[Origin, float | None, tuple[Note, ...], Note | None]] = [
+            ("predicted", predicted, (), refused)
         ]
         if timed := measured.get(name):
-            rates.append((timed.origin, timed.output_tokens_per_s, timed.caveat_notes))
-        for origin, rate, caveats in rates:
+            rates.append((timed.origin, timed.output_tokens_per_s, timed.caveat_notes, None))
+        for origin, rate, caveats, why in rates:
             output = rate and pricing.per_million(rate, gpus)
             total = output and output * load.output_len / load.total_len
-            costs.append(ServingCost(name, origin, rate, output, total, users, caveats))
+            costs.append(ServingCost(name, origin, rate, output, total, users, caveats, why))
     return costs
 
 
-def cost_note(costs: list[ServingCost]) -> Note:
+def cost_note(costs: list[ServingCost], comparison: SpeedComparison) -> Note:
     """From figures of one origin: stored ones if two variants have them."""
+    gpu, gpus = comparison.setup.gpu.name, comparison.setup.flags.gpu_count
     priced = [cost for cost in costs if cost.per_million_output is not None]
     stored = [cost for cost in priced if cost.origin != "predicted"]
-    priced = stored if len(stored) > 1 else [cost for cost in priced if cost.origin == "predicted"]
+    predicted = [cost for cost in priced if cost.origin == "predicted"]
+    priced = stored if len(stored) > 1 else predicted or stored
     if not priced:
+        if why := next((cost.refusal for cost in reversed(costs) if cost.refusal), None):
+            return notes.warning("serving_cost.refused", gpu=gpu, gpus=gpus, why=why)
         return notes.warning("serving_cost.nothing_fits")
     return notes.info(
         "serving_cost",
+        gpu=gpu,
+        gpus=gpus,
+        baseline=comparison.baseline,
         prices=tuple((cost.variant, cost.per_million_output) for cost in priced),
         origins=tuple(dict.fromkeys(cost.origin for cost in priced)),
     )
+
+
+def cost_caveats(costs: list[ServingCost], comparison: SpeedComparison) -> list[Note]:
+    """Why a pair has no price, and what the prices assume."""
+    baseline = comparison.baseline
+    found = [
+        notes.warning("pair_is_out", variant=each.variant, baseline=baseline, why=each.refusal)
+        for each in costs
+        if each.refusal
+    ]
+    if len({each.refusal for each in costs}) == 1:
+        found = []  # the headline gives the one reason
+    if comparison.load.request_rate:
+        found.append(notes.info("cost_at_rate"))
+    return [*found, *dict.fromkeys(note for each in costs for note in each.caveat_notes)]
 
 
 def users_per_server(roofline: Roofline, load: Load, min_tokens_per_s: float = 0) -> int:
     """The most requests at once that the cache holds, and that each decode at least this fast."""
     plan = roofline.plan
     slots = plan.settings.max_num_seqs * plan.settings.pp
-    most = min(int(plan.concurrency_at(load.total_len)), slots)
+    most = min(int(plan.concurrency_at(load.total_len)), slots) * plan.settings.dp
 
     def too_slow(users: int) -> bool:
-        speed = predict_speed(roofline, replace(load, concurrency=users))
+        speed = predict_speed(roofline, replace(load.with_clients(users), num_prompts=None))
         return speed.running_requests < users or 1000 / speed.tpot_ms < min_tokens_per_s
 
     return bisect.bisect_left(range(1, most + 1), True, key=too_slow)

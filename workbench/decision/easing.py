@@ -1,21 +1,57 @@
 """Changes of flags that give the cache more room and leave every output as it is."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
+from dataclasses import replace
 
 from workbench.core import notes
 from workbench.core.flags import FlagOptions, VllmFlags
 from workbench.core.load import Load
 from workbench.core.notes import Note
+from workbench.memory.pairs import setup_for
 from workbench.memory.plan import Plan
 from workbench.memory.setup import Setup
-from workbench.performance.predict.comparison import plan_for
+from workbench.performance.predict.comparison import SpeedComparison, plan_for
+from workbench.performance.predict.roofline import build_roofline
+from workbench.performance.predict.speed import predict_ceiling
 
 # A server should accept requests this many times the mean length, where its cache holds one.
 _LENGTH_ROOM = 4
 _LEAST_CONTEXT = 8192
 _SMALL_BATCH_TOKENS = 2048
 _HIGH_UTILIZATION = 0.95
+# Arrivals are random, so a server needs this much more than the mean rate.
+_RATE_ROOM = 1.25
 _EASED = ("max_num_seqs", "language_model_only", "max_num_batched_tokens", "gpu_memory_utilization")
+
+
+def eased(asked: Setup, comparison: SpeedComparison, timed: Container[str] = ()) -> SpeedComparison:
+    """Each variant with the changes that let it start, or hold the load. Timed ones ran as is."""
+    rooflines = dict(comparison.rooflines)
+    for name, roofline in comparison.rooflines.items():
+        if name not in timed and not _holds(roofline.plan, comparison.load):
+            plan = _roomy(setup_for(asked, comparison.variants[name]), comparison.load)
+            rooflines[name] = replace(build_roofline(plan), correction=roofline.correction)
+    return replace(comparison, rooflines=rooflines)
+
+
+def _holds(plan: Plan, load: Load) -> bool:
+    if not plan.surely_fits:
+        return False
+    if load.request_rate is None:
+        return plan.concurrency_at(load.total_len) * plan.settings.dp >= load.concurrency
+    ceiling = predict_ceiling(build_roofline(plan), load)
+    return ceiling.request_rate >= _RATE_ROOM * load.request_rate
+
+
+def _roomy(setup: Setup, load: Load) -> Plan:
+    plans = list(eased_plans(setup, load))
+    starting = [plan for plan in plans if plan.surely_fits]
+    starting = starting or [plan for plan in plans if plan.verdict != "fails"]
+    if holding := next((plan for plan in starting if _holds(plan, load)), None):
+        return holding
+    if not starting or starting[0] is plans[0]:
+        return plans[0]
+    return max(starting, key=lambda plan: plan.concurrency_at(load.total_len))
 
 
 def eased_plans(setup: Setup, load: Load) -> Iterator[Plan]:

@@ -6,10 +6,12 @@ from typing import Literal, get_args
 from workbench.core import notes
 from workbench.core.errors import InputError
 from workbench.core.notes import Note
+from workbench.decision.easing import easing_notes, length_note, servable, with_long_requests
 from workbench.decision.verdicts import Quality
 from workbench.memory.command import serve_command
 from workbench.memory.setup import Setup
 from workbench.performance.predict.comparison import SpeedComparison, Timed
+from workbench.performance.predict.refusal import refusal
 
 Priority = Literal["ttft", "tpot", "throughput"]
 PRIORITIES: tuple[Priority, ...] = get_args(Priority)
@@ -46,6 +48,7 @@ class Choice:
     unmeasured_notes: list[Note]
     command: str | None
     candidates: list[Candidate]  # the baseline first
+    setup: Setup | None = None  # what the command serves
 
     @property
     def sentence(self) -> str:
@@ -65,40 +68,66 @@ def choose(
     priority: str,
     quality: dict[str, Quality],
     measured: dict[str, Timed],
+    asked: Setup | None = None,
 ) -> Choice:
-    """`quality` and `measured` are by variant, and must be of this model alone."""
+    """`quality` and `measured` are by variant, and must be of this model alone.
+
+    `asked` is the user's set-up. Flags that it leaves open are chosen for the command.
+    """
     if priority not in PRIORITIES:
         raise InputError(f"The priority must be one of {', '.join(PRIORITIES)}, not {priority!r}.")
     candidates = [
         _candidate(comparison, name, priority, quality, measured) for name in comparison.variants
     ]
-    out = [
-        notes.warning("pair_is_out", variant=each.variant, why=each.ruled_out_note)
-        for each in candidates
-        if each.ruled_out_note
-    ]
-    if len(out) == len(candidates):
-        return Choice(None, notes.warning("recommended.none"), out, [], None, candidates)
+    out = _out(candidates, comparison.baseline)
+    if all(each.ruled_out_note for each in candidates):
+        none = _none(candidates, comparison.setup)
+        return Choice(None, none, [] if "why" in none.values else out, [], None, candidates)
 
     choice, baseline = _best(candidates, priority, comparison), candidates[0]
-    reasons = [*_evidence(choice, baseline, comparison), *out]
-    plan = comparison.rooflines[choice.variant].plan
-    served = _servable(plan.setup)
-    if served is not plan.setup:
+    reasons = _evidence(choice, baseline, comparison)
+    plan = longer = comparison.rooflines[choice.variant].plan
+    if asked:
+        longer = with_long_requests(asked, plan, comparison.load)
+        reasons += [*easing_notes(asked, plan.setup), length_note(longer, comparison.load)]
+    served = servable(longer.setup)
+    if served is not longer.setup:
         reasons.append(notes.info("command_without_speculation"))
     return Choice(
         choice.variant,
         _answer(choice, baseline, priority, comparison),
-        [*reasons, *comparison.advice_notes([choice.variant]), *plan.traps],
+        [*reasons, *out, *comparison.advice_notes([choice.variant]), *plan.traps],
         _unmeasured(choice, baseline, comparison),
         serve_command(served),
         candidates,
+        served,
     )
+
+
+def _out(candidates: list[Candidate], baseline: str) -> list[Note]:
+    return [
+        notes.warning("pair_is_out", variant=each.variant, baseline=baseline, why=why)
+        for each in candidates
+        if (why := each.ruled_out_note)
+    ]
+
+
+def _none(candidates: list[Candidate], setup: Setup) -> Note:
+    gpu, gpus = setup.gpu.name, setup.flags.gpu_count
+    whys = {each.ruled_out_note for each in candidates}
+    if len(whys) == 1:
+        return notes.warning("recommended.none_because", gpu=gpu, gpus=gpus, why=whys.pop())
+    return notes.warning("recommended.none", gpu=gpu, gpus=gpus)
 
 
 def _best(candidates: list[Candidate], priority: str, comparison: SpeedComparison) -> Candidate:
     """Of those close to the fastest, the best proven and the least changed."""
     allowed = [each for each in candidates if not each.ruled_out_note]
+    keeping_up = [each for each in allowed if not comparison.speeds[each.variant].saturated]
+    if not keeping_up:
+        # Past saturation, a latency only says how long the queue was left to grow.
+        return max(allowed, key=lambda each: comparison.speeds[each.variant].max_request_rate)
+    allowed = keeping_up
     # A variant that makes requests wait has a good time per token only because it serves fewer.
     roomy = [each for each in allowed if not each.queues]
     contenders = roomy if roomy and priority == "tpot" else allowed
@@ -113,17 +142,6 @@ def _best(candidates: list[Candidate], priority: str, comparison: SpeedCompariso
     return min((each for each in contenders if each.gain * WORTH_MOVING >= best), key=risk)
 
 
-def _servable(setup: Setup) -> Setup:
-    """MTP for a model without such layers is only a what-if: vLLM would refuse it."""
-    settings = setup.flags.speculation
-    own_layers = (
-        settings and "model" not in settings and settings.get("method", "mtp").endswith("mtp")
-    )
-    if own_layers and not setup.model.mtp_layers:
-        return setup.with_flags(speculative_config=None)
-    return setup
-
-
 def _candidate(
     comparison: SpeedComparison,
     name: str,
@@ -135,13 +153,13 @@ def _candidate(
     ratio = getattr(timed, _FIGURES[priority]) / getattr(base, _FIGURES[priority])
     speed = comparison.speeds[name]
     ruled_out = degraded_note(name, comparison, quality)
-    plan = comparison.rooflines[name].plan
-    if comparison.load.total_len > plan.settings.max_model_len:
-        ruled_out = notes.warning("ruled_out.too_long", limit_tokens=plan.settings.max_model_len)
+    refused = refusal(comparison.rooflines[name].plan, comparison.load)
+    if refused and not refused.stops:
+        ruled_out = refused
     elif comparison.is_overruled(name):
         ruled_out = notes.warning("ruled_out.overruled")
-    elif plan.verdict == "fails" and not ruled_out and name not in measured:
-        ruled_out = notes.stop("ruled_out.would_not_start", problem=plan.problems[0])
+    elif name not in measured:
+        ruled_out = ruled_out or refused
     return Candidate(
         name,
         speed.capacity_requests,
@@ -153,7 +171,9 @@ def _candidate(
     )
 
 
-def degraded_note(name: str, comparison: SpeedComparison, quality: dict[str, Quality]) -> Note | None:
+def degraded_note(
+    name: str, comparison: SpeedComparison, quality: dict[str, Quality]
+) -> Note | None:
     """A pair is also out when one of its halves is degraded, unless its own pass holds here."""
     if found := quality.get(name):
         if found.verdict == "degraded":
@@ -176,12 +196,23 @@ def _untested(candidate: Candidate, comparison: SpeedComparison) -> list[Note]:
 def _answer(
     choice: Candidate, baseline: Candidate, priority: str, comparison: SpeedComparison
 ) -> Note:
-    variant, base = choice.variant, baseline.variant
+    variant, base, setup = choice.variant, baseline.variant, comparison.setup
+    gpu, gpus, rate = setup.gpu.name, setup.flags.gpu_count, comparison.load.request_rate
+    speed = comparison.speeds[variant]
+    pair = notes.info("pair_on", variant=variant, baseline=base, gpu=gpu, gpus=gpus)
+    if speed.saturated:
+        most = speed.max_request_rate
+        return notes.warning("recommended.overloaded", pair=pair, asked=rate, most=most)
+    if choice is baseline and rate and priority == "throughput":
+        most = speed.max_request_rate
+        return notes.info("recommended.keeps_up", pair=pair, asked=rate, most=most)
     if choice is baseline:
-        gain = WORTH_MOVING - 1
-        return notes.info("recommended.stay", variant=variant, priority=priority, gain=gain)
+        return notes.info("recommended.stay", pair=pair, priority=priority, gain=WORTH_MOVING - 1)
     if baseline.ruled_out_note:
         why = notes.info("move_because.baseline_out", baseline=base, priority=priority)
+    elif comparison.speeds[base].saturated:
+        most = comparison.speeds[base].max_request_rate
+        why = notes.info("move_because.rate", baseline=base, asked=rate, most=most)
     elif choice.gain < WORTH_MOVING:
         why = notes.info("move_because.room", baseline=base)
     else:
@@ -193,10 +224,10 @@ def _answer(
             origin=choice.timed.origin,
         )
     if not choice.passed:
-        return notes.info("recommended.once_passed", variant=variant, why=why)
+        return notes.info("recommended.once_passed", pair=pair, why=why)
     if gaps := tuple(_untested(choice, comparison)):
-        return notes.info("recommended.once_passed_here", variant=variant, gaps=gaps, why=why)
-    return notes.info("recommended.move", variant=variant, why=why)
+        return notes.info("recommended.once_passed_here", pair=pair, gaps=gaps, why=why)
+    return notes.info("recommended.move", pair=pair, why=why)
 
 
 def _evidence(choice: Candidate, baseline: Candidate, comparison: SpeedComparison) -> list[Note]:
@@ -205,11 +236,17 @@ def _evidence(choice: Candidate, baseline: Candidate, comparison: SpeedCompariso
         "choice_holds.tight" if tight else "choice_holds",
         capacity_requests=choice.capacity_requests,
         total_len=comparison.load.total_len,
-        concurrency=comparison.load.concurrency,
+        concurrency=_at_once(choice, comparison),
     )
     if choice is baseline or not choice.quality:
         return [capacity]
     return [capacity, notes.info("choice_quality", quality=choice.quality)]
+
+
+def _at_once(choice: Candidate, comparison: SpeedComparison) -> int:
+    if comparison.load.request_rate is None:
+        return comparison.load.concurrency
+    return max(round(comparison.speeds[choice.variant].running_requests), 1)
 
 
 def _unmeasured(choice: Candidate, baseline: Candidate, comparison: SpeedComparison) -> list[Note]:

@@ -16,6 +16,7 @@ from workbench.ui.common.text import plain
 from workbench.ui.common.uploads import prompt_upload
 from workbench.views.decision import cost_charts as charts
 from workbench.views.decision.cost_tables import break_lines, serving_row
+from workbench.views.performance.prediction import load_words
 
 if TYPE_CHECKING:
     from workbench.memory.setup import Setup
@@ -58,8 +59,8 @@ def show_serving(setup: "Setup", load: Load) -> None:
     table([serving_row(each) for each in priced.costs])
     bullets(priced.caveats)
     st.caption(
-        f"At {load.input_len:,} tokens in, {load.output_len:,} out and concurrency "
-        f"{load.concurrency:,}. Both costs are the whole bill, divided by different tokens."
+        f"Under this load: {load_words(load)}. Both costs are the whole bill, divided by "
+        "different tokens."
     )
     show_advice(priced.comparison)
 

@@ -17,6 +17,7 @@ from workbench.memory.setup import Setup
 from workbench.performance.break_even import BreakEven, Tradeoff
 from workbench.performance.predict import speed_advice
 from workbench.performance.predict.ranges import thin_evidence
+from workbench.performance.predict.refusal import refusal
 from workbench.performance.predict.roofline import Roofline, build_roofline
 from workbench.performance.predict.speed import Speed, predict_break_even, predict_speed
 
@@ -102,6 +103,12 @@ class SpeedComparison:
         load = replace(self.load.with_clients(concurrency), num_prompts=None)
         return {name: predict_speed(roofline, load) for name, roofline in self.rooflines.items()}
 
+    @cached_property
+    def refusals(self) -> dict[str, Note]:
+        """The variants that vLLM would not serve this load with, and why."""
+        found = {name: refusal(each.plan, self.load) for name, each in self.rooflines.items()}
+        return {name: why for name, why in found.items() if why}
+
     def is_overruled(self, variant: str) -> bool:
         """Whether vLLM would give an FP8 cache to a variant that asks for a plain one."""
         given = self.rooflines[variant].plan.settings.kv_dtype
@@ -140,6 +147,11 @@ class SpeedComparison:
 
     def most_throughput(self) -> Note:
         speeds, concurrency = self.speeds, self.load.concurrency
+        speeds = {name: each for name, each in speeds.items() if name not in self.refusals}
+        if not speeds:
+            *_, why = self.refusals.values()
+            gpu, gpus = self.setup.gpu.name, self.setup.flags.gpu_count
+            return notes.warning("recommended.none_because", gpu=gpu, gpus=gpus, why=why)
         best = max(speeds, key=lambda name: (speeds[name].fits, speeds[name].output_tokens_per_s))
         rate = speeds[best].output_tokens_per_s
         if not speeds[best].fits:
@@ -153,7 +165,7 @@ class SpeedComparison:
                 max_request_rate=float(f"{speeds[best].max_request_rate:.2g}"),
                 request_rate=self.load.request_rate,
             )
-        if best == self.baseline or not speeds[self.baseline].fits:
+        if best == self.baseline or self.baseline not in speeds or not speeds[self.baseline].fits:
             return notes.info(
                 "most_throughput.alone", concurrency=concurrency, variant=best, tokens_per_s=rate
             )
@@ -179,7 +191,7 @@ class SpeedComparison:
         ]
         if self.is_overruled(self.baseline):
             return [notes.warning("every_cache_overruled"), *advice]
-        for name in self.cache_only[:1]:
+        for name in set(self.cache_only[:1]) - self.refusals.keys():
             advice += speed_advice.capacity_advice(self.speeds[self.baseline], self.speeds[name])
         return advice
 

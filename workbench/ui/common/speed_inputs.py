@@ -26,6 +26,7 @@ Number = TypeVar("Number", int, float)
 
 # Opening the store takes as long as drawing a chart, so a run of changes shares one read.
 _FRESH_FOR_S = 10
+_EXAMPLE_RATE = 50.0
 _MTP = '{{"method": "mtp", "num_speculative_tokens": {}}}'
 
 
@@ -39,18 +40,18 @@ def number(
     return value
 
 
-def pick_question() -> tuple[Setup, Load] | None:
-    """None after an error has been shown."""
+def pick_question(for_fleet: bool = False) -> tuple[Setup, Load] | None:
+    """None after an error has been shown. A fleet needs a rate, and its parallelism is searched."""
     setup = pickers.pick_setup()
     input_len = number("Prompt (tokens)", "input_len", 4096, 1, MAX_TOKENS)
     output_len = number("Output (tokens)", "output_len", 256, 1, MAX_TOKENS)
-    load = _arrivals(input_len, output_len)
+    load = _arrivals(input_len, output_len, for_fleet)
     if setup is None:
         return None
     with st.expander("Lengths and traffic"):
         load = _prompt_file(_traffic(load), setup)
     with st.expander("More", expanded=setup.gpu.bandwidth_gb_s is None):
-        _server_options(setup.flags)
+        _server_options(setup.flags, for_fleet)
         asked, acceptance_rate = _speculation(setup)
         asked = with_rates(asked, *_rates(setup))
     flags = {k: v for k, v in setup.flags.given().items() if k not in SET_BY_VARIANTS}
@@ -67,17 +68,16 @@ def _optional(label: str, key: str, least: Number, most: Number, **options: Any)
     return value
 
 
-def _arrivals(input_len: int, output_len: int) -> Load:
-    rate = _optional(
-        "Requests a second",
-        "request_rate",
-        0.0001,
-        1e6,
-        step=1.0,
-        format="%g",
-        placeholder="no fixed rate",
-        help="Requests arrive at random, at this rate. Empty, each client waits for its answer.",
-    )
+def _arrivals(input_len: int, output_len: int, for_fleet: bool) -> Load:
+    rate: float | None
+    field = ("Requests a second", "request_rate")
+    if for_fleet:
+        why = "Over all replicas. Requests arrive at random."
+        rate = number(*field, _EXAMPLE_RATE, 0.0001, 1e6, step=1.0, format="%g", help=why)
+    else:
+        why = "Requests arrive at random, at this rate. Empty, each client waits for its answer."
+        empty = "no fixed rate"
+        rate = _optional(*field, 0.0001, 1e6, step=1.0, format="%g", placeholder=empty, help=why)
     if rate is None:
         why = "Requests in flight at once."
         clients = number("Concurrency", "concurrency", 16, 1, MAX_CONCURRENCY, help=why)
@@ -121,8 +121,9 @@ def _lengths(content: bytes, name: str, model: str) -> tuple[tuple[int, ...], bo
     return prompt_lengths(open_upload(content, name).prompts, model)
 
 
-def _server_options(flags: VllmFlags) -> None:
-    number("GPUs (tensor parallel)", "tensor_parallel_size", 1, 1, 1024)
+def _server_options(flags: VllmFlags, for_fleet: bool) -> None:
+    if not for_fleet:
+        number("GPUs (tensor parallel)", "tensor_parallel_size", 1, 1, 1024)
     st.checkbox(
         "Eager mode",
         help="`--enforce-eager`: no compilation and no CUDA graphs.",

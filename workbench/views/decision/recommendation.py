@@ -15,6 +15,7 @@ def recommendation_text(choice: Choice) -> str:
             f"{timed.ttft_ms:,.0f} ms, TPOT {timed.tpot_ms:,.1f} ms, "
             f"{timed.output_tokens_per_s:,.0f} tokens/s ({timed.origin})"
             + (f"; {quality.verdict} ({quality.origin})" if quality else "")
+            + ("; ruled out" if each.ruled_out_note else "")
         )
     if choice.unmeasured:
         lines += ["", "Still unmeasured:", *(f"- {gap}" for gap in choice.unmeasured)]
@@ -37,7 +38,7 @@ def recommendation_html(choice: Choice) -> str:
 def candidate_rows(choice: Choice) -> list[dict[str, str]]:
     return [
         {
-            "Weights/cache": each.variant,
+            "Weights/cache": each.variant + (" (ruled out)" if each.ruled_out_note else ""),
             "Requests that fit (predicted)": f"{each.capacity_requests:,.1f}",
             "First token (ms)": f"{each.timed.ttft_ms:,.0f}",
             "Per token (ms)": f"{each.timed.tpot_ms:,.1f}",

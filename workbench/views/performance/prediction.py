@@ -40,7 +40,7 @@ def tradeoff_rows(comparison: SpeedComparison) -> list[dict[str, str]]:
         repaid = {0: "not slower", None: "never"}.get(payback) or f"{payback:,} tokens"
         rows.append(
             {
-                "Weights/cache": name,
+                "Weights/cache": _marked(comparison, name),
                 "Time to first token (ms)": f"{tradeoff.ttft_ms:,.0f}",
                 "Gap between tokens (ms)": f"{tradeoff.itl_ms:,.2f}",
                 "Output that repays a slower prefill": repaid,
@@ -52,7 +52,7 @@ def tradeoff_rows(comparison: SpeedComparison) -> list[dict[str, str]]:
 def load_rows(comparison: SpeedComparison) -> list[dict[str, str]]:
     """Each variant under the load as it was given, with ranges."""
     return [
-        {"Weights/cache": name + ("" if speed.fits else " (does not fit)")} | _under_load(speed)
+        {"Weights/cache": _marked(comparison, name)} | _under_load(speed)
         for name, speed in comparison.speeds.items()
     ]
 
@@ -72,6 +72,12 @@ def load_words(load: Load) -> str:
     if load.prefix_share:
         words.append(f"{load.prefix_share:.0%} of each prompt cached")
     return ", ".join(words)
+
+
+def _marked(comparison: SpeedComparison, name: str) -> str:
+    if why := comparison.refusals.get(name):
+        return f"{name} ({'will not start' if why.stops else 'request too long'})"
+    return name + ("" if comparison.speeds[name].fits else " (does not fit)")
 
 
 def _heading(comparison: SpeedComparison, variant: str) -> str:

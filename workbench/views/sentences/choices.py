@@ -22,6 +22,15 @@ def cards(count: int, gpu: str) -> str:
     return f"{count:,} {gpu} GPU{'' if count == 1 else 's'}"
 
 
+def rate(per_s: float) -> str:
+    return f"{per_s:,.0f}" if per_s >= 10 else f"{per_s:.2g}"
+
+
+def per_second(requests: float) -> str:
+    shown = rate(requests) if requests >= 100 else f"{requests:.3g}"
+    return f"{shown} request{'' if shown == '1' else 's'} a second"
+
+
 def _eased(flags: VllmFlags, version: Version) -> str:
     text_only = " The server then takes no images or video." if flags.language_model_only else ""
     words = " ".join(flags.to_args(version))

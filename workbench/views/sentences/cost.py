@@ -3,6 +3,7 @@
 import math
 
 from workbench.core.notes import Note
+from workbench.views.sentences.choices import called, cards
 from workbench.views.sentences.words import Sentence, listed
 
 _MOST_DECIMALS = 10
@@ -20,9 +21,19 @@ def price(dollars: float) -> str:
     return f"{dollars:,.{decimals_for(dollars, 2, least=3)}f}"
 
 
-def _serving(prices: tuple[tuple[str, float], ...], origins: tuple[str, ...]) -> str:
-    each = listed(f"${price(dollars)} with {variant}" for variant, dollars in prices)
-    return f"A million output tokens cost {each} ({listed(origins)})."
+def _serving(
+    gpu: str,
+    gpus: int,
+    baseline: str,
+    prices: tuple[tuple[str, float], ...],
+    origins: tuple[str, ...],
+) -> str:
+    each = [f"${price(dollars)} with {called(variant, baseline)}" for variant, dollars in prices]
+    # A name may have an "and" of its own, so commas alone part them.
+    return (
+        f"On {cards(gpus, gpu)}, a million output tokens cost {', '.join(each)} "
+        f"({listed(origins)})."
+    )
 
 
 def _reload(
@@ -38,7 +49,8 @@ def _reload(
         for ms in (from_cpu_ms, from_ssd_ms)
     )
     return (
-        f"With {variant}, computing this prompt again takes {recompute_ms:,.0f} ms. Loading its "
+        f"With {called(variant, variant)}, computing this prompt again takes "
+        f"{recompute_ms:,.0f} ms. Loading its "
         f"{cache_gb:,.{decimals_for(cache_gb, 2)}f} GB from CPU memory {cpu}, and from the SSD "
         f"{ssd}. Loading pays above {break_even_gb_s:,.1f} GB/s (predicted)."
     )
@@ -70,6 +82,13 @@ SENTENCES: dict[str, Sentence] = {
     "serving_cost": _serving,
     "serving_cost.nothing_fits": (
         "One request does not fit under any variant. See what would fit on the Memory page."
+    ),
+    "serving_cost.refused": lambda gpu, gpus, why: (
+        f"No pair can be priced on {cards(gpus, gpu)}: {why}."
+    ),
+    "cost_at_rate": (
+        "At a fixed rate, every pair that keeps up makes the same tokens, so it costs the same. "
+        "FP8 saves money by needing fewer GPUs: see kv-workbench size, or the Size page."
     ),
     "cache_reload": _reload,
     "caching_bill": _bill,

@@ -2,7 +2,7 @@
 
 from workbench.core.notes import Note
 from workbench.core.variants import Variant
-from workbench.views.sentences.choices import called, cards
+from workbench.views.sentences.choices import called, cards, per_second, rate
 from workbench.views.sentences.words import Sentence, counted, listed
 
 LIMIT_WORDS = {
@@ -15,10 +15,6 @@ LIMIT_WORDS = {
     "memory": "GPU memory",
     "none": "nothing",
 }
-
-
-def rate(per_s: float) -> str:
-    return f"{per_s:,.0f}" if per_s >= 10 else f"{per_s:.2g}"
 
 
 def _saves(
@@ -54,9 +50,14 @@ def _layout(
     why = "" if limit == "none" else f" What rules out fewer GPUs is {LIMIT_WORDS[limit]}."
     return (
         f"Run {counted(replicas, 'replica')} of {counted(gpus, 'GPU')}. "
-        f"{'Each' if replicas > 1 else 'It'} gets {rate(request_rate)} requests a second, and "
+        f"{'Each' if replicas > 1 else 'It'} gets {per_second(request_rate)}, and "
         f"falls behind at {rate(max_request_rate)}.{why}"
     )
+
+
+def _unverified(gaps: tuple[Note, ...]) -> str:
+    text = " ".join(map(str, gaps))
+    return f"Still unmeasured: {text[0].lower()}{text[1:]}"
 
 
 def _left_out(gpu: str, variants: tuple[Variant, ...], baseline: Variant, why: Note) -> str:
@@ -75,7 +76,7 @@ SENTENCES: dict[str, Sentence] = {
         "{ttft_ms[1]:,.0f} ms for the first token, and {tpot_ms[0]:,.1f} to {tpot_ms[1]:,.1f} ms "
         "for each one after. Time one replica before you commit to the fleet."
     ),
-    "fleet_unverified": lambda gaps: f"Still unmeasured: {' '.join(map(str, gaps))}",
+    "fleet_unverified": _unverified,
     "fleet_ranked.by_count": (
         "Without prices, options are ranked by their number of GPUs, which favours large cards."
     ),

@@ -1,0 +1,91 @@
+import json
+import shlex
+
+import pytest
+
+import workbench
+from tests.decision.test_recommendation import LLAMA, save_verdicts
+from workbench.api.size import size
+from workbench.cli import main
+from workbench.core.errors import InputError
+
+LENGTHS = {"input_len": 4000, "output_len": 100}
+BUSY = LENGTHS | {"request_rate": 60, "ttft_ms": 1500, "tpot_ms": 60}
+QUIET = LENGTHS | {"request_rate": 0.2, "ttft_ms": 5000, "tpot_ms": 200}
+ARGS = "--request-rate 0.2 --input-len 500 --output-len 50 --ttft-ms 5000 --tpot-ms 100 --json"
+
+
+def meets(option, replicas):
+    speed = workbench.speed(
+        LLAMA, "H100", request_rate=60 / replicas, **LENGTHS, **option.setup.flags.options()
+    )
+    return not speed.saturated and speed.p95_ttft_ms <= 1500 and speed.p95_tpot_ms <= 60
+
+
+def test_each_option_starts_meets_the_targets_and_has_no_spare_replica(capsys):
+    found = size(LLAMA, "H100", prices={"h100": 2}, **BUSY)
+    assert [each.gpus for each in found.options] == sorted(each.gpus for each in found.options)
+    plain = next(each for each in found.options if each.variant.name == "bf16/bf16")
+    assert f"{found.best.gpus} H100 SXM GPUs in place of {plain.gpus} with BF16" in found.sentence
+    assert "Check its quality first" in found.sentence
+    for option in (found.best, plain):
+        assert option.cost_per_hour == 2 * option.gpus
+        assert meets(option, option.replicas) and not meets(option, option.replicas - 1)
+        main(["plan", *shlex.split(option.command)[2:], "--gpu", "H100", "--json"])
+        assert json.loads(capsys.readouterr().out)["verdict"] == "fits"
+
+
+def test_it_says_when_fp8_changes_nothing():
+    found = size(LLAMA, "H100", **QUIET)
+    assert (found.best.variant.name, found.best.gpus, found.best.limit) == ("bf16/bf16", 1, "none")
+    assert found.sentence.startswith("FP8 saves no GPUs")
+    assert len(found.chart().data) == len(found.to_frame()) == 4
+    assert "<table>" in found._repr_html_()
+
+
+def test_memory_sets_the_size_of_a_quiet_server():
+    found = size("Qwen3-32B", "L40S", **QUIET)
+    plain = next(each for each in found.options if each.variant.name == "bf16/bf16")
+    assert (found.best.gpus, plain.gpus, plain.limit) == (1, 2, "memory")
+
+
+def test_a_degraded_cache_is_no_option():
+    save_verdicts({"bf16/fp8": "degraded", "fp8/bf16": "within_margin"})
+    found = size(LLAMA, "H100", **QUIET).to_dict()
+    verified = {each["variant"]: each["quality_verified"] for each in found["options"]}
+    assert verified == {"bf16/bf16": True, "fp8/bf16": True}
+    assert ["degraded" in each["reason"] for each in found["left_out"]] == [True, True]
+
+
+def test_a_target_that_nothing_meets_is_an_answer():
+    found = size(LLAMA, "H100", tensor_parallel_size=1, **QUIET | {"tpot_ms": 0.1})
+    assert not found.options and "nearly idle server misses" in repr(found)
+
+
+def test_prices_choose_the_gpus_and_their_order(capsys):
+    main(f"size Qwen3-4B --price H100=3 --price L40S=$1 {ARGS}".split())
+    options = json.loads(capsys.readouterr().out)["options"]
+    assert [(e["gpu"], e["cost_per_hour"]) for e in options[::4]] == [("L40S", 1), ("H100 SXM", 3)]
+
+
+def test_a_files_parallelism_is_searched_again(tmp_path, capsys):
+    script = tmp_path / "serve.sh"
+    script.write_text("vllm serve Qwen/Qwen3-4B --tensor-parallel-size 4\n")
+    main(["size", "--from", str(script), "--gpu", "H100", *ARGS.split()])
+    found = json.loads(capsys.readouterr().out)
+    assert found["options"][0]["gpus"] == 1 and "--tensor-parallel-size 4" in found["diff"]
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        ({"ttft_ms": 0}, "--ttft-ms"),
+        ({"tpot_ms": float("nan")}, "--tpot-ms"),
+        ({"request_rate": float("inf")}, "finite --request-rate"),
+        ({"prices": {"H100": -1}}, "price"),
+        ({"prices": {"L4": 1}}, "not searched"),
+    ],
+)
+def test_bad_input_names_its_cause(change, words):
+    with pytest.raises(InputError, match=words):
+        size(LLAMA, "H100", **QUIET | change)
