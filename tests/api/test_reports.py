@@ -83,8 +83,8 @@ def test_without_a_load_the_decision_rests_on_quality_and_nothing_is_predicted()
 def test_what_was_not_measured_takes_one_line():
     made = report("demo")
     assert made.not_measured == (
-        "Not measured: a run on vLLM; a run on a GPU; speed; GPU memory; accuracy on tool calls or "
-        "long-context retrieval."
+        "Not measured: a run on vLLM; a run on a GPU; speed; GPU memory; accuracy (tool calls, "
+        "long-context retrieval)."
     )
     assert "GAP" not in made.markdown() and made.markdown().lower().count("not measured") == 1
     stated = made.statement.set_index("Item")["bf16/fp8"]
@@ -238,6 +238,15 @@ def test_a_speed_report_states_medians(tmp_path):
     assert made.advice.sentence.startswith("No decision: only BF16")
     assert main(["report", "a", "-o", str(tmp_path / "a.html")]) == 0
     assert "What a benchmark must state" in (tmp_path / "a.html").read_text("utf-8")
+
+
+def test_a_lone_variant_is_called_by_its_weights():
+    def alone(rows):
+        only_runs(0)(rows)
+        rows["runs"] = rows["runs"].assign(variant="fp8/bf16")
+
+    copy_of_demo(alone)
+    assert "only FP8 weights finished" in report("copy").advice.sentence
 
 
 def test_the_command_takes_a_load(capsys):

@@ -8,7 +8,7 @@ import workbench
 from workbench.api import speed_views
 from workbench.api.benchmarks import import_benchmark
 from workbench.api.measurements import measurements, stored_points, timed_at
-from workbench.api.timed_beside import left_out, paced_rows
+from workbench.api.timed_beside import left_out, paced_rows, without_bandwidth
 from workbench.core.load import Load
 from workbench.performance.predict.comparison import compare_pairs
 from workbench.performance.predict.speed import predict_speed
@@ -65,6 +65,12 @@ def test_what_a_chart_leaves_out_says_why(setup):
     assert "1 stored timing with 800 tokens in and 101 out" in lengths
     assert len(others) == 2 and "another format" in others[0] and "on L4" in others[1]
     assert "not of one request at a time" in left_out(stored_points(), setup)[0]
+
+
+def test_a_variant_without_a_prediction_has_no_bandwidth(setup):
+    save(PLAIN, "bf16/fp8,skip=0", 10, request_rate="inf", max_concurrency=1)
+    [why] = without_bandwidth(stored_points(), compare_pairs(setup, LOAD))
+    assert "bf16/fp8,skip=0" in why
 
 
 def test_at_a_fixed_rate_two_runs_are_compared_by_their_latency():

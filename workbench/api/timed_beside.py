@@ -4,6 +4,7 @@ from workbench.core.load import Load
 from workbench.memory.setup import Setup
 from workbench.performance.analysis import beside, matching
 from workbench.performance.points import TimedPoint
+from workbench.performance.predict.comparison import SpeedComparison
 from workbench.views.performance.timings import beside_rows
 
 
@@ -17,3 +18,7 @@ def left_out(stored: list[TimedPoint], setup: Setup, load: Load | None = None) -
     points = matching.points_for(stored, setup, exports=True)
     off = beside.off_load_chart(points, load) if load else beside.off_context_chart(points)
     return [note.text for note in (*off, *beside.not_of_setup(stored, setup))]
+
+
+def without_bandwidth(points: list[TimedPoint], comparison: SpeedComparison) -> list[str]:
+    return [note.text for note in beside.unpredicted(points, comparison)]

@@ -20,7 +20,7 @@ from workbench.performance.analysis.speed_findings import (
     single_requests,
 )
 from workbench.performance.points import LoadSummary, TimedPoint, timed_variant
-from workbench.performance.predict.comparison import plan_for
+from workbench.performance.predict.comparison import SpeedComparison, plan_for
 from workbench.performance.predict.roofline import build_roofline
 from workbench.performance.predict.speed import Speed, predict_speed
 
@@ -89,6 +89,16 @@ def off_load_chart(points: list[TimedPoint], load: Load) -> list[Note]:
         return None if matching.in_flight(point) else notes.info("left_out.no_concurrency")
 
     return _counted(points, why)
+
+
+def unpredicted(points: list[TimedPoint], comparison: SpeedComparison) -> list[Note]:
+    """Achieved bandwidth needs the bytes of a step, which only a predicted variant has."""
+
+    def why(point: TimedPoint) -> Note | None:
+        known = comparison.label_of(point["variant"]) in comparison.rooflines
+        return None if known else notes.info("left_out.unpredicted", variant=point["variant"])
+
+    return _counted(single_requests(points), why)
 
 
 def _unusable(point: TimedPoint) -> Note | None:

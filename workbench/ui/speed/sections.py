@@ -71,7 +71,7 @@ def show_bandwidth(setup: Setup, load: Load) -> None:
         "The rest of the time is the fixed cost of each kernel, which FP8 does not shrink: a "
         "variant can be faster and still be further from the peak."
     )
-    bullets(evidence.assumptions)
+    bullets(timed_beside.without_bandwidth(evidence.points, comparison) + evidence.assumptions)
     show_advice(comparison)
 
 

@@ -32,7 +32,7 @@ def advice(decision: Decision, assessed: Assessed, model: str, unfinished: bool)
 def _sentence(decision: Decision, unfinished: bool) -> str:
     base = name_of(decision.baseline, decision)
     if not (subject := decision.subject):
-        ran = "finished" if unfinished else "was run"
+        ran = "finished" if unfinished else "ran"
         return f"No decision: only {base} {ran}, so nothing was compared."
     name = name_of(subject, decision)
     checks = ["on vLLM"] * (subject.origin == "emulated")

@@ -15,7 +15,10 @@ def name_of(arm: Arm, decision: Decision) -> str:
     if variant.label:
         return variant.label
     tags = arm.name.removeprefix(variant.short_name) if " (" in arm.name else ""
-    return called(variant.changed(model=None, url=None), decision.baseline.variant) + tags
+    base = decision.baseline.variant
+    if {each.variant.weights for each in decision.others} != {base.weights}:
+        base = base.changed(weights=base.plain)  # so that no variant's weights go unsaid
+    return called(variant.changed(model=None, url=None), base) + tags
 
 
 def opening(words: str) -> str:

@@ -75,7 +75,7 @@ def unmeasured(statement: pd.DataFrame) -> list[str]:
             # Without its unit or its load.
             name = item.partition(" (")[0]
             found.append(_GAP_WORDS.get(item) or (name if name[1].isupper() else name.lower()))
-    accuracy = [f"accuracy on {' or '.join(tasks)}"] if tasks else []
+    accuracy = [f"accuracy ({', '.join(tasks)})"] if tasks else []
     return [*dict.fromkeys(found), *accuracy]
 
 

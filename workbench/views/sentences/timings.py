@@ -116,6 +116,7 @@ _LEFT_OUT: dict[str, Sentence] = {
     "left_out.release": lambda release: (
         f"of {f'vLLM {release}' if release else 'an unknown release'}, as a chart has one release"
     ),
+    "left_out.unpredicted": "of {variant}, as the bytes of its steps are not computed here",
     "left_out.failed": "in which every request failed",
     "left_out.no_lengths": "with no record of prompt and output lengths",
     "left_out.no_gaps": "with no record of the gap between tokens",
