@@ -38,7 +38,7 @@ def host(gpu="H100", others_gib=0.0, mig=False, **tools):
 
 
 def launcher(on, variants=("bf16/bf16", "bf16/fp8"), model="Qwen/Qwen3-8B", release="0.35", **spec):
-    request = EngineSpec(model=model, variants=list(variants), **spec)
+    request = EngineSpec(model=model, variants=[*map(str, variants)], **spec)
     return Launcher(
         request, ("vllm", "serve"), parse_version(release), catalog.load_model(model), on
     )
