@@ -5,8 +5,8 @@ from functools import cached_property
 from typing import Any
 
 from workbench import catalog
-from workbench.core.chat import Message, Tool
-from workbench.core.dtypes import short_dtype
+from workbench.core.chat import ChatRequest, Message, Tool
+from workbench.core.dtypes import find_dtype, short_dtype
 from workbench.core.errors import InputError, WorkbenchError
 from workbench.core.model_id import ModelId, model_that_ran
 from workbench.core.origin import Origin
@@ -23,6 +23,17 @@ _PROBE_TEXT = "Tokenizers must agree: 12,345 토큰, naïve()."
 # Goes between tokens that are decoded in one request. No start of it is also an end of it.
 _DIVIDER = "<kv7q>"
 _RUNS_IN_A_REQUEST = 1000
+# vLLM refuses a request with tools unless it was started with a tool parser.
+_PROBE_CHAT: ChatRequest = {
+    "messages": [{"role": "user", "content": "Hello"}],
+    "tools": [
+        {
+            "type": "function",
+            "function": {"name": "wait", "parameters": {"type": "object", "properties": {}}},
+        }
+    ],
+    "chat_template_kwargs": {},
+}
 
 
 class ServerTokenizer(Tokenizer):
@@ -114,6 +125,15 @@ class AttachedEngine:
             return catalog.load_model(model_that_ran(self.spec.model, self.clients[0].served_model))
         return None
 
+    @cached_property
+    def _served_variants(self) -> list[Variant]:
+        """As declared, but with the cache that each server's metrics give."""
+        dtypes = (find_dtype(client.cache_config().get("cache_dtype")) for client in self.clients)
+        return [
+            variant.changed(kv=dtype.short) if dtype else variant
+            for variant, dtype in zip(self.spec.parsed_variants, dtypes, strict=True)
+        ]
+
     def prepare(self, variants: list[Variant], progress: Progress) -> tuple[Tokenizer, int | None]:
         by_url: dict[str, Variant] = {}
         for url, variant in zip(self.spec.urls, variants, strict=True):
@@ -139,7 +159,9 @@ class AttachedEngine:
     ) -> VllmSession:
         client = self.clients[position]
         metrics = client.cache_config()
-        scored_by, warnings = scoring_of(self.model, timing=needs.top_k is None)
+        scored_by, warnings = scoring_of(
+            self.model, self._served_variants, timing=needs.top_k is None
+        )
         self.check(needs)
         if not ModelId.parse(client.served_model).same_checkpoint(ModelId.parse(self.spec.model)):
             warnings += (
@@ -178,7 +200,7 @@ class AttachedEngine:
         """Ask every server once for all that the work needs, so that none fails hours into it."""
         if self._checked or not (top_k := needs.top_k):
             return
-        replays = scoring_of(self.model)[0] == "replay"
+        replays = scoring_of(self.model, self._served_variants)[0] == "replay"
         tokenizer = ServerTokenizer(self.clients[0])
         token_ids = tokenizer.encode(_PROBE_TEXT)
         tokenizer.decode_many([token_ids])
@@ -186,4 +208,7 @@ class AttachedEngine:
             client.generate(token_ids, 1, top_k)
             if replays:
                 client.replay(token_ids[:-1], token_ids[-1:], top_k)
+            # Only a comparison's request has it.
+            if getattr(self.spec, "parses_on_server", False):
+                client.chat(_PROBE_CHAT, 1)
         self._checked = True

@@ -95,8 +95,10 @@ class Launcher:
 
     @cached_property
     def _can_plan(self) -> bool:
+        if self.host.mig or self._request.flags.unplanned:
+            return False
         names = option_names(self._request.extra_args)
-        return not self.host.mig and not any(map(_BEYOND_THE_PLANNER.search, names))
+        return not any(map(_BEYOND_THE_PLANNER.search, names))
 
     @property
     def _others_gib(self) -> float:

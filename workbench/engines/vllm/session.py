@@ -1,7 +1,7 @@
 """Generating and replaying on one server."""
 
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
 from functools import partial
 from typing import TypeVar
@@ -10,12 +10,19 @@ from workbench.catalog import Model
 from workbench.core.chat import ChatRequest, Reply
 from workbench.core.errors import WorkbenchError
 from workbench.core.scores import Scores
+from workbench.core.variants import Variant
 from workbench.engines.base import Needs, Resolved, Tick
 from workbench.engines.vllm.client import Client, Decoding
 from workbench.engines.vllm.server import Server
 
 # A replay returns top logprobs for every prompt token too, which is kilobytes a token once parsed.
 _TOKENS_IN_FLIGHT = 2**16
+# In vLLM 0.35's v1/attention/backends, these attend to a chunk's own keys and values as computed.
+_PREFILL_WITHOUT_CACHE = ("TURBOQUANT", "ULTRAQUANT", "ROCM_OCTAVE", "ROCM_ATTN", "ROCM_AITER_FA")
+_DECODED_INSTEAD = (
+    "vLLM's replay does not read the cache and would under-report. Decoded tokens are compared "
+    "instead, up to each prompt's first divergence."
+)
 
 Answer = TypeVar("Answer")
 
@@ -79,22 +86,32 @@ class VllmSession:
         return [future.result() for future in futures]
 
 
-def scoring_of(model: Model | None, timing: bool = False) -> tuple[str, tuple[str, ...]]:
-    """How a server's tokens should be scored, and what to tell the user about it."""
+def scoring_of(
+    model: Model | None, variants: Iterable[Variant] = (), timing: bool = False
+) -> tuple[str, tuple[str, ...]]:
+    """How an experiment's tokens should be scored, and what to tell the user about it.
+
+    All its variants are scored alike, since a decoded text cannot follow a transcript's replies.
+    """
     if timing:
         # No token is scored, so there is nothing to warn of.
-        return scoring_of(model)[0], ()
+        return scoring_of(model, variants)[0], ()
+    if model and model.has_latent_attention:
+        return "decode", (f"With latent attention, {_DECODED_INSTEAD}",)
+    if unread := [each.short_name for each in variants if replay_skips_cache(each)]:
+        return "decode", (f"With {', '.join(dict.fromkeys(unread))}, {_DECODED_INSTEAD}",)
     if model is None:
         return "replay", (
             "The architecture is unknown. If it uses latent attention (MLA), vLLM's replay does "
             "not read the cache, and these figures under-report its error.",
         )
-    if model.has_latent_attention:
-        return "decode", (
-            "With latent attention, vLLM's replay does not read the cache and would under-report. "
-            "Decoded tokens are compared instead, up to each prompt's first divergence.",
-        )
     return "replay", ()
+
+
+def replay_skips_cache(variant: Variant, backend: str | None = None) -> bool:
+    """Whether its cache is quantized, and its backend prefills from the unquantized values."""
+    backend = variant.kv_dtype.backend or backend or variant.backend or ""
+    return variant.kv_quantized and backend.upper() in _PREFILL_WITHOUT_CACHE
 
 
 def prefix_caching_of(cache_config: dict[str, str]) -> bool | None:
