@@ -84,7 +84,7 @@ def test_a_diagnosis_finds_saturation_and_confirms_a_recipe_on_other_prompts():
     assert recipe["mean_kl_nats"] < studied["mean_kl_nats"] / 50
     assert "On 4 prompts that did not choose it" in result.diagnosis()[-1]
     assert "--kv-cache-dtype fp8" in recipe_commands(result, result.assess())[-1]
-    assert len(result.charts()) == 9
+    assert len(result.charts()) == 10
 
 
 @pytest.mark.slow

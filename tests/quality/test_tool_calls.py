@@ -6,7 +6,7 @@ import pytest
 
 from tests.engines.toy_server import MODEL, Toy, compare
 from tests.support import open_page
-from workbench.api.quality import quality_spec, tool_failures
+from workbench.api.quality import quality_spec
 from workbench.core.errors import InputError
 from workbench.core.prompt import Prompt
 from workbench.quality.analysis.tasks import expectation_problem, is_correct, tool_fault
@@ -136,7 +136,8 @@ def test_failures_through_chat_completions_show_by_depth_in_the_shell_and_a_note
     prompts = [asking(ONE), asking(ONE, "long " * 220), Prompt.from_text("No tools")]
     result = compare(*toys, prompts=prompts, chat_completions=True)
     assert [toy.count("/v1/chat/completions", tools=TOOLS) for toy in toys] == [2, 2]
-    failures = tool_failures(result)
+    failures = result.tool_failures()
+    assert failures._repr_html_() in result._repr_html_()
     assert failures.by_depth.values.tolist() == [
         ["up to 1,024", "0 of 1", "1 of 1"],
         ["up to 2,048", "0 of 1", "1 of 1"],

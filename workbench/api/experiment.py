@@ -11,6 +11,7 @@ from workbench.core.rows import RunRow
 from workbench.quality.analysis.margins import Margins, with_changes
 from workbench.quality.analysis.results import Assessment, Results
 from workbench.views.quality import quality_tables, token_view
+from workbench.views.quality.tool_failures import ToolFailures, failures_of
 
 if TYPE_CHECKING:
     import plotly.graph_objects as go
@@ -103,6 +104,10 @@ class Experiment(Results):
         """Scores for each variant and task, with right-to-wrong and wrong-to-right apart."""
         return quality_tables.task_table(self.assess())
 
+    def tool_failures(self) -> ToolFailures:
+        """The failed tool calls by context depth, with the part that differs marked."""
+        return failures_of(self)
+
     def token_view(
         self, variant: str | None = None, prompt_index: int | None = None
     ) -> token_view.TokenView:
@@ -132,11 +137,12 @@ class Experiment(Results):
         return f"Experiment({self.experiment_id!r}: {quality_tables.headline(self.assess())})"
 
     def _repr_html_(self) -> str:
-        assessments = self.assess()
+        assessments, failures = self.assess(), self.tool_failures()
         notes = [f"{each.label}: {each.verdict.reason}" for each in assessments[1:]]
         notes += [*self.warnings, self.scope(assessments[-1].run)]
         return (
             f"<p><b>{html.escape(quality_tables.headline(assessments))}</b></p>"
             + quality_tables.verdict_table(assessments).to_html(index=False)
             + "".join(f"<p>{html.escape(note)}</p>" for note in notes)
+            + ("" if failures.calls.empty else failures._repr_html_())
         )

@@ -12,11 +12,11 @@ from workbench.api.quality_request import OnNote, Prompts, prompt_fields, qualit
 from workbench.api.results import list_experiments
 from workbench.core.errors import InputError
 from workbench.core.flags import FlagOptions
+from workbench.core.options import keywords, offering
 from workbench.core.rows import ExperimentRow, rows_of
 from workbench.engines.spec import DEFAULT_MODEL
 from workbench.quality.analysis.margins import Margins, with_changes
 from workbench.quality.spec import CalibrationSpec
-from workbench.views.quality.tool_failures import ToolFailures, failures_of
 
 __all__ = [
     "calibrate",
@@ -26,7 +26,6 @@ __all__ = [
     "rerun_spec",
     "resume",
     "run",
-    "tool_failures",
 ]
 
 
@@ -37,6 +36,7 @@ def run(
     *,
     engine: str | None = None,
     field: str | None = None,
+    encoding: str | None = None,
     max_tokens: int | None = None,
     top_k: int = 20,
     chat_template: bool = True,
@@ -77,6 +77,7 @@ def run(
         variants: Such as `["bf16/bf16", "bf16/fp8"]` (`--variant`). The first is the baseline.
         engine: `torch` emulates and `vllm` measures. By default vLLM, where it has a GPU.
         field: The column or key of a prompt file that holds the prompt.
+        encoding: A prompt file's encoding, such as `cp949`. By default it is detected.
         max_tokens: The longest output. By default 64, and 192 for the `agent` set.
         top_k: How many logprobs to keep at each position.
         chat_template: False sends the prompts as plain text.
@@ -125,36 +126,38 @@ def run(
         confidence=margin_confidence,
         min_prompts=margin_min_prompts,
     )
-    spec = quality_spec(
-        model,
-        prompts,
-        variants,
-        engine=engine,
-        field=field,
-        max_tokens=max_tokens,
-        top_k=top_k,
-        chat_template=chat_template,
-        thinking=thinking,
-        temperature=temperature,
-        seed=seed,
-        samples=samples,
-        tool_arguments=tool_arguments,
-        chat_completions=chat_completions,
-        tool_call_parser=tool_call_parser,
-        calibration=calibration,
-        margins=margins,
-        name=name,
-        workload=workload,
-        urls=urls,
-        vllm_args=vllm_args,
-        extra_args=extra_args,
-        trust_remote_code=trust_remote_code,
-        launch_anyway=launch_anyway,
-        timeout_s=timeout_s,
-        on_note=on_note,
-        kind=kind,
-        **flags,
-    )
+    with offering(keywords("field", "encoding")):
+        spec = quality_spec(
+            model,
+            prompts,
+            variants,
+            engine=engine,
+            field=field,
+            encoding=encoding,
+            max_tokens=max_tokens,
+            top_k=top_k,
+            chat_template=chat_template,
+            thinking=thinking,
+            temperature=temperature,
+            seed=seed,
+            samples=samples,
+            tool_arguments=tool_arguments,
+            chat_completions=chat_completions,
+            tool_call_parser=tool_call_parser,
+            calibration=calibration,
+            margins=margins,
+            name=name,
+            workload=workload,
+            urls=urls,
+            vllm_args=vllm_args,
+            extra_args=extra_args,
+            trust_remote_code=trust_remote_code,
+            launch_anyway=launch_anyway,
+            timeout_s=timeout_s,
+            on_note=on_note,
+            kind=kind,
+            **flags,
+        )
     if cross_check:
         require_measured(spec.engine)
     if on_note:
@@ -187,6 +190,7 @@ def diagnose(
     *,
     engine: str | None = "torch",
     field: str | None = None,
+    encoding: str | None = None,
     max_tokens: int | None = None,
     top_k: int = 20,
     chat_template: bool = True,
@@ -235,6 +239,7 @@ def diagnose(
         variants,
         engine=engine,
         field=field,
+        encoding=encoding,
         max_tokens=max_tokens,
         top_k=top_k,
         chat_template=chat_template,
@@ -334,12 +339,3 @@ def experiment(experiment_id: str) -> Experiment:
     tokens = store.read_packed("tokens", experiment_id)
     tables = {name: store.read(name, experiment_id=experiment_id) for name in names}
     return Experiment(info, tokens=tokens, **tables)
-
-
-def tool_failures(comparison: Experiment | str) -> ToolFailures:
-    """A comparison's failed tool calls by context depth, with the part that differs marked.
-
-    Args:
-        comparison: As `run` returns it, or what `experiment` takes.
-    """
-    return failures_of(experiment(comparison) if isinstance(comparison, str) else comparison)

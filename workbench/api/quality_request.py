@@ -9,6 +9,7 @@ from workbench import store
 from workbench.api.launch import engine_fields
 from workbench.api.prompts import open_prompt_file
 from workbench.core.errors import InputError
+from workbench.core.options import OptionError
 from workbench.core.prompt import Prompt
 from workbench.engines.spec import EngineSpec
 from workbench.engines.vllm.arguments import check_allowed
@@ -40,6 +41,7 @@ def quality_spec(
     variants: Sequence[str] | str | None,
     *,
     field: str | None = None,
+    encoding: str | None = None,
     calibration: Prompts = (),
     margins: Margins | Mapping[str, float] | None = None,
     on_note: OnNote | None = None,
@@ -47,12 +49,21 @@ def quality_spec(
 ) -> QualitySpec:
     """The request that `run` would queue. `options` are its others, but for `margin_*`."""
     own = {key: options.pop(key, None) for key in _QUALITY_OPTIONS}
-    fields = engine_fields(model, variants, **options) | prompt_fields(prompts, field, on_note)
+    engine = engine_fields(model, variants, **options)
+    fields = engine | prompt_fields(prompts, field, on_note, encoding)
     return QualitySpec.checked(
         **fields | {key: value for key, value in own.items() if value is not None},
-        calibration=prompt_fields(calibration)["prompts"],
+        calibration=_calibration(calibration),
         margins=margins or Margins(),
     )
+
+
+def _calibration(prompts: Prompts) -> list[Prompt]:
+    try:
+        return prompt_fields(prompts)["prompts"]
+    except OptionError as problem:
+        # `field` and `encoding` are for the other file, so they must not be offered here.
+        raise InputError(str(problem)) from None
 
 
 def rerun_spec(experiment_id: str) -> EngineSpec:
@@ -76,13 +87,16 @@ def rerun_spec(experiment_id: str) -> EngineSpec:
 
 
 def prompt_fields(
-    prompts: Prompts, field: str | None = None, on_note: OnNote | None = None
+    prompts: Prompts,
+    field: str | None = None,
+    on_note: OnNote | None = None,
+    encoding: str | None = None,
 ) -> PromptFields:
     if not isinstance(prompts, str | Path):
         listed = [Prompt.from_text(each) if isinstance(each, str) else each for each in prompts]
         return {"prompts": listed}
     if Path(prompts).is_file():
-        file = open_prompt_file(prompts, field)
+        file = open_prompt_file(prompts, field, encoding)
         if on_note:
             for note in file.notes:
                 on_note(note)

@@ -8,6 +8,7 @@ from workbench.api.margin_choices import MARGINS
 from workbench.cli._common import Commands, add_command, print_json
 from workbench.cli._engine import add_engine_arguments, engine_options
 from workbench.core.errors import WorkbenchError
+from workbench.core.options import flags, offering
 from workbench.core.outside_text import printable
 
 if TYPE_CHECKING:
@@ -77,6 +78,7 @@ def _add_workload_arguments(parser: argparse.ArgumentParser, default_set: str) -
     )
     prompts.add_argument("--text", action="append", help="a prompt itself, once for each")
     parser.add_argument("--field", help="the column or key of the file that holds the prompt")
+    parser.add_argument("--encoding", metavar="NAME", help="such as cp949 (default: detect it)")
     parser.add_argument("--max-tokens", type=int, metavar="N", help="default: 64, or 192 for agent")
     parser.add_argument("--top-k", type=int, default=20, metavar="K", help="logprobs kept (20)")
     switch = argparse.BooleanOptionalAction
@@ -121,26 +123,28 @@ def _run(args: argparse.Namespace) -> int:
 
     if args.cross_check:
         require_measured(engine_fields(engine=args.engine, **engine_options(args))["engine"])
-    result = (diagnose if args.kind == "diagnosis" else run)(
-        prompts=args.text or args.prompts,
-        field=args.field,
-        engine=args.engine,
-        max_tokens=args.max_tokens,
-        top_k=args.top_k,
-        chat_template=args.chat_template,
-        thinking=args.thinking,
-        temperature=args.temperature,
-        seed=args.seed,
-        samples=args.samples,
-        tool_arguments=args.tool_arguments,
-        chat_completions=args.chat_completions,
-        tool_call_parser=args.tool_call_parser,
-        calibration=args.calibration or (),
-        keep_warm=args.keep_warm,
-        on_note=lambda note: print(printable(note), file=sys.stderr),
-        **engine_options(args),
-        **{f"margin_{name}": getattr(args, f"margin_{name}") for name in MARGINS},
-    )
+    with offering(flags("field", "encoding")):
+        result = (diagnose if args.kind == "diagnosis" else run)(
+            prompts=args.text or args.prompts,
+            field=args.field,
+            encoding=args.encoding,
+            engine=args.engine,
+            max_tokens=args.max_tokens,
+            top_k=args.top_k,
+            chat_template=args.chat_template,
+            thinking=args.thinking,
+            temperature=args.temperature,
+            seed=args.seed,
+            samples=args.samples,
+            tool_arguments=args.tool_arguments,
+            chat_completions=args.chat_completions,
+            tool_call_parser=args.tool_call_parser,
+            calibration=args.calibration or (),
+            keep_warm=args.keep_warm,
+            on_note=lambda note: print(printable(note), file=sys.stderr),
+            **engine_options(args),
+            **{f"margin_{name}": getattr(args, f"margin_{name}") for name in MARGINS},
+        )
     if not args.cross_check:
         return _finish(result, args)
     from workbench.api.cross_check import cross_check

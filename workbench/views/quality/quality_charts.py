@@ -34,25 +34,30 @@ def all_charts(
 def statistics_charts(
     results: Results, assessments: list[Assessment], margins: Margins
 ) -> dict[str, go.Figure]:
-    bound = "" if assessments[-1].run["kl_method"] == "exact" else ", a lower bound"
+    method = assessments[-1].run["kl_method"]
+    # Only the mean is estimated. What is drawn from single tokens stays a bound.
+    bound = "" if method == "exact" else ", a lower bound"
+    mean = ", estimated" if method == "estimate" else bound
     charts = {
-        f"Mean KL against the margin{bound}": _mean_kl(assessments, margins),
+        f"Mean KL against the margin{mean}": _mean_kl(assessments, margins),
         f"The tail of KL{bound}": _kl_tail(results, assessments),
         "How long outputs stay identical": _survival(results, assessments),
         f"KL by context depth{bound}": _by_depth(results, assessments, margins),
     }
     sized = [(each, size) for each in assessments if (size := results.arms.cache_bytes(each.run))]
     if sized:
-        charts[f"Quality against cache size{bound}"] = _by_cache_size(sized, margins)
+        charts[f"Quality against cache size{mean}"] = _by_cache_size(sized, margins)
     return charts
 
 
 def needle_charts(results: Results) -> dict[str, go.Figure]:
     if results.prompts["needle_depth"].isna().all():
         return {}
+    edits = (results.prompts.dropna(subset="needle_depth")["task"] == "tool_call").all()
+    title, sought = ("Edits right", "line to quote") if edits else ("Needles found", "needle")
     return {
-        f"Needles found, {run['position'] + 1}. {results.name_of(run)}": _needle_map(
-            curves.needle_grid(results.outputs_of(run), results.prompts)
+        f"{title}, {run['position'] + 1}. {results.name_of(run)}": _needle_map(
+            curves.needle_grid(results.outputs_of(run), results.prompts), sought
         )
         for run in results.run_rows
     }
@@ -179,7 +184,7 @@ def _by_depth(results: Results, assessments: list[Assessment], margins: Margins)
     return figure(traces, "Context (tokens)", _KL_AXIS).update_yaxes(_LOG)
 
 
-def _needle_map(grid: pd.DataFrame) -> go.Figure:
+def _needle_map(grid: pd.DataFrame, sought: str) -> go.Figure:
     cells = go.Heatmap(
         z=grid.to_numpy() * 100,
         x=[f"{length:,.0f}" for length in grid.columns],
@@ -192,7 +197,7 @@ def _needle_map(grid: pd.DataFrame) -> go.Figure:
         xgap=2,
         ygap=2,
     )
-    chart = figure([cells], "Context (tokens)", "Depth of the needle (%)")
+    chart = figure([cells], "Context (tokens)", f"Depth of the {sought} (%)")
     return chart.update_xaxes(type="category").update_yaxes(type="category", autorange="reversed")
 
 

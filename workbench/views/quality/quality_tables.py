@@ -223,7 +223,7 @@ def engine_table(results: Results) -> pd.DataFrame:
             shown["scale_source"] = "not used"
         if results.info["engine"] != "vllm":
             shown["served_model"] = "no server"
-        table[f"{run['position'] + 1}. {run['variant']}"] = list(shown.values())
+        table[f"{run['position'] + 1}. {results.name_of(run)}"] = list(shown.values())
     return table
 
 
