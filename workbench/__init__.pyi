@@ -1,3 +1,7 @@
+from .api.chat import Conversation as Conversation
+from .api.chat import chat as chat
+from .api.chat import conversation as conversation
+from .api.chat_turn import Turn as Turn
 from .api.cost import api_caching as api_caching
 from .api.cost import check_prefixes as check_prefixes
 from .api.cost import cost as cost
@@ -13,6 +17,9 @@ from .api.files import export_experiment as export_experiment
 from .api.files import import_file as import_file
 from .api.inspection import Inspection as Inspection
 from .api.inspection import inspect as inspect
+from .api.kept_startups import correct_startup as correct_startup
+from .api.kept_startups import delete_startup as delete_startup
+from .api.kept_startups import list_startups as list_startups
 from .api.measurements import SpeedResult as SpeedResult
 from .api.measurements import measure_speed as measure_speed
 from .api.measurements import measurements as measurements
@@ -24,17 +31,22 @@ from .api.quality import diagnose as diagnose
 from .api.quality import experiment as experiment
 from .api.quality import resume as resume
 from .api.quality import run as run
+from .api.quality import tool_failures as tool_failures
 from .api.queries import connect as connect
 from .api.queries import sql as sql
 from .api.recommendation import Recommendation as Recommendation
 from .api.recommendation import recommend as recommend
 from .api.refit import MemoryRefit as MemoryRefit
 from .api.refit import refit_memory as refit_memory
+from .api.refit_speed import SpeedRefit as SpeedRefit
+from .api.refit_speed import refit_speed as refit_speed
 from .api.reports import report as report
 from .api.results import delete_experiment as delete_experiment
 from .api.results import label_experiment as label_experiment
 from .api.results import list_experiments as list_experiments
 from .api.run_pairs import compare_runs as compare_runs
+from .api.size import FleetSize as FleetSize
+from .api.size import size as size
 from .api.speed import SpeedPrediction as SpeedPrediction
 from .api.speed import speed as speed
 from .catalog import Gpu as Gpu
@@ -50,3 +62,4 @@ from .decision.run_pairs import RunPair as RunPair
 from .quality.analysis.margins import Margins as Margins
 from .views.decision.report import Report as Report
 from .views.quality.token_view import TokenView as TokenView
+from .views.quality.tool_failures import ToolFailures as ToolFailures
