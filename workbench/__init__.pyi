@@ -31,7 +31,6 @@ from .api.quality import diagnose as diagnose
 from .api.quality import experiment as experiment
 from .api.quality import resume as resume
 from .api.quality import run as run
-from .api.quality import tool_failures as tool_failures
 from .api.queries import connect as connect
 from .api.queries import sql as sql
 from .api.recommendation import Recommendation as Recommendation
