@@ -62,6 +62,11 @@ def test_a_target_that_nothing_meets_is_an_answer():
     assert not found.options and "nearly idle server misses" in repr(found)
 
 
+def test_a_cap_on_concurrency_holds_for_the_whole_fleet():
+    found = size(LLAMA, "H100", concurrency=2, **BUSY)
+    assert not found.options and "Raise --concurrency" in repr(found)
+
+
 def test_prices_choose_the_gpus_and_their_order(capsys):
     main(f"size Qwen3-4B --price H100=3 --price L40S=$1 {ARGS}".split())
     options = json.loads(capsys.readouterr().out)["options"]

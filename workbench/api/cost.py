@@ -80,7 +80,7 @@ class ServingPrices:
     def to_frame(self) -> pd.DataFrame:
         frame = pd.DataFrame(map(vars, self.costs))
         frame["caveats"] = [tuple(map(str, each)) for each in frame.pop("caveat_notes")]
-        frame["problem"] = [each.refusal and each.refusal.text for each in self.costs]
+        frame["problem"] = [each.refusal.text if each.refusal else None for each in self.costs]
         return frame.drop(columns="refusal")
 
     def to_dict(self) -> dict[str, object]:

@@ -74,7 +74,9 @@ class FleetSize(Fleets):
         """A row for each option."""
         import pandas as pd
 
-        return pd.DataFrame(map(_row, self.options), columns=list(OptionRow.__annotations__))
+        return pd.DataFrame(
+            [_row(each) for each in self.options], columns=list(OptionRow.__annotations__)
+        )
 
     def to_dict(self) -> dict[str, object]:
         """What `kv-workbench size --json` prints."""

@@ -69,7 +69,7 @@ def share_of(load: Load, replicas: int) -> Load:
     return replace(
         load,
         request_rate=max((load.request_rate or 0) / replicas, _SLOWEST_RATE),
-        concurrency=math.ceil(load.concurrency / replicas) if load.is_capped else load.concurrency,
+        concurrency=max(load.concurrency // replicas, 1) if load.is_capped else load.concurrency,
         num_prompts=load.num_prompts and math.ceil(load.num_prompts / replicas),
     )
 
@@ -81,7 +81,7 @@ def smallest_fleet(
     best: Fleet | None = None
     narrower: Binding = "none"  # what was wrong with a server of fewer GPUs
     idle: list[Speed] = []
-    refusal = None
+    refusal, started = None, False
     for layout in _layouts(setup):
         gpus = layout.flags.gpu_count
         if best and (gpus >= best.gpus or gpus > _GPUS_IN_A_MACHINE):
@@ -91,6 +91,7 @@ def smallest_fleet(
             return notes.warning("ruled_out.too_long", limit_tokens=plans[0].max_model_len)
         if not (starting := [plan for plan in plans if plan.surely_fits]):
             narrower, refusal = "memory", plans[-1]
+        started |= bool(starting)
         for roofline in _worth_trying(layout, starting, load):
             most = (best.gpus - 1) // gpus if best else None
             found = _fewest_replicas(replace(roofline, correction=correction), load, targets, most)
@@ -100,7 +101,7 @@ def smallest_fleet(
             elif found:
                 narrower = targets.missed_by(found) or narrower
                 idle.append(found)
-    return best or _why_none(idle, refusal, targets)
+    return best or _why_none(idle, None if started else refusal, targets)
 
 
 def _layouts(setup: Setup) -> Iterator[Setup]:
@@ -151,6 +152,8 @@ def _fewest_replicas(
     fewest = math.floor(rate / ceiling.request_rate) + 1
     idle = max(math.ceil(rate / ceiling.request_rate / _IDLE_SHARE), fewest)
     most = idle if most is None else min(most, idle)
+    if load.is_capped:
+        most = min(most, load.concurrency)  # further replicas would stand empty
     if fewest > most:
         return None
 
@@ -172,7 +175,7 @@ def _fewest_replicas(
 
 
 def _why_none(idle: list[Speed], refusal: Plan | None, targets: Targets) -> Note:
-    if refusal and not idle:
+    if refusal:
         gpus = refusal.setup.flags.gpu_count
         if not refusal.problems:
             return notes.warning("no_fleet.tight", gpus=gpus)
