@@ -10,9 +10,10 @@ from pathlib import Path
 import pytest
 
 from workbench import catalog, plan
+from workbench.api.speed import predict
 from workbench.catalog import model_from_config
+from workbench.core.load import Load
 from workbench.core.paths import DATA_DIR
-from workbench.memory.caveats import unplanned_for_speed
 from workbench.memory.plan import Plan
 from workbench.memory.what_if import fewest_gpus, four_pairs
 from workbench.views.memory import charts
@@ -145,7 +146,8 @@ def test_what_is_not_planned_is_said_first_and_kept():
     flags = {"unplanned_args": "--max-lora-rank 64", "hf_overrides": {"num_hidden_layers": 2}}
     found = plan("Qwen3-32B", "H100", max_model_len=40960, gpu_memory_utilization=0.8, **flags)
     assert found.headline.startswith("This leaves out --max-lora-rank, --hf-overrides num_hidden")
-    assert [note.key for note in unplanned_for_speed(found.setup)] == ["speed_leaves_out.flags"]
+    timed = predict(found.setup, Load(100, 10))
+    assert any("which the prediction leaves out" in text for text in timed.warnings)
     assert found.suggestions
     for each in (found, *found.suggestions):
         assert each.command.endswith("""'{"num_hidden_layers": 2}' --max-lora-rank 64""")
@@ -209,10 +211,10 @@ def test_all_that_a_plan_offers_starts_when_planned_again(seed):
         drawn = {line.name: line for line in charts.cache_by_context(pairs, 1).data}
         reach = {line.name: line.x[-1] for line in charts.users_by_context(pairs).data}
         for pair, row in pairs.items():
-            if pair.name in reach:
-                again = Plan(row.setup.with_flags(max_model_len=reach[pair.name]))
+            if (label := charts.pair_label(pair)) in reach:
+                again = Plan(row.setup.with_flags(max_model_len=reach[label]))
                 assert again.verdict != "fails", case
-                assert drawn[f"Limit of {pair.name}"].y[0] == row.kv_pool_gib, case
+                assert drawn[f"Limit of {label}"].y[0] == row.kv_pool_gib, case
 
 
 @pytest.mark.slow

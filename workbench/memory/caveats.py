@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from workbench.core import notes, releases
 from workbench.core.notes import Note
 from workbench.memory import speculation
-from workbench.memory.setup import GIB, Setup
+from workbench.memory.setup import GIB
 from workbench.memory.sizing import Sizing
 from workbench.memory.support import support_caveats
 from workbench.memory.weights import converted_format, converts_while_loading, stage_weights
@@ -56,16 +56,6 @@ def _offload(plan: Sizing) -> Iterator[Note]:
     else:
         moved_gib = stage_weights(plan.setup)[plan.stage].offloaded / GIB
         yield notes.warning("offload", moved_gib=moved_gib)
-
-
-def unplanned_for_speed(setup: Setup) -> list[Note]:
-    """What these flags do to speed that a prediction of it leaves out."""
-    flags, found = setup.flags, []
-    if flags.enable_expert_parallel:
-        found.append(notes.warning("speed_leaves_out.experts"))
-    if flags.unplanned:
-        found.append(notes.warning("speed_leaves_out.flags", flags=flags.unplanned))
-    return found
 
 
 def assumptions(plan: Sizing) -> Iterator[Note]:

@@ -41,6 +41,8 @@ def thin_evidence(roofline: Roofline) -> list[Note]:
         or (model.num_experts > 0 and roofline.weights.expert_format.bits < 8),
         notes.info("thin.eager"): settings.eager,
         notes.info("thin.speculation"): settings.speculative_tokens > 0,
+        notes.info("thin.expert_parallel"): bool(setup.flags.enable_expert_parallel),
+        notes.info("thin.unplanned", flags=setup.flags.unplanned): bool(setup.flags.unplanned),
         notes.info("thin.offload"): bool(setup.flags.cpu_offload_gb),
     }
     return [part for part, applies in parts.items() if applies]

@@ -197,7 +197,7 @@ def _costs(roofline: Roofline) -> _Costs:
     expert_flops_per_s = rates.flops_per_s(weights.expert_format) * fitted.expert_share
 
     fixed_s = kernels * fitted.kernel_s
-    fixed_s += (setup.flags.cpu_offload_gb or 0) * 2**30 * settings.pp / _OFFLOAD_BYTES_PER_S
+    fixed_s += weights.offloaded * settings.pp / _OFFLOAD_BYTES_PER_S
     token_s = layers * model.hidden_size * _ACTIVATION_BYTES_PER_UNIT / rates.bytes_per_s
     if (gpus := settings.tp * engines) > 1:
         # Two all-reduces a layer. In a ring, every GPU sends nearly twice the 16-bit activations.

@@ -64,11 +64,6 @@ TRAPS: dict[str, Sentence] = {
         "vLLM {version} has no bitsandbytes loader of its own, so it starts only if a plugin adds "
         "one. Releases up to 0.27 have it."
     ),
-    "speed_leaves_out.experts": (
-        "The prediction leaves out --enable-expert-parallel, under which GPUs send tokens to each "
-        "other's experts and wait for the busiest."
-    ),
-    "speed_leaves_out.flags": "The prediction leaves out {flags:commas}.",
     "padding": "vLLM pads its cache groups with {layers} empty layers, which take memory.",
     "model_note": "{note}",  # as the catalogue has it
     "model_note.tower": (

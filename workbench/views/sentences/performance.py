@@ -179,5 +179,7 @@ SENTENCES: dict[str, Sentence] = {
     "thin.four_bits": "4-bit weights",
     "thin.eager": "eager mode, which depends on the CPU",
     "thin.speculation": "speculation",
+    "thin.expert_parallel": "expert parallelism, whose exchange of tokens is left out",
+    "thin.unplanned": "{flags:and}, which the prediction leaves out",
     "thin.offload": "weights offloaded to the CPU",
 }

@@ -1,24 +1,24 @@
-"""Plans, speeds, recommendations and costs over the catalogue, against those that were released.
+"""The exact part of plans over the catalogue, against those that were released.
 
-python -m tests.released.predictions            shows what differs, and exits 1 if it is unexpected
-python -m tests.released.predictions --write    records them again
+python -m tests.released.plans            shows what differs, and exits 1 if it is unexpected
+python -m tests.released.plans --write    records them again
+
+Fitted figures, such as the pool and speeds, move with the evidence; `refit` scores them.
 """
 
 import argparse
 import json
 import lzma
 import math
-import os
 import re
 import sys
-import tempfile
 from collections import Counter
 
 import workbench
 from tests.released.expected_differences import EXPECTED
 from tests.released.support import FILES
 
-RECORDING = FILES / "predictions.json.xz"
+RECORDING = FILES / "plans.json.xz"
 GPUS = ("Tesla T4", "A100 80GB SXM", "L4", "RTX 5090", "H100 SXM", "B200 SXM")
 FP8 = {"kv_cache_dtype": "fp8"}
 SETTINGS = {
@@ -37,57 +37,33 @@ RELEASES = {
     "0.34.0": ["fp8-cache"],
     "0.35.0": list(SETTINGS),
 }
-LOAD = {"input_len": 3000, "output_len": 300, "concurrency": 16}
-QUESTIONS = {
-    "plan": lambda **setup: workbench.plan(**setup).to_dict(),
-    "speed": lambda **setup: workbench.speed(**setup, **LOAD).to_dict(),
-    "recommend": lambda **setup: workbench.recommend(**setup, **LOAD).to_dict(),
-    "cost": lambda **setup: workbench.cost(**setup, **LOAD, gpu_per_hour=2).to_dict("records"),
-}
+HELD = (
+    *("weights_gib", "kv_cache_dtype", "kv_bytes_per_token", "max_model_len", "request_gib"),
+    *("attention_backend", "block_size", "block_gib"),
+)
 
 
 def all_cases():
-    """Each is named `question | model | GPU | release | settings`."""
+    """Each is named `model | GPU | release | settings`."""
     from workbench.catalog import model_names
 
-    setups = [(release, name) for release, names in RELEASES.items() for name in names]
     return [
-        " | ".join([question, model, gpu, release, settings])
-        for question in QUESTIONS
+        " | ".join([model, gpu, release, settings])
         for model in model_names()
         for gpu in GPUS
-        # The other two are made of these, and take many times as long.
-        for release, settings in (
-            setups if question in ("plan", "speed") else [("0.35.0", "default")]
-        )
+        for release, names in RELEASES.items()
+        for settings in names
     ]
 
 
 def answer(case):
-    question, model, gpu, release, settings = case.split(" | ")
+    model, gpu, release, settings = case.split(" | ")
     try:
-        found = QUESTIONS[question](
-            model=model, gpu=gpu, vllm_version=release, **SETTINGS[settings]
-        )
-    except workbench.InputError as problem:
-        found = {"refused": str(problem)}
-    return dict(flat(found))
-
-
-def flat(value, path=""):
-    """Fields by their path. A list of sentences stays whole, so that a new one shows."""
-    if isinstance(value, dict):
-        for key, item in value.items():
-            yield from flat(item, f"{path}.{key}".lstrip("."))
-    elif isinstance(value, list | tuple) and all(isinstance(item, str) for item in value):
-        yield path, list(value)
-    elif isinstance(value, list | tuple):
-        yield f"{path}.length".lstrip("."), len(value)
-        yield from flat(dict(enumerate(value)), path)
-    elif isinstance(value, float):
-        yield path, float(f"{value:.5g}") if math.isfinite(value) else str(value)
-    else:
-        yield path, value
+        found = workbench.plan(model, gpu, vllm_version=release, **SETTINGS[settings]).to_dict()
+    except workbench.InputError:
+        return {}
+    held = {field: found[field] for field in HELD}
+    return {k: float(f"{v:.5g}") if isinstance(v, float) else v for k, v in held.items()}
 
 
 def recorded():
@@ -148,7 +124,4 @@ def main():
 
 
 if __name__ == "__main__":
-    # Stored results would change the recommendations.
-    with tempfile.TemporaryDirectory() as home:
-        os.environ["KV_WORKBENCH_HOME"] = home
-        sys.exit(main())
+    sys.exit(main())
