@@ -60,6 +60,7 @@ def predictions(home):
         answer = getattr(workbench, name)(**SETUP, **LOAD)
         yield from shape(name, answer)
         yield from shape(f"{name}.to_dict()", answer.to_dict())
+    yield from shape("speed", workbench.speed(**SETUP, **LOAD, tensor_parallel_size=2))
     yield from shape("cost", workbench.cost(**SETUP, **LOAD, gpu_per_hour=2))
     usage = {"prefix_tokens": 8000, "fresh_tokens": 500, "requests_per_hour": 60}
     yield from shape("api_caching", workbench.api_caching("GPT-5.6 Sol", **usage))
