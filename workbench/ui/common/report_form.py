@@ -26,7 +26,7 @@ def report_form() -> ReportLoad:
     """Empty until the whole load is given: a report never rests on a default load."""
     names = memory.gpu_names()
     gpu = chosen if (chosen := state.get("report_gpu")) in names else None
-    with st.expander("Production load, for the report"):
+    with st.expander("Production load"):
         st.selectbox("GPU in production", names, None, **state.bound("report_gpu", gpu))
         rate = _number("Requests a second", "request_rate", 0.0001, 1e6)
         input_len = _number("Mean prompt (tokens)", "input_len", 1, MAX_TOKENS)

@@ -26,6 +26,8 @@ def advice(decision: Decision, assessed: Assessed, model: str, unfinished: bool)
         if arm is not decision.subject
     ]
     reasons += need_words(decision)
+    if decision.subject and not decision.production:
+        reasons.append("The decision rests on quality alone: speed and fit are not weighed.")
     return Advice(_sentence(decision, unfinished), reasons, _commands(decision, model))
 
 
