@@ -4,19 +4,15 @@ import functools
 import tomllib
 from typing import NamedTuple
 
-from workbench.catalog.architecture import Architecture, Attention, Experts, Latent, State, Tower
 from workbench.catalog.gpus import Gpu, find_gpu
 from workbench.catalog.model import Model
-from workbench.catalog.models import catalogue_name, load_model
-from workbench.catalog.quantization import Format, Quantization, Scheme
-from workbench.catalog.shapes import build_model
+from workbench.catalog.models import catalogue_name, load_model, model_from_facts
 from workbench.core.errors import InputError
 from workbench.core.flags import VllmFlags
 from workbench.core.paths import DATA_DIR
 from workbench.core.releases import Version, parse_version
 
 EVIDENCE_DIR = DATA_DIR / "evidence"
-_SECTIONS = {"attention": Attention, "latent": Latent, "state": State, "experts": Experts}
 
 
 class PublishedStartup(NamedTuple):
@@ -64,13 +60,4 @@ def evidence_model(name: str) -> Model:
         if not catalogue_name(name):
             raise InputError(f"The model {name!r} is in neither the evidence nor the catalogue.")
         return load_model(name, local_files=False)
-    source = facts.pop("source")
-    facts |= {key: section(**facts[key]) for key, section in _SECTIONS.items() if key in facts}
-    facts["towers"] = tuple(Tower(**tower) for tower in facts.get("towers", ()))
-    if stored := facts.get("quantization"):
-        schemes = (Scheme(Format(*s["format"]), tuple(s["targets"])) for s in stored["schemes"])
-        exempt = tuple(stored.get("keep_16_bit", ()))
-        facts["quantization"] = Quantization(
-            stored["method"], tuple(schemes), exempt, stored.get("kv_fp8", False)
-        )
-    return build_model(name, Architecture(**facts), name, source)
+    return model_from_facts(name, facts)

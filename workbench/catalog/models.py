@@ -106,6 +106,11 @@ def _from_catalogue(name: str) -> Model:
     entries = _catalogue()
     entry = entries.get(name) or next(e for e in entries.values() if name in e.get("also", ()))
     facts = {**entries.get(entry.get("like", ""), {}), **entry}
+    return model_from_facts(name, facts)
+
+
+def model_from_facts(name: str, facts: dict[str, Any]) -> Model:
+    """From a table in the format of data/models.toml."""
     source = facts.pop("source")
     for key in ("also", "like"):
         facts.pop(key, None)

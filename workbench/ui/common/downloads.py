@@ -17,10 +17,15 @@ def hide_raw_csv() -> None:
 
 
 def report_buttons(experiment_id: str, margins: "Margins | None" = None) -> None:
+    # Imported here, since every page's start would otherwise wait for the catalogue.
+    from workbench.ui.common.report_form import report_form
+
+    load = report_form()
+
     def made(form: str) -> bytes:
         from workbench.api.reports import report
 
-        found = report(experiment_id, margins=margins)
+        found = report(experiment_id, margins=margins, **load)
         return (found.html() if form == "html" else found.markdown()).encode()
 
     def exported() -> bytes:

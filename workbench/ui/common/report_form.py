@@ -26,7 +26,8 @@ def report_form() -> ReportLoad:
     """Empty until the whole load is given: a report never rests on a default load."""
     names = memory.gpu_names()
     gpu = chosen if (chosen := state.get("report_gpu")) in names else None
-    with st.expander("Production load"):
+    box = st.popover("Production load", help="With one, the report says what FP8 saves.")
+    with box:
         st.selectbox("GPU in production", names, None, **state.bound("report_gpu", gpu))
         rate = _number("Requests a second", "request_rate", 0.0001, 1e6)
         input_len = _number("Mean prompt (tokens)", "input_len", 1, MAX_TOKENS)
@@ -38,9 +39,9 @@ def report_form() -> ReportLoad:
     if not (gpu and rate and input_len and output_len and ttft_ms and tpot_ms):
         begun = any((gpu, rate, input_len, output_len, ttft_ms, tpot_ms))
         missing = "The load is incomplete" if begun else "There is no load yet"
-        st.caption(f"{missing}, so the report leaves out speed and savings.")
+        box.caption(f"{missing}, so the report leaves out speed and savings.")
         return {}
-    st.caption(f"The report counts {gpu} GPUs for {rate:,g} requests a second.")
+    box.caption(f"The report counts {gpu} GPUs for {rate:,g} requests a second.")
     return {
         "gpu": gpu,
         "request_rate": rate,

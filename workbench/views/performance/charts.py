@@ -45,6 +45,7 @@ def context_figure(
     series = [
         Series(name, "predicted", contexts, [1000 * each.step(1, x).seconds for x in contexts])
         for name, each in comparison.rooflines.items()
+        if name in _served(comparison)
     ]
     series += _as_served(comparison, _decode_series(points, lines, contexts))
     axis = {"range": [0, contexts[-1] * 1.01]}
@@ -61,6 +62,7 @@ def bandwidth_figure(
     timed = [
         Series(name, "predicted", contexts, [1000 * each.step(1, x).seconds for x in contexts])
         for name, each in comparison.rooflines.items()
+        if name in _served(comparison)
     ] + _as_served(comparison, _decode_series(points, lines, contexts))
     series = []
     for each in timed:
@@ -89,8 +91,7 @@ def load_figure(
     speeds = {level: comparison.at(level) for level in levels if level <= MAX_CONCURRENCY}
     series = [
         Series(name, "predicted", [*speeds], [getattr(at[name], figure) for at in speeds.values()])
-        for name in comparison.rooflines
-        if comparison.speeds[name].fits or not any(s.fits for s in comparison.speeds.values())
+        for name in _served(comparison)
     ]
     timed = _series(rows, _concurrency, column) + _published_series(published, figure)
     paced = [
@@ -168,6 +169,12 @@ def _bars(rows: list[LoadSummary]) -> list[go.Figure]:
         ]
         figures += [theme.figure(traces, "", title, showlegend=True, bargap=0.5)]
     return figures
+
+
+def _served(comparison: SpeedComparison) -> list[str]:
+    """A variant that will not start is not drawn, unless none starts and the page says so."""
+    names = list(comparison.rooflines)
+    return [name for name in names if name not in comparison.refusals] or names
 
 
 def _as_served(comparison: SpeedComparison, series: list[Series]) -> list[Series]:
