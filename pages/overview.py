@@ -1,23 +1,35 @@
-"""The three questions, what this machine can do, and recent experiments."""
+"""The question and its answer on one screen, then this machine and recent experiments."""
 
 import streamlit as st
 
-QUESTIONS = [
-    ("Does it fit?", "memory", "Where the memory goes, and what the cache holds."),
-    ("Is it faster?", "speed", "Latency, throughput, and where FP8 starts to pay."),
-    ("Is the output still good?", "run", "BF16 against FP8 on your prompts, token by token."),
-]
+from workbench.ui.common.text import errors_shown
+from workbench.ui.overview import question
 
-st.title("KV Workbench", anchor=False)
-st.markdown("**Should this model, on this GPU, for your prompts, move to FP8?**")
-for column, (question, page, answer) in zip(st.columns(3, border=True), QUESTIONS, strict=True):
-    column.subheader(question, anchor=False)
-    column.markdown(answer)
-    column.page_link(
-        f"pages/{page}.py", label=f"Open {page.title()}", icon=":material/arrow_forward:"
+with st.container(horizontal=True, vertical_alignment="center"):
+    st.markdown(
+        "**Should this model, on this GPU, for your prompts, move to FP8?**", width="stretch"
     )
+    pasting = st.popover("Paste a deployment", key="paste_open", on_change="rerun")
+asked = None
+with errors_shown():
+    asked = question.ask()
 
-# Imported last, so that the questions are on screen while the store's libraries load.
-from workbench.ui.overview import show_overview  # noqa: E402
+# Imported late, so that the question is on screen while the store's libraries load.
+from workbench.ui.common import paste_box  # noqa: E402
+from workbench.ui.overview import answer, below  # noqa: E402
 
-show_overview()
+if pasting.open:
+    with pasting, st.container(width=560):
+        paste_box.form()
+if paste_box.LOADED in st.session_state:
+    with st.container(horizontal=True, vertical_alignment="center"):
+        with st.container():
+            paste_box.summary()
+            if paste_box.loaded_log():
+                st.markdown("The settings were filled in from the log. Memory has its review.")
+        paste_box.dismiss_button()
+if asked:
+    with errors_shown():
+        answer.show(asked)
+st.divider()
+below.show()

@@ -63,7 +63,7 @@ def test_will_a_long_context_fit_on_one_card_or_two(page, app_url):
     expect(verdict(page)).to_contain_text("196,608 tokens")
     bf16 = plan_of_command(page, "RTX PRO 5000")
     expect(verdict(page)).to_contain_text(f"holds {bf16.max_concurrency:.2f} requests")
-    choose(page, "KV dtype", "fp8")
+    choose(page, "Cache", "FP8")
     fp8 = plan_of_command(page, "RTX PRO 5000")
     expect(verdict(page)).to_contain_text(f"holds {fp8.max_concurrency:.2f} requests")
     assert 1 < bf16.max_concurrency < fp8.max_concurrency
@@ -111,7 +111,7 @@ def test_a_failed_log_leads_to_flags_that_fit(page, app_url):
 def test_a_pasted_command_fills_every_part_of_the_form(page, app_url):
     page.goto(f"{app_url}/memory")
     page.get_by_text("More flags").click()
-    page.get_by_text("Your own figures").click()
+    page.get_by_text("Upload a config.json").click()
     paste(
         page, "docker run vllm/vllm-openai:v0.20.1 Qwen/Qwen3-32B -tp 2 --max-num-seqs 8 --port 1"
     )

@@ -24,7 +24,7 @@ def test_one_row_adds_a_dtype_to_plans_logs_variants_and_the_page(monkeypatch):
     assert variant_of(plan.setup) == parse_variant("bf16/int2_made_up")
     assert for_variant(VllmFlags(), "bf16/int2_made_up").kv_cache_dtype == row.name
     app = open_page("memory", model=LLAMA, gpu="H100")
-    assert row.name in next(box for box in app.selectbox if box.label == "KV dtype").options
+    assert row.name in next(box for box in app.selectbox if box.label == "Cache").options
 
 
 def test_a_new_release_leaves_older_answers_alone(monkeypatch):

@@ -60,7 +60,8 @@ def test_one_pair_is_the_planned_one(flags):
 def test_each_cache_is_charted_against_its_own_limit():
     setup = make_setup("Qwen3-8B", "RTX 4090", max_model_len=32768, kv_cache_dtype="fp8")
     limits = {line.name: line.y[0] for line in charts.cache_by_context(four_pairs(setup), 1).data}
-    assert limits["Limit of bf16/fp8"] == Plan(setup).kv_pool_gib != limits["Limit of bf16/bf16"]
+    assert limits["Limit of FP8 cache, bf16/fp8"] == Plan(setup).kv_pool_gib
+    assert limits["Limit of BF16, bf16/bf16"] != Plan(setup).kv_pool_gib
 
 
 def test_a_plan_at_its_baseline_is_compared_with_an_fp8_cache():

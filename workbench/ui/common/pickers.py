@@ -8,10 +8,12 @@ from workbench.core import releases
 from workbench.core.errors import InputError
 from workbench.core.releases import Version
 from workbench.ui.common import access, state
-from workbench.ui.common.text import errors_shown
+from workbench.ui.common.text import errors_shown, plain
 
 DEFAULT_MODEL = "meta-llama/Llama-3.1-8B-Instruct"
 DEFAULT_GPU = "H100 SXM"
+# About what a field in the sidebar shows before it cuts a name off.
+_SIDEBAR_LETTERS = 24
 
 
 def pick_setup(default_model: str = DEFAULT_MODEL) -> Setup | None:
@@ -40,7 +42,8 @@ def pick_model(default: str = DEFAULT_MODEL) -> Model | None:
     return None
 
 
-def pick_gpu() -> Gpu | None:
+def pick_gpu(roomy: bool = False) -> Gpu | None:
+    """`roomy` is for a wide field in a row, which shows a whole name and has no space below."""
     detected = {gpu.name: gpu for gpu in memory.detected_gpus()}
     chosen = state.get("gpu") or next(iter(detected), DEFAULT_GPU)
     try:
@@ -57,14 +60,17 @@ def pick_gpu() -> Gpu | None:
     )
     state.put(gpu=chosen)
     if chosen in detected:
-        st.caption("Detected on this machine.")
+        st.caption(plain(f"{chosen}, detected on this machine."))
+    elif len(chosen) > _SIDEBAR_LETTERS and not roomy:
+        st.caption(plain(chosen))
     memory_gib = state.number("gpu_memory_gib", 0.1, 100_000)
-    if known is None or memory_gib is not None:
+    if known is None or memory_gib is not None or (known.memory_estimated and not roomy):
         st.number_input(
             "GPU memory (GiB)",
             0.1,
             100_000.0,
             value=None,
+            placeholder=f"{known.memory_gib:.2f}, estimated" if known else None,
             help="The total that CUDA reports, about 0.45 GiB below nvidia-smi's.",
             **state.bound("gpu_memory_gib", memory_gib),
         )

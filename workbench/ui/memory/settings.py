@@ -11,6 +11,7 @@ from workbench.core.dtypes import KV_DTYPES, PLAIN_DTYPES
 from workbench.core.flags import FLAGS, option
 from workbench.ui.common import access, pickers, state
 from workbench.ui.common.text import errors_shown, plain
+from workbench.views.memory.plan_text import dtype_words, plain_words
 
 _COUNTS = (
     *("pipeline_parallel_size", "data_parallel_size", "max_num_seqs", "max_num_batched_tokens"),
@@ -45,6 +46,9 @@ def choose_setup() -> Setup | None:
     if setup and (more := st.expander("More flags", key="more_flags", on_change="rerun")).open:
         with more:
             _more_flags(setup)
+    if (config := st.expander("Upload a config.json", key="own_config", on_change="rerun")).open:
+        with config:
+            _config_upload()
     if (custom := st.expander("Your own figures", key="own_figures", on_change="rerun")).open:
         with custom:
             _own_figures()
@@ -61,20 +65,23 @@ def _precision(setup: Setup) -> None:
     stored, flags = setup.model.checkpoint_quantization, setup.flags
     named = "fp8" if flags.online_fp8 else flags.quantization
     weights = stored or named or "16-bit"
+    words = plain_words(setup)
     st.radio(
-        "Weights dtype",
+        "Weights",
         [stored] if stored else list(dict.fromkeys(["16-bit", "fp8", weights])),
-        format_func=plain,
+        format_func=lambda name: plain(words if name == "16-bit" else dtype_words(name)),
         horizontal=True,
         help="How the parameters are stored. A quantized checkpoint fixes it.",
         **state.bound("quantization", weights, lambda name: None if name == "16-bit" else name),
     )
     kv_dtype = flags.kv_cache_dtype or "auto"
+    auto = f"{'FP8' if setup.model.checkpoint_kv_fp8 else words} (auto)"
     st.selectbox(
-        "KV dtype",
+        "Cache",
         list(dict.fromkeys(["auto", "fp8", *KV_DTYPES, kv_dtype])),
-        help="How the cache is stored, a separate choice from the weights. `auto` is the model's "
-        "own 16 bits, unless the checkpoint asks for FP8.",
+        format_func=lambda name: {"auto": auto, "fp8": "FP8"}.get(name, name),
+        help="`--kv-cache-dtype`: how the cache is stored, a separate choice from the weights. "
+        "`auto` is the model's own 16 bits, unless the checkpoint asks for FP8.",
         **state.bound("kv_cache_dtype", kv_dtype, lambda name: None if name == "auto" else name),
     )
 
@@ -112,10 +119,11 @@ def _more_flags(setup: Setup) -> None:
 
     name = "gpu_memory_utilization"
     common: dict[str, Any] = {"value": None, "placeholder": "default"}
-    shown = values[name] and max(values[name], 0.001)
-    bound = state.bound(name, shown, lambda share: share and round(share, 4))
-    limits: dict[str, Any] = {"min_value": 0.001, "max_value": 1.0, "step": 0.01, "format": "%.3f"}
-    st.number_input(**labelled(name), **limits, **common, **bound)
+    shown = values[name] and max(round(100 * values[name], 2), 0.1)
+    bound = state.bound(name, shown, lambda percent: percent and round(percent / 100, 4))
+    limits: dict[str, Any] = {"min_value": 0.1, "max_value": 100.0, "step": 1.0, "format": "%g"}
+    why = f"`{option(name)}`: how much of each GPU's memory vLLM may take."
+    st.number_input("GPU memory utilization (%)", help=why, **limits, **common, **bound)
     for name in _COUNTS:
         st.number_input(**labelled(name), min_value=1, **common, **state.bound(name, values[name]))
     name = "cpu_offload_gb"
@@ -153,6 +161,9 @@ def _own_figures() -> None:
             "measured_overhead", bool(state.get("measured_overhead")), lambda on: on or None
         ),
     )
+
+
+def _config_upload() -> None:
     upload = st.file_uploader(
         "A model's config.json",
         type="json",

@@ -12,7 +12,9 @@ from workbench.core.variants import Variant
 from workbench.ui.common import choices, state
 from workbench.ui.common.text import errors_shown, plain
 from workbench.views.memory import charts
+from workbench.views.memory.breakdown import breakdown, requests_per_slice
 from workbench.views.memory.formula import formula_lines
+from workbench.views.sentences.words import counted, in_words
 
 _MOST_USERS = 2048
 _MIX_PART = re.compile(r"(\d{1,9}):(\d{1,6}(?:\.\d{1,6})?)%?")
@@ -25,7 +27,18 @@ def show(plan: Plan) -> None:
 
 
 def _pairs(plan: Plan) -> None:
-    st.plotly_chart(charts.breakdown(memory.four_pairs(plan.setup)), key="memory-chart")
+    plans = memory.four_pairs(plan.setup)
+    st.plotly_chart(breakdown(plans, plan), key="memory-chart")
+    if any(each.max_concurrency >= 1 for each in plans.values()):
+        size = counted(requests_per_slice(plans.values()), "request")
+        fitted = plan.setup.flags.max_model_len == -1
+        length = "the longest that fits" if fitted else f"{plan.max_model_len:,} tokens"
+        st.caption(
+            f"Each slice of the cache is {size} of {length}. An FP8 cache fills the same space "
+            "with smaller requests, and FP8 weights leave the cache more space."
+        )
+    else:
+        st.caption(plain(f"No row has room for one request. {_cause(plan)}"))
     if plan.setup.model.checkpoint_quantization:
         st.caption("The 16-bit weights are those of this checkpoint's unquantized original.")
 
@@ -36,13 +49,17 @@ def _context(plan: Plan) -> None:
     st.plotly_chart(charts.cache_by_context(plans, users), key="memory-chart")
     st.caption(
         "A context fits up to where a rising line meets a flat one with the same cache dtype. The "
-        "KV dtype sets the slope, and the weights dtype sets most of the limit."
+        "cache's dtype sets the slope, and the weights set most of the limit."
     )
     _left_out(plans)
 
 
 def _concurrency(plan: Plan) -> None:
     plans = memory.four_pairs(plan.setup)
+    if not any(each.longest_context() for each in plans.values()):
+        st.info("There is nothing to draw: no precision starts at any length.")
+        _left_out(plans)
+        return
     st.plotly_chart(charts.users_by_context(plans), key="memory-chart")
     st.caption(
         "These are the users whose whole context the cache holds. vLLM runs at most "
@@ -54,10 +71,14 @@ def _concurrency(plan: Plan) -> None:
 def _left_out(plans: Mapping[Variant, Plan]) -> None:
     for pair, plan in plans.items():
         if not plan.longest_context():
-            # A shorter context would mend that problem, so another one is the cause.
-            causes = sorted(plan.problems, key=lambda note: note.code == "context")
-            why = "".join(note.text for note in causes[:1])
-            st.caption(plain(f"{pair.name} is not drawn, as it starts at no length. {why}"))
+            name = f"{in_words(pair)} ({pair.name})"
+            st.caption(plain(f"{name} is not drawn, as it starts at no length. {_cause(plan)}"))
+
+
+def _cause(plan: Plan) -> str:
+    # A shorter context would mend that problem, so another one comes first.
+    causes = sorted(plan.problems, key=lambda note: note.code == "context")
+    return "".join(note.text for note in causes[:1])
 
 
 def _layers(plan: Plan) -> None:
@@ -98,7 +119,11 @@ def _paging(plan: Plan) -> None:
                 f"Write each part as tokens:share, such as 1000:80, not {word[:30]!r}."
             )
         mix[int(found[1])] = mix.get(int(found[1]), 0) + float(found[2])
-    st.plotly_chart(charts.allocations(memory.allocations(plan, mix)), key="memory-chart")
+    schemes = memory.allocations(plan, mix)
+    if not plan.num_blocks:
+        st.info(plain(f"There is nothing to draw, as there is no cache to share. {_cause(plan)}"))
+        return
+    st.plotly_chart(charts.allocations(schemes), key="memory-chart")
     st.caption(
         f"Paging hands out blocks as a request grows. Older servers reserved all "
         f"{plan.max_model_len:,} tokens for each. “Used” is the share that holds real tokens."

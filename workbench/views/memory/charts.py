@@ -8,21 +8,11 @@ from workbench.core.variants import Variant
 from workbench.memory.layers import cache_layers
 from workbench.memory.plan import Plan
 from workbench.memory.what_if import Allocation
-from workbench.views.memory.plan_text import PART_LABELS
-from workbench.views.theme import NEUTRAL, ORIGIN_DASH, figure, literal, variant_colour
+from workbench.views.memory.breakdown import LEGEND, PART_COLOURS
+from workbench.views.memory.plan_text import dtype_words
+from workbench.views.sentences.words import in_words
+from workbench.views.theme import ORIGIN_DASH, figure, literal, variant_colour
 
-# Tol's muted colours, apart from those of the variants.
-_PART_COLOURS = {
-    "weights": "#7A6FC4",
-    "activation_peak": "#CC6677",
-    "cuda_graphs": "#DDCC77",
-    "non_torch": "#999933",
-    "attention_cache": "#44AA99",
-    "recurrent_state": "#88CCEE",
-    "free": "rgba(138, 143, 152, 0.25)",
-}
-# Dark text reads on the other parts, in either theme.
-_LABEL_COLOURS = {"weights": "#fff", "free": NEUTRAL}
 _KINDS = {
     "full": ("Full attention", "#44AA99"),
     "latent": ("Latent attention", "#7A6FC4"),
@@ -30,68 +20,11 @@ _KINDS = {
     "chunked": ("Chunked attention", "#CC6677"),
     "state": ("Recurrent state", "#88CCEE"),
 }
-_CAUSES = {
-    "no_memory": "no room for a cache",
-    "over_the_card": "larger than the card",
-    "context": "context too long",
-    "state_blocks": "lower --max-num-seqs",
-    "loading_peak": "loading peak",
-    "block_over_batch": "raise --max-num-batched-tokens",
-}
-_LEGEND = {"orientation": "h", "yanchor": "bottom", "y": 1.02, "x": 0, "traceorder": "normal"}
 _CURVE_POINTS = 48
 
 
-def breakdown(plans: Mapping[Variant, Plan]) -> go.Figure:
-    parts = [plan.breakdown_gib for plan in plans.values()]
-    labels = [f"<b>{name}</b><br>{_outcome(plan)}" for name, plan in plans.items()]
-    bars = [
-        {
-            "type": "bar",
-            "orientation": "h",
-            "name": label,
-            "y": labels,
-            "x": [each[part] for each in parts],
-            "marker": {"color": _PART_COLOURS[part]},
-            "texttemplate": "%{x:.1f}",
-            "textposition": "inside",
-            "textfont": {"color": _LABEL_COLOURS.get(part, "#111")},
-            "textangle": 0,
-            "insidetextanchor": "middle",
-            "hovertemplate": "%{x:.2f} GiB",
-        }
-        for part, label in PART_LABELS.items()
-        if any(each[part] for each in parts)
-    ]
-    total = next(iter(plans.values())).setup.gpu.memory_gib
-    return figure(
-        bars,
-        f"Memory on each GPU (GiB, predicted); the line is the card's {total:.1f} GiB",
-        "Weights/cache",
-        barmode="stack",
-        yaxis={"autorange": "reversed", "type": "category"},
-        legend=_LEGEND,
-        uniformtext={"mode": "hide", "minsize": 11},
-        shapes=[
-            {
-                "type": "line",
-                "x0": total,
-                "x1": total,
-                "y0": 0,
-                "y1": 1,
-                "yref": "paper",
-                "line": {"color": NEUTRAL},
-            }
-        ],
-    )
-
-
-def _outcome(plan: Plan) -> str:
-    if plan.verdict == "fails":
-        return f"fails: {_CAUSES.get(plan.problems[0].code, 'settings refused')}"
-    if not plan.num_blocks:
-        return f"{plan.verdict}: no room for a cache"
-    return f"{plan.verdict}, {plan.max_concurrency:,.2f} requests"
+def pair_label(pair: Variant) -> str:
+    return f"{in_words(pair)}, {pair.name.partition(',')[0]}"
 
 
 def cache_by_context(plans: Mapping[Variant, Plan], users: int) -> go.Figure:
@@ -107,11 +40,12 @@ def cache_by_context(plans: Mapping[Variant, Plan], users: int) -> go.Figure:
     for pair, plan in plans.items():
         if pair.kv not in needs:
             needed = [users * plan.request_gib_at(tokens) for tokens in lengths]
-            label = f"Needed with {pair.kv} cache"
+            label = f"Needed with {dtype_words(pair.kv)} cache"
             needs[pair.kv] = _line(label, pair, lengths, needed, "%{y:.2f} GiB", width=4)
         if plan.longest_context():
             pool = [plan.kv_pool_gib] * 2
-            limits.append(_line(f"Limit of {pair.name}", pair, [0, reach], pool, "%{y:.2f} GiB"))
+            label = f"Limit of {pair_label(pair)}"
+            limits.append(_line(label, pair, [0, reach], pool, "%{y:.2f} GiB"))
     y_title = "Cache on each GPU (GiB, predicted)"
     return figure([*needs.values(), *limits], "Context (tokens)", y_title, height=420)
 
@@ -125,7 +59,7 @@ def users_by_context(plans: Mapping[Variant, Plan]) -> go.Figure:
         steps = range(_CURVE_POINTS + 1)
         lengths = [round(shortest * (limit / shortest) ** (step / _CURVE_POINTS)) for step in steps]
         users = [plan.concurrency_at(tokens) for tokens in lengths]
-        lines.append(_line(pair.name, pair, lengths, users, "%{y:,.1f} users"))
+        lines.append(_line(pair_label(pair), pair, lengths, users, "%{y:,.1f} users"))
     log = {"type": "log", "dtick": "D2", "tickformat": "~s"}
     return figure(
         lines,
@@ -162,7 +96,7 @@ def cache_by_layer(plan: Plan) -> go.Figure:
         if (members := [cache for cache in caches if cache.kind == kind])
     ]
     y_title = "Cache of one request (MiB, predicted)"
-    return figure(bars, "Layer", y_title, barmode="stack", showlegend=True, legend=_LEGEND)
+    return figure(bars, "Layer", y_title, barmode="stack", showlegend=True, legend=LEGEND)
 
 
 def attention_kinds(plans: Mapping[str, Plan]) -> go.Figure:
@@ -181,5 +115,5 @@ def _bars(
     names: list[str], x: list[float], texts: list[str], x_title: str, y_title: str
 ) -> go.Figure:
     bar = {"type": "bar", "orientation": "h", "x": x, "y": list(map(literal, names)), "text": texts}
-    style = {"marker": {"color": _PART_COLOURS["attention_cache"]}, "hoverinfo": "y+text"}
+    style = {"marker": {"color": PART_COLOURS["attention_cache"]}, "hoverinfo": "y+text"}
     return figure([bar | style], x_title, y_title, height=280, yaxis={"autorange": "reversed"})

@@ -3,6 +3,8 @@
 from html import escape
 
 from workbench.memory.plan import Plan
+from workbench.views.html_blocks import html_list
+from workbench.views.memory.caveats import split_caveats
 from workbench.views.memory.plan_text import PART_LABELS, precision_words
 
 
@@ -13,11 +15,14 @@ class DisplayedPlan(Plan):
             for part, gib in self.breakdown_gib.items()
             if gib
         )
-        items = [*self.warnings[self.verdict == "fails" :], *self.suggestions]
-        notes = "".join(f"<li>{escape(str(item))}</li>" for item in items)
+        shown, folded = split_caveats(self)
+        notes = html_list([str(item) for item in (*shown, *self.suggestions)])
+        if folded:
+            background = html_list([note.text for note in folded])
+            notes += f"<details><summary>How this was estimated</summary>{background}</details>"
         return (
             f"<p><b>{escape(self.headline)}</b></p>"
             f"<p>Predicted for vLLM {self.setup.version}: {escape(precision_words(self))}.</p>"
             f"<table><tr><th>On each GPU</th><th>GiB</th></tr>{rows}</table>"
-            f"<ul>{notes}</ul><pre>{escape(self.command)}</pre>"
+            f"{notes}<pre>{escape(self.command)}</pre>"
         )

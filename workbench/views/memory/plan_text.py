@@ -3,7 +3,12 @@
 import textwrap
 from typing import TYPE_CHECKING
 
+from workbench.core.dtypes import short_dtype
+from workbench.memory.pairs import variant_of
 from workbench.memory.plan import Plan
+from workbench.memory.setup import Setup
+from workbench.views.memory.caveats import split_caveats
+from workbench.views.sentences.words import counted
 
 if TYPE_CHECKING:
     from workbench.views.memory.startup import LogFacts
@@ -20,16 +25,28 @@ PART_LABELS = {
 _WIDTH = 100
 
 
+def dtype_words(name: str) -> str:
+    """`BF16` or `FP8`. A longer name stays as vLLM spells it."""
+    short = short_dtype(name)
+    return short if "_" in short or "-" in short else short.upper()
+
+
+def plain_words(setup: Setup) -> str:
+    """What this set-up calls unquantized: BF16, or FP16 on a card without it."""
+    return dtype_words(variant_of(setup).plain)
+
+
 def precision_words(plan: Plan) -> str:
     """Weights dtype and KV dtype, which readers confuse unless both are shown."""
-    flags, stored = plan.setup.flags, plan.setup.model.checkpoint_quantization
-    weights = stored or flags.quantization or plan.settings.dtype
-    return f"{weights} weights, {plan.settings.kv_dtype} cache"
+    variant = variant_of(plan.setup)
+    named = plan.setup.flags.quantization if variant.weights == "auto" else None
+    weights, kv = dtype_words(named or variant.weights), dtype_words(variant.kv)
+    return f"{weights} weights and {kv} cache ({variant.name})"
 
 
 def longest_words(plan: Plan) -> str:
     if tokens := plan.longest_context():
-        return f"The longest context that fits is {tokens:,}."
+        return f"The longest context that fits is {tokens:,} tokens."
     return "With these flags, no context length is predicted to start."
 
 
@@ -49,7 +66,7 @@ def plan_lines(plan: Plan) -> list[str]:
         f"The cache holds {plan.kv_tokens:,} tokens, at {plan.kv_bytes_per_token:,} bytes a token. "
         f"{longest_words(plan)}",
     ]
-    shown = plan.warnings[plan.verdict == "fails" :]
+    shown, folded = split_caveats(plan)
     for title, items in (("Warnings", shown), ("Changes that fit", plan.suggestions)):
         if items:
             lines += ["", f"{title}:"]
@@ -66,6 +83,8 @@ def plan_lines(plan: Plan) -> list[str]:
             "",
             "No change of three flags or fewer fits. Try a larger GPU or a smaller model.",
         ]
+    if folded:
+        lines += ["", f"--json adds {counted(len(folded), 'note')} on how this was estimated."]
     return [*lines, "", plan.command]
 
 

@@ -1,4 +1,4 @@
-"""The Overview page's account of this machine and of what is stored."""
+"""Below the answer: the front page's account of this machine and of what is stored."""
 
 import streamlit as st
 
@@ -13,7 +13,7 @@ from workbench.ui.results.experiment_list import facts, open_link
 _RECENT = 5
 
 
-def show_overview() -> None:
+def show() -> None:
     left, right = st.columns([2, 1], gap="large")
     with left, errors_shown():
         _experiments()

@@ -1,0 +1,98 @@
+import shlex
+
+import pytest
+
+from workbench.api import finding_out
+from workbench.api.answer import answer_for, on_more_gpus
+from workbench.api.load_kinds import LOAD_KINDS
+from workbench.api.memory import make_setup
+from workbench.core.load import Load
+from workbench.views.decision.answer_table import answer_html, answer_rows
+
+LLAMA = "meta-llama/Llama-3.1-8B-Instruct"
+CHAT = LOAD_KINDS["chat"].load
+
+
+def answered(model=LLAMA, load=CHAT, verdicts=(), price=None, **flags):
+    setup = make_setup(model, "H100", vllm_version="0.35.0", **flags)
+    return answer_for(setup, load, gpu_per_hour=price, stored=([], list(verdicts)))
+
+
+def rows(answer):
+    return {head.figure: cells for head, cells in answer_rows(answer).items()}
+
+
+def verdict(name, variant="bf16/fp8", model=LLAMA, tokens=2000):
+    return {
+        **{"experiment_id": "x", "model": model, "served_model": None, "baseline": "bf16/bf16"},
+        **{"variant": variant, "verdict": name, "origin": "emulated", "engine_version": None},
+        "context_tokens": tokens,
+    }
+
+
+def test_every_figure_has_an_origin_and_no_price_is_assumed():
+    table = rows(answered())
+    assert {cell.origin for row in ("Fit", "Speed", "Cost") for cell in table[row]} == {"predicted"}
+    assert table["Fit"][1].detail == "2.0× as many"
+    assert all("GPU-minutes" in cell.figure for cell in table["Cost"])
+    assert [cell.figure for cell in table["Quality"]] == ["The reference", *["Not known yet"] * 3]
+
+
+def test_a_price_counts_every_gpu():
+    answer = answered(price=3.6, tensor_parallel_size=2)
+    tokens_per_s = answer.columns[0].candidate.timed.output_tokens_per_s
+    shown = float(rows(answer)["Cost"][0].figure.removeprefix("$"))
+    assert shown == pytest.approx(2000 / tokens_per_s, rel=0.02)
+
+
+@pytest.mark.parametrize(
+    ("stored", "words"),
+    [
+        (verdict("within_margin"), "Passes"),
+        (verdict("within_margin", tokens=100), "Passed, but not for this case"),
+        (verdict("degraded"), "Output got worse"),
+        (verdict("within_margin", model=finding_out.STAND_IN), "Not known yet"),
+    ],
+)
+def test_quality_is_of_this_model_and_this_length(stored, words):
+    table = rows(answered(verdicts=[stored]))
+    assert table["Quality"][1].figure == words
+    assert table["Fit"][1].figure.startswith("Holds")
+
+
+def test_where_nothing_starts_there_are_no_figures_but_a_way_out():
+    answer = answered("Qwen3-235B-A22B-FP8")
+    assert {cell.figure for row in ("Speed", "Cost") for cell in rows(answer)[row]} == {"–"}
+    assert finding_out.quality_check(answer) is finding_out.speed_check(answer) is None
+    assert on_more_gpus(answer).flags.tensor_parallel_size == 4
+
+
+def test_a_rate_is_answered_with_a_fleet():
+    answer = answered(load=Load(2000, 200, request_rate=40))
+    best = answer.chosen.fleet
+    assert 1 < best.gpus < answer.columns[0].fleet.gpus
+    assert answer.choice.command == best.command
+    assert f"{best.gpus} GPUs" in answer_html(answer)
+
+
+@pytest.mark.parametrize("kind", LOAD_KINDS)
+def test_the_commands_for_a_gpu_machine_make_requests_for_this_model(kind, monkeypatch):
+    from workbench import cli, jobs
+
+    def submit(spec, *_, **__):
+        raise StopIteration(spec)
+
+    monkeypatch.setattr(jobs, "submit", submit)
+    flags = {"enable_prefix_caching": False, "unplanned_args": "--enable-lora"}
+    answer = answered(load=LOAD_KINDS[kind].load, **flags)
+    for check in (finding_out.quality_check(answer), finding_out.speed_check(answer)):
+        with pytest.raises(StopIteration) as stopped:
+            cli.main(shlex.split(check.commands.splitlines()[0])[1:])
+        spec = stopped.value.value
+        assert (spec.model, spec.engine, spec.variants[0]) == (LLAMA, "vllm", "bf16/bf16")
+        assert spec.flags.max_model_len > answer.load.total_len
+        assert spec.flags.enable_prefix_caching is False
+
+
+def test_the_stand_in_has_no_quantized_checkpoint():
+    assert finding_out.stand_in_variants(["mxfp4/bf16", "mxfp4/fp8"]) == ["bf16/bf16", "bf16/fp8"]

@@ -1,0 +1,67 @@
+import pytest
+import streamlit as st
+
+from tests.support import open_page
+from workbench.api import finding_out
+from workbench.ui.run import job_panel
+
+HUGE = "Qwen/Qwen3-Coder-480B-A35B-Instruct"
+
+
+@pytest.fixture(autouse=True)
+def no_links(monkeypatch):
+    # A page that runs alone has no other page to link to.
+    monkeypatch.setattr(st, "page_link", lambda *_, **__: None)
+
+
+def text_of(*elements):
+    return " ".join(each.value for each in elements).replace("\\", "").replace("\u2060", "")
+
+
+def test_a_kind_of_load_stands_in_the_url_as_its_figures():
+    app = open_page("overview", request_rate="0.5", load="own")
+    app.selectbox(key="widget_load").set_value("agent").run()
+    assert "Coding agent assumes 16 requests at once" in text_of(*app.caption)
+    assert "request_rate" not in app.query_params
+    app.selectbox(key="widget_load").set_value("own").run()
+    app.number_input(key="widget_prefix_share").set_value(50).run()
+    assert app.query_params["prefix_share"] in ("0.5", ["0.5"])
+
+
+@pytest.mark.parametrize(
+    ("query", "words"),
+    [
+        ({"model": "![x](y)"}, "not a catalogue name"),
+        ({"gpu": "mine"}, "Enter its memory"),
+        ({"gpu": "mine", "gpu_memory_gib": "48"}, "bandwidth"),
+        ({"input_len": "many"}, "input_len must be a number"),
+        ({"gpu_per_hour": "-1"}, "gpu_per_hour must be a number"),
+        ({"input_len": "9000000"}, "longer than its limit"),
+        ({"model": "gpt-oss-20b", "gpu": "T4"}, "MXFP4"),
+    ],
+)
+def test_an_odd_question_is_told_why_it_has_no_answer(query, words):
+    app = open_page("overview", **query)
+    assert words in text_of(*app.error, *app.warning, *app.info, *app.markdown)
+
+
+def test_run_uses_a_stand_in_only_when_asked_and_names_it(monkeypatch):
+    launched = []
+    monkeypatch.setattr(job_panel, "launch", launched.append)
+    query = {"model": HUGE, "engine": "torch", "workload": "Prompt set"}
+    app = open_page("run", **query, stand_in_for="Qwen/Qwen3-8B")
+    assert f"{HUGE} is too large" in text_of(*app.warning)
+    assert f"kv-workbench run {HUGE}" in text_of(*app.code)
+    app = open_page("run", **query, stand_in_for=HUGE)
+    next(button for button in app.button if button.label == "Compare").click().run()
+    assert [(s.model, s.name) for s in launched] == [(finding_out.STAND_IN, f"Stand-in for {HUGE}")]
+    assert app.selectbox(key="widget_model").value == HUGE
+
+
+def test_utilization_is_typed_as_a_percentage():
+    app = open_page("memory", gpu_memory_utilization="0.85")
+    app.session_state["more_flags"] = True
+    field = app.run().number_input(key="widget_gpu_memory_utilization")
+    assert field.value == 85
+    app.session_state["more_flags"] = True
+    assert "--gpu-memory-utilization 0.925" in field.set_value(92.5).run().code[-1].value
