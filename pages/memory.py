@@ -4,6 +4,7 @@ import streamlit as st
 
 from workbench.api.memory import plan_of
 from workbench.api.startups import failed_before
+from workbench.ui.common import flags_in_force
 from workbench.ui.common.text import errors_shown
 from workbench.ui.memory import answer, claims, settings, views
 
@@ -12,6 +13,7 @@ with st.sidebar, errors_shown():
     setup = settings.choose_setup()
 
 pasted, top = st.container(), st.container()
+flags_in_force.show()
 left, right = st.columns(2)
 pasting = left.expander("Paste a command, a file or a log", key="paste_open", on_change="rerun")
 with right:

@@ -27,6 +27,7 @@ from workbench.memory.plan import Plan
 from workbench.memory.settings import resolve
 from workbench.memory.setup import Setup
 from workbench.memory.suggest import Suggestion
+from workbench.memory.weights import reweighed
 from workbench.memory.what_if import (
     allocations,
     attention_kinds,
@@ -65,6 +66,7 @@ __all__ = [
     "model_names",
     "plan",
     "plan_of",
+    "reweighed",
     "to_compare",
     "usual_mix",
 ]

@@ -3,6 +3,7 @@
 import time
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
 import streamlit as st
 
@@ -17,7 +18,10 @@ from workbench.views.performance.traffic import traffic_chart, traffic_rows
 _WATCH, _UNSTORED = "inspect_watch", "inspect_unstored"
 _INTERVAL_S = 2
 _DURATIONS_S = {"Once": 0, "1 minute": 60, "5 minutes": 300, "15 minutes": 900}
-_LOAD_KEYS = ("concurrency", "request_rate", "length_cv", "prefix_share", "random_range_ratio")
+_LOAD_KEYS = (
+    *("concurrency", "concurrency_cap", "request_rate", "burstiness", "num_prompts"),
+    *("length_cv", "prefix_share", "random_range_ratio"),
+)
 
 
 @dataclass
@@ -134,10 +138,10 @@ def _show(found: Inspection) -> None:
 
 
 def _hand_over(found: Inspection, page: str) -> None:
-    state.put(**dict.fromkeys(_LOAD_KEYS) | found.load_options)
-    if found.setup:
-        state.put_flags(found.setup.flags)
-        state.put(model=found.setup.model.name, weights_gib=None, variants=None)
-    if found.setup and found.gpu_known:
-        state.put(gpu=found.setup.gpu.name, gpu_memory_gib=None)
+    choices: dict[str, Any] = dict.fromkeys(_LOAD_KEYS) | found.load_options
+    if setup := found.setup:
+        choices |= {"gpu": setup.gpu.name, "gpu_memory_gib": None} if found.gpu_known else {}
+        state.change_setup(setup.flags, anew=True, model=setup.model.name, **choices)
+    else:
+        state.put(**choices)
     st.switch_page(f"pages/{page}.py", query_params=state.link_params())

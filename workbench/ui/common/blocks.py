@@ -28,4 +28,8 @@ def show_advice(comparison: SpeedComparison) -> None:
     if advice := comparison.advice():
         st.info("\n\n".join(map(plain, advice)), icon=":material/lightbulb:")
     if parts := comparison.unvalidated:
-        st.caption(plain(f"The prediction has not been validated for: {'; '.join(parts)}."))
+        st.caption(
+            plain(
+                f"The ranges are wider than usual, as the evidence is thin for: {'; '.join(parts)}."
+            )
+        )

@@ -4,14 +4,17 @@ It puts what it reads into the shared choices. Any page can ask for what is load
 """
 
 from dataclasses import dataclass, field
+from typing import Any
 
 import streamlit as st
 from streamlit.runtime.uploaded_file_manager import UploadedFile
 
 from workbench.api import deployments, startups
 from workbench.api.deployments import Deployment
-from workbench.api.memory import Gpu, gpu_names
+from workbench.api.finding_out import same_model
+from workbench.api.memory import Gpu, gpu_names, load_model
 from workbench.core.errors import InputError, WorkbenchError
+from workbench.core.flags import VllmFlags
 from workbench.core.text import decoded
 from workbench.ui.common import access, state, uploads
 from workbench.ui.common.text import plain
@@ -41,15 +44,16 @@ class _Loaded:
     servers: list[Deployment] = field(default_factory=list)
     chosen: int = 0
     log: PastedLog | None = None
+    model: str | None = None  # None where the user has to choose one for it
 
 
 def loaded_deployment() -> Deployment | None:
-    loaded = _loaded()
+    loaded = _current()
     return loaded.servers[loaded.chosen] if loaded and loaded.servers else None
 
 
 def loaded_log() -> PastedLog | None:
-    return loaded.log if (loaded := _loaded()) else None
+    return loaded.log if (loaded := _current()) else None
 
 
 def form() -> None:
@@ -72,6 +76,9 @@ def summary() -> None:
     """How the input was read. A log's review is left to the page."""
     if not (loaded := _loaded()):
         return
+    if not _current():
+        _set_aside(loaded)
+        return
     if loaded.error:
         st.error(plain(loaded.error), icon=":material/error:")
     if deployment := loaded_deployment():
@@ -92,19 +99,54 @@ def dismiss_button() -> None:
 def put_log(review: startups.Review) -> None:
     """Make the log's set-up the chosen one."""
     startup = review.startup
-    state.put_flags(review.setup.flags if review.setup else startup.flags)
-    state.put(weights_gib=None, claim=None)
-    if startup.model and not review.model_assumed:
-        state.put(model=startups.findable_name(startup.model))
-    if startup.vllm_version:
-        state.put(vllm_version=startup.vllm_version)
-    if review.gpu:
-        put_gpu(review.gpu, startup.gpu_memory_gib)
+    flags = review.setup.flags if review.setup else startup.flags
+    _put(flags, _logged_model(review), startup.vllm_version, review.gpu, startup.gpu_memory_gib)
 
 
-def put_gpu(gpu: Gpu, memory_gib: float | None = None) -> None:
+def _logged_model(review: startups.Review) -> str | None:
+    named = review.startup.model
+    return startups.findable_name(named) if named and not review.model_assumed else None
+
+
+def put_gpu(gpu: Gpu) -> None:
+    state.change_setup(**_gpu_choices(gpu))
+
+
+def _put(
+    flags: VllmFlags,
+    model: str | None,
+    version: str | None,
+    gpu: Gpu | None,
+    memory_gib: float | None = None,
+) -> None:
+    """What the input leaves unsaid stays as it was chosen."""
+    said = {key: text for key, text in {"model": model, "vllm_version": version}.items() if text}
+    state.change_setup(flags, anew=True, **said, **(_gpu_choices(gpu, memory_gib) if gpu else {}))
+
+
+def _gpu_choices(gpu: Gpu, memory_gib: float | None = None) -> dict[str, Any]:
     own_gib = None if gpu.name in gpu_names() else gpu.memory_gib
-    state.put(gpu=gpu.name, gpu_memory_gib=memory_gib or own_gib)
+    return {"gpu": gpu.name, "gpu_memory_gib": memory_gib or own_gib}
+
+
+def _current() -> _Loaded | None:
+    """What is loaded, unless it is about another model than the one chosen now."""
+    loaded, chosen = _loaded(), state.get("model", state.DEFAULT_MODEL)
+    return None if loaded and loaded.model and not same_model(loaded.model, chosen) else loaded
+
+
+def _set_aside(loaded: _Loaded) -> None:
+    name = loaded.log.name if loaded.log else loaded.servers[loaded.chosen].file_name
+    said = f"Another model is chosen, so {name}, which is about {loaded.model}, is set aside."
+    st.markdown(plain(said))
+    if loaded.log:
+        st.button("Go back to the log's set-up", on_click=_back_to_log, args=[loaded.log])
+    else:
+        st.button("Go back to its set-up", on_click=_put_deployment, args=[loaded])
+
+
+def _back_to_log(log: PastedLog) -> None:
+    put_log(startups.review_log(log.text, log.gpu))
 
 
 def _loaded() -> _Loaded | None:
@@ -142,36 +184,39 @@ def _read(loaded: _Loaded) -> bool:
                 f"{upload.name} is empty." if upload else "Paste some text, or choose a file."
             )
         if startups.is_log(text):
-            loaded.log = _take_log(text, upload.name if upload else "pasted log")
+            _take_log(loaded, text, upload.name if upload else "pasted log")
         else:
             loaded.servers = deployments.read_deployments(
                 text, upload.name if upload else "pasted text"
             )
-            _put_deployment(loaded.servers[0])
+            _put_deployment(loaded)
     except WorkbenchError as problem:
         loaded.error = str(problem)
     return loaded.error is None
 
 
-def _take_log(text: str, name: str) -> PastedLog:
+def _take_log(loaded: _Loaded, text: str, name: str) -> None:
     review = startups.review_log(text)
     put_log(review)
     log = PastedLog(text, name, review.gpu, gpu_is_logged=review.gpu is not None)
     # Without its GPU a log teaches nothing about overhead, so the user is asked for it first.
     if review.gpu and not access.read_only():
         _, log.stored_id = startups.save_review(review, name)
-    return log
+    loaded.log, loaded.model = log, _if_it_loads(_logged_model(review))
 
 
-def _put_deployment(deployment: Deployment) -> None:
-    state.put_flags(deployment.flags)
-    state.put(weights_gib=None, claim=None)
-    if model := deployments.model_of(deployment):
-        state.put(model=model)
-    if deployment.vllm_version:
-        state.put(vllm_version=deployment.vllm_version)
-    if gpu := deployments.gpu_of(deployment):
-        put_gpu(gpu)
+def _put_deployment(loaded: _Loaded) -> None:
+    deployment = loaded.servers[loaded.chosen]
+    model = deployments.model_of(deployment)
+    _put(deployment.flags, model, deployment.vllm_version, deployments.gpu_of(deployment))
+    loaded.model = _if_it_loads(model)
+
+
+def _if_it_loads(model: str | None) -> str | None:
+    try:
+        return model if model and load_model(model, local_files=False) else None
+    except WorkbenchError:
+        return None
 
 
 def _deployment(loaded: _Loaded, deployment: Deployment) -> None:
@@ -179,7 +224,7 @@ def _deployment(loaded: _Loaded, deployment: Deployment) -> None:
 
         def choose() -> None:
             loaded.chosen = st.session_state["pasted_server"]
-            _put_deployment(servers[loaded.chosen])
+            _put_deployment(loaded)
 
         st.session_state["pasted_server"] = loaded.chosen
         titles = [f"{each.name} ({each.model or 'no model named'})" for each in servers]

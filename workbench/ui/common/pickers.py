@@ -8,10 +8,9 @@ from workbench.core import releases
 from workbench.core.errors import InputError
 from workbench.core.releases import Version
 from workbench.ui.common import access, state
+from workbench.ui.common.state import DEFAULT_GPU, DEFAULT_MODEL
 from workbench.ui.common.text import errors_shown, plain
 
-DEFAULT_MODEL = "meta-llama/Llama-3.1-8B-Instruct"
-DEFAULT_GPU = "H100 SXM"
 # About what a field in the sidebar shows before it cuts a name off.
 _SIDEBAR_LETTERS = 24
 
@@ -34,7 +33,7 @@ def pick_model(default: str = DEFAULT_MODEL) -> Model | None:
         _with(memory.model_names(), chosen),
         accept_new_options=True,
         help="Choose one, or type a Hugging Face id, a folder or the path of a config.json.",
-        **state.bound("model", chosen, clears=("weights_gib", "variants")),
+        **state.bound("model", chosen),
     )
     with errors_shown():
         # A visitor from another machine may not read this one's files.
@@ -56,7 +55,7 @@ def pick_gpu(roomy: bool = False) -> Gpu | None:
         _with(list(dict.fromkeys([*detected, *memory.gpu_names()])), chosen),
         accept_new_options=True,
         help="Choose one, or type any name for a custom card.",
-        **state.bound("gpu", chosen, clears=("gpu_memory_gib",)),
+        **state.bound("gpu", chosen),
     )
     state.put(gpu=chosen)
     if chosen in detected:

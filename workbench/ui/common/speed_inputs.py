@@ -19,8 +19,7 @@ from workbench.core.load import (
     Load,
 )
 from workbench.core.paths import home
-from workbench.core.variants import SET_BY_VARIANTS
-from workbench.ui.common import pickers, state
+from workbench.ui.common import flags_in_force, pickers, state
 
 Number = TypeVar("Number", int, float)
 
@@ -43,6 +42,8 @@ def number(
 def pick_question(for_fleet: bool = False) -> tuple[Setup, Load] | None:
     """None after an error has been shown. A fleet needs a rate, and its parallelism is searched."""
     setup = pickers.pick_setup()
+    # Each variant sets its own cache, so the one chosen on Memory is not in force here.
+    flags_in_force.show(without=["kv_cache_dtype"])
     input_len = number("Prompt (tokens)", "input_len", 4096, 1, MAX_TOKENS)
     output_len = number("Output (tokens)", "output_len", 256, 1, MAX_TOKENS)
     load = _arrivals(input_len, output_len, for_fleet)
@@ -54,10 +55,6 @@ def pick_question(for_fleet: bool = False) -> tuple[Setup, Load] | None:
         _server_options(setup.flags, for_fleet)
         asked, acceptance_rate = _speculation(setup)
         asked = with_rates(asked, *_rates(setup))
-    flags = {k: v for k, v in setup.flags.given().items() if k not in SET_BY_VARIANTS}
-    if flags:
-        st.code(" ".join(VllmFlags(**flags).to_args(setup.version)), language=None, wrap_lines=True)
-        st.button("Clear these flags", on_click=state.put, kwargs=dict.fromkeys(flags))
     return asked, replace(load, acceptance_rate=acceptance_rate)
 
 
@@ -66,6 +63,17 @@ def _optional(label: str, key: str, least: Number, most: Number, **options: Any)
     value = None if chosen is None else type(least)(chosen)
     st.number_input(label, least, most, None, **options, **state.bound(key, value))
     return value
+
+
+def _share(
+    label: str, key: str, default: float, most: float, step: float = 10.0, **options: Any
+) -> float:
+    """Entered as a percentage. The URL has the share, as the command line does."""
+    chosen = state.number(key, 0.0, most)
+    share = default if chosen is None else chosen
+    binding = state.bound(key, round(100.0 * share, 4), lambda percent: round(percent / 100, 6))
+    st.number_input(label, 0.0, 100.0 * most, step=step, format="%g", **options, **binding)
+    return share
 
 
 def _arrivals(input_len: int, output_len: int, for_fleet: bool) -> Load:
@@ -89,14 +97,12 @@ def _arrivals(input_len: int, output_len: int, for_fleet: bool) -> Load:
 
 
 def _traffic(load: Load) -> Load:
-    why = "The standard deviation of lengths over their mean. Chat traffic has about 1."
-    cv = number("Long tail of lengths", "length_cv", 0.0, 0.0, 5.0, step=0.25, help=why)
+    why = "The standard deviation of lengths, as a share of their mean. Chat has about 100%."
+    cv = _share("Long tail of lengths (%)", "length_cv", 0.0, 5.0, step=25.0, help=why)
     why = "Lengths vary evenly within this share of their mean. A long tail takes its place."
-    ratio = number(
-        "Even spread", "random_range_ratio", 0.0, 0.0, 0.99, step=0.1, help=why, disabled=cv > 0
-    )
+    ratio = _share("Even spread (%)", "random_range_ratio", 0.0, 0.99, help=why, disabled=cv > 0)
     why = "The share of each prompt that hits the prefix cache."
-    shared = number("Shared prefix", "prefix_share", 0.0, 0.0, 1.0, step=0.1, help=why)
+    shared = _share("Shared prefix (%)", "prefix_share", 0.0, 1.0, help=why)
     count = _optional("Requests in all", "num_prompts", 1, MAX_PROMPTS, placeholder="no end")
     ratio = 0.0 if cv else ratio
     return replace(
@@ -139,8 +145,9 @@ def _speculation(setup: Setup) -> tuple[Setup, float]:
         if not drafts:
             return setup, DEFAULT_ACCEPTANCE_RATE
         setup = setup.with_flags(speculative_config=_MTP.format(drafts))
-    return setup, number(
-        "Acceptance rate", "acceptance_rate", DEFAULT_ACCEPTANCE_RATE, 0.0, 1.0, step=0.05
+    why = "The share of draft tokens that the model keeps."
+    return setup, _share(
+        "Acceptance rate (%)", "acceptance_rate", DEFAULT_ACCEPTANCE_RATE, 1.0, step=5.0, help=why
     )
 
 

@@ -52,14 +52,9 @@ def ways_out(plan: Plan) -> None:
 def offer(suggestions: Sequence[Suggestion], key: str = "apply") -> None:
     for index, suggestion in enumerate(suggestions):
         with st.container(horizontal=True, vertical_alignment="center"):
-            st.button("Apply", key=f"{key}_{index}", on_click=_apply, args=[suggestion])
+            flags = suggestion.setup.flags
+            st.button("Apply", key=f"{key}_{index}", on_click=state.change_setup, args=[flags])
             st.markdown(with_flags(suggestion.text))
-
-
-def _apply(suggestion: Suggestion) -> None:
-    state.put_flags(suggestion.setup.flags)
-    if state.get("weights_gib"):
-        state.put(weights_gib=round(suggestion.setup.weights_gib or 0, 2) or None)
 
 
 def command(plan: Plan) -> None:

@@ -25,9 +25,11 @@ def picker() -> None:
 
 
 def _load(key: str | None) -> None:
-    state.put(claim=key)
-    if key:
-        state.put(**dict.fromkeys(_CLEARED) | claims()[key].choices, memory_view=claims()[key].view)
+    if not key:
+        state.change_setup(claim=None)
+        return
+    choices = dict.fromkeys(_CLEARED) | claims()[key].choices
+    state.change_setup(**choices, claim=key, memory_view=claims()[key].view)
 
 
 def comparison() -> None:

@@ -141,7 +141,7 @@ def _more_flags(setup: Setup) -> None:
         st.checkbox(
             **labelled(name), **state.bound(name, bool(values[name]), lambda on: on or None)
         )
-    st.button("Clear every flag", on_click=lambda: state.put(**dict.fromkeys(FLAGS)))
+    st.button("Clear every flag", on_click=state.change_setup, kwargs=dict.fromkeys(FLAGS))
 
 
 def _own_figures() -> None:
@@ -172,6 +172,6 @@ def _config_upload() -> None:
     )
     if upload and upload.file_id != st.session_state.get("config_upload"):
         with errors_shown():
-            state.put(model=memory.keep_config(upload.getvalue(), upload.name), weights_gib=None)
+            state.change_setup(model=memory.keep_config(upload.getvalue(), upload.name))
             st.session_state["config_upload"] = upload.file_id
             st.rerun()

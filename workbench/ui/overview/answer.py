@@ -10,7 +10,7 @@ from workbench.api.answer import Answer
 from workbench.api.deployments import Deployment
 from workbench.api.finding_out import Check
 from workbench.api.launch import default_engine
-from workbench.api.speed import Setup, with_rates
+from workbench.api.speed import with_rates
 from workbench.core.paths import home
 from workbench.ui.common import paste_box, speed_inputs, state, ways_forward
 from workbench.ui.common.blocks import bullets
@@ -105,14 +105,9 @@ def _next_steps(answer: Answer) -> None:
         st.button(
             f"Try {wider.flags.tensor_parallel_size} GPUs",
             help=plain(f"{baseline} does not run as it stands."),
-            on_click=_widen,
-            args=[wider],
+            on_click=state.change_setup,
+            args=[wider.flags],
         )
-
-
-def _widen(wider: Setup) -> None:
-    state.put_flags(wider.flags)
-    state.put(weights_gib=wider.weights_gib and round(wider.weights_gib, 2))
 
 
 def _find_out(label: str, check: Check) -> None:

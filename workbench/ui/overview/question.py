@@ -10,7 +10,7 @@ from workbench.api.load import make_load
 from workbench.api.load_kinds import LOAD_KINDS, kind_of
 from workbench.api.memory import Setup
 from workbench.core.load import MAX_CONCURRENCY, MAX_PROMPTS, MAX_TOKENS, Load
-from workbench.ui.common import pickers, state
+from workbench.ui.common import flags_in_force, pickers, state
 from workbench.ui.common.text import plain
 from workbench.views.decision.load_kinds import assumed_words
 from workbench.views.sentences.decision import PRIORITY_WORDS
@@ -80,7 +80,7 @@ def ask() -> Question | None:
     setup = memory.make_setup(
         model, gpu, vllm_version=version, weights_gib=weights_gib, **flags.options()
     )
-    _in_force(setup, load, kind)
+    _in_force(load, kind)
     priority = state.get("priority") if state.get("priority") in PRIORITY_WORDS else "throughput"
     return Question(setup, load, priority, price, targets)
 
@@ -153,16 +153,9 @@ def _own_load(load: Load, targets_ms: tuple[float, float]) -> None:
             count("Requests at once", "concurrency", load.concurrency, MAX_CONCURRENCY)
 
 
-def _in_force(setup: Setup, load: Load, kind: str) -> None:
+def _in_force(load: Load, kind: str) -> None:
     """What the answer assumes beside the fields, including settings made on other pages."""
     lead = "Your load has" if kind == _OWN else f"{LOAD_KINDS[kind].title} assumes"
     said = f"{lead} {assumed_words(load)}."
-    flags = setup.with_flags(tensor_parallel_size=None).flags
-    others = flags.to_args(setup.version)
-    if setup.weights_gib:
-        others.append(f"(weights of {setup.weights_gib:g} GiB)")
-    with st.container(horizontal=True, vertical_alignment="center"):
-        st.caption(plain(said + f" Also in force: {' '.join(others)}" * bool(others)))
-        if others:
-            cleared = dict.fromkeys([*flags.given(), "weights_gib"])
-            st.button("Clear these", type="tertiary", on_click=state.put, kwargs=cleared)
+    st.caption(plain(said))
+    flags_in_force.show(without=["tensor_parallel_size"])

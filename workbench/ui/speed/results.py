@@ -192,13 +192,13 @@ def show_published() -> None:
 
 
 def _open(published: benchmarks.Published) -> None:
-    state.put_flags(VllmFlags.from_mapping(published.flags))
-    state.put(
+    state.change_setup(
+        VllmFlags.from_mapping(published.flags),
+        anew=True,
         **{key: getattr(published, key) for key in ("model", "gpu", "vllm_version")},
         input_len=published.input_len,
         output_len=published.output_len,
         concurrency=published.concurrency or 1,
         gpu_memory_gib=None,
-        weights_gib=None,
         speed_view="Context" if published.break_even_tokens else "Concurrency",
     )
