@@ -28,3 +28,11 @@ def test_an_option_is_offered_as_its_caller_spells_it(tmp_path, capsys):
         workbench.diagnose(prompts=file)
     assert main(["run", MODEL, "--engine=torch", f"--calibration={file}"]) == 2
     assert "--field" not in capsys.readouterr().err
+
+
+def test_compare_says_what_happened_first_and_takes_percentages(capsys):
+    assert main(["compare", "demo-0", "demo-1"]) == 0
+    assert capsys.readouterr().out.startswith("The second run passes.")
+    words = ["compare", "demo-0", "demo-3", "--margin-kl-nats=1", "--margin-flip-share=0.5%"]
+    assert main(words) == 0
+    assert "of the time, where 0.5% is allowed" in capsys.readouterr().out.partition("\n")[0]

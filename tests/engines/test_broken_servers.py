@@ -45,7 +45,7 @@ def test_every_view_shows_a_broken_run():
     assert result.summary()["broken_tokens"].tolist() == [0, 384]
     assert set(result.outputs_of(result.run_rows[1])["collapse"]) == {"not a number"}
     report = workbench.report("toy")
-    assert "Do not move to bf16/fp8" in report.markdown()
+    assert "Stay on BF16" in report.markdown()
     assert " nan" not in report.markdown()
     assert "showTokens" in report.html()
     assert "no finite logprobs for 384" in workbench.compare_runs("toy-0", "toy-1").summary
@@ -77,7 +77,7 @@ def test_an_empty_baseline_is_not_blamed_on_the_release():
 
 def test_another_server_is_a_candidate():
     result = compare(Toy(), Toy(version="0.36.0", writes="!"), variants=["bf16/bf16"] * 2)
-    assert "(vLLM 0.35.0), bf16/bf16 (vLLM 0.36.0) is degraded" in repr(result)
+    assert "(vLLM 0.35.0), BF16 (vLLM 0.36.0) fails" in repr(result)
 
 
 @pytest.mark.slow
@@ -103,7 +103,7 @@ def test_what_is_served_is_stored_and_named():
     assert result.runs["served_model"].tolist() == ["Qwen/Qwen3-8B", "Qwen/Qwen3-32B"]
     assert result.info["model"] == "Qwen/Qwen3-8B"
     assert f"serves Qwen/Qwen3-32B, and you asked for {MODEL}" in result.warnings[1]
-    assert "bf16/fp8 (Qwen/Qwen3-32B)" in repr(result)
+    assert "the FP8 cache (Qwen/Qwen3-32B)" in repr(result)
     for model in (MODEL, "Qwen3-8B", "Qwen3-32B"):
         assert verdicts_in_advice(model) == {None}
 

@@ -117,7 +117,7 @@ def test_the_run_command_and_its_gate(tmp_path, capsys):
     assert [control["verdict"], saturated["verdict"]] == ["inconclusive", "degraded"]
     assert jobs.warm_engines() == []
     result = workbench.experiment(answer["experiment_id"])
-    assert "bf16/fp8,scales=0.005 is degraded" in result._repr_html_()
+    assert "the FP8 cache (scales=0.005) fails" in result._repr_html_()
 
 
 @pytest.mark.slow

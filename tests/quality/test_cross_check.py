@@ -10,6 +10,7 @@ from tests.engines.test_arms import TEXTS, checkpoint
 from tests.support import ROOT, SMALL_MODEL, open_page
 from workbench import cli, store
 from workbench.api.cross_check import cross_check_spec, stored_cross_check
+from workbench.api.files import export_experiment, import_file
 from workbench.api.quality import quality_spec
 from workbench.api.results import delete_experiment
 from workbench.core.errors import InputError
@@ -22,7 +23,6 @@ from workbench.engines.torch.engine import TorchEngine
 from workbench.jobs.cross_check import run_cross_check
 from workbench.quality.analysis.format_or_kernel import Shifts, behaviours, explain, shift
 from workbench.quality.measure.runner import run_quality
-from workbench.store import schema
 
 MEASURED = ROOT / "tests/fixtures/cross_check/vllm-cpu-fp8.jsonl"
 
@@ -81,9 +81,11 @@ def test_it_is_shown_exported_and_deleted_with_its_experiment(tmp_path):
     page = open_page("compare", experiment="planted", section="Verdicts")
     assert page.warning[0].value.startswith(r"Our \*cache\*")
     assert "Cross-check again" in [button.label for button in page.button]
-    assert "cross_checks" in schema.experiment_tables()
+    before, file = stored_cross_check("planted"), export_experiment("planted", tmp_path / "a.kvwb")
     delete_experiment("planted")
     assert store.read("cross_checks").empty
+    import_file(file)
+    assert stored_cross_check("planted").to_dict() == before.to_dict()
 
 
 @pytest.mark.slow

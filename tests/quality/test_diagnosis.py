@@ -21,6 +21,7 @@ from workbench.quality.measure.diagnosis import run_diagnosis
 from workbench.quality.measure.kept import Kept
 from workbench.quality.measure.runner import prepare
 from workbench.quality.prompts.prompt_sets import prompt_set
+from workbench.views.quality import diagnosis_words
 from workbench.views.quality.quality_tables import diagnosis_lines, recipe_commands
 
 
@@ -64,6 +65,9 @@ def test_a_recipe_that_loses_on_other_prompts_is_not_called_the_best(kl_margin, 
     advice = diagnosis_lines(result, assessments)[-1]
     assert advice.startswith(lead)
     assert f"{recipe}, did no better on other prompts" in advice
+    plain, cause = diagnosis_words.advice(result, assessments)
+    assert plain.split()[0] == lead.split()[0] and "the FP8 cache" in plain
+    assert cause.startswith("Rounding the keys and rounding the values do similar harm.")
     [command] = recipe_commands(result, assessments)
     assert "--kv-cache-dtype fp8" in command
     assert "skip" not in command

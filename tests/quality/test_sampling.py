@@ -46,6 +46,7 @@ def test_the_estimate_covers_the_true_kl_and_the_verdict_uses_it():
     assert result.run_rows[1]["mean_kl_nats"] == pytest.approx(row["mean_kl"])
     assert "estimated mean KL" in row["reason"]
     assert "Mean KL, estimated (nats)" in verdict_table(result.assess())
+    assert "Mean KL against the margin, estimated" in result.charts()
     # The top two tokens did not move, so the bound alone is far lower.
     assert result.assess()[1].figures.kl_bound_nats.high < row["mean_kl_range"][0]
     assert result.prompts["sample"].tolist() == [0, 1] * 16

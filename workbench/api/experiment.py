@@ -10,7 +10,7 @@ from workbench.core.errors import InputError
 from workbench.core.rows import RunRow
 from workbench.quality.analysis.margins import Margins, with_changes
 from workbench.quality.analysis.results import Assessment, Results
-from workbench.views.quality import quality_tables, token_view
+from workbench.views.quality import diagnosis_words, quality_tables, quality_words, token_view
 from workbench.views.quality.tool_failures import ToolFailures, failures_of
 
 if TYPE_CHECKING:
@@ -134,15 +134,27 @@ class Experiment(Results):
         return quality_tables.diagnosis_lines(self, self.assess())
 
     def __repr__(self) -> str:
-        return f"Experiment({self.experiment_id!r}: {quality_tables.headline(self.assess())})"
+        return f"Experiment({self.experiment_id!r}: {quality_words.headline(self.assess())})"
 
     def _repr_html_(self) -> str:
         assessments, failures = self.assess(), self.tool_failures()
-        notes = [f"{each.label}: {each.verdict.reason}" for each in assessments[1:]]
-        notes += [*self.warnings, self.scope(assessments[-1].run)]
+        said = [
+            *quality_words.explanations(assessments),
+            *diagnosis_words.advice(self, assessments),
+            *self.warnings,
+        ]
+        details = [
+            quality_tables.statistics_key(self.margins),
+            *quality_tables.reasons(assessments),
+            self.scope(assessments[-1].run),
+        ]
         return (
-            f"<p><b>{html.escape(quality_tables.headline(assessments))}</b></p>"
+            f"<p><b>{html.escape(quality_words.headline(assessments))}</b></p>{_paragraphs(said)}"
             + quality_tables.verdict_table(assessments).to_html(index=False)
-            + "".join(f"<p>{html.escape(note)}</p>" for note in notes)
+            + f"<details><summary>The statistics</summary>{_paragraphs(details)}</details>"
             + ("" if failures.calls.empty else failures._repr_html_())
         )
+
+
+def _paragraphs(texts: list[str]) -> str:
+    return "".join(f"<p>{html.escape(text)}</p>" for text in texts)

@@ -5,11 +5,18 @@ import sys
 
 from workbench.api.margin_choices import MARGINS
 from workbench.cli._common import Commands, add_command, print_json
+from workbench.cli._margins import add_margin_arguments
 from workbench.cli._terminal import print_table
 from workbench.core.errors import InputError
 from workbench.core.outside_text import printable
 
 _GATE_EXIT_STATUS = 3
+# An experiment's verdict is that of its worst variant.
+_VERDICTS = {
+    "within_margin": "all pass",
+    "degraded": "a variant fails",
+    "inconclusive": "undecided",
+}
 
 
 def register(commands: Commands) -> None:
@@ -35,10 +42,9 @@ def register(commands: Commands) -> None:
     }
     for flag, when in gates.items():
         parser.add_argument(flag, action="store_true", help=f"exit {_GATE_EXIT_STATUS} {when}")
-    margins = parser.add_argument_group("margins (default: those of the second run's launch)")
-    for name, choice in MARGINS.items():
-        flag = f"--margin-{name.replace('_', '-')}"
-        margins.add_argument(flag, type=float, metavar="X", help=choice.meaning)
+    add_margin_arguments(
+        parser, "margins (default: those of the second run's launch)", defaults=False
+    )
 
 
 def list_results(args: argparse.Namespace) -> None:
@@ -53,7 +59,7 @@ def list_results(args: argparse.Namespace) -> None:
         cells = (
             [
                 *(row["experiment_id"], f"{row['created_at']:%Y-%m-%d %H:%M} UTC", row["origin"]),
-                *(row["verdict"] or "", title(row), ", ".join(row["tags"])),
+                *(_VERDICTS.get(row["verdict"] or "", ""), title(row), ", ".join(row["tags"])),
             ]
             for row in rows
         )
@@ -93,8 +99,10 @@ def compare(args: argparse.Namespace) -> int:
         judged = {"verdict": pair.verdict, "reason": pair.judged and pair.judged.reason}
         print_json(facts | judged | {name: records(table) for name, table in tables.items()})
     else:
-        lines = filter(None, [pair.summary, pair.verdict_text, *pair.cautions])
+        lines = filter(None, [pair.verdict_text, pair.summary, *pair.cautions])
         print(*map(printable, lines), sep="\n")
+        if pair.judged:
+            print(f"\nThe statistics: {printable(pair.judged.reason)}")
         for table in filter(len, tables.values()):
             print()
             print_table(list(table.columns), (row.values() for row in records(table)))

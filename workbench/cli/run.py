@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from workbench.api.margin_choices import MARGINS
 from workbench.cli._common import Commands, add_command, print_json
 from workbench.cli._engine import add_engine_arguments, engine_options
+from workbench.cli._margins import add_margin_arguments
 from workbench.core.errors import WorkbenchError
 from workbench.core.options import flags, offering
 from workbench.core.outside_text import printable
@@ -101,11 +102,7 @@ def _add_workload_arguments(parser: argparse.ArgumentParser, default_set: str) -
     )
     parser.add_argument("--calibration", metavar="FILE", help="prompts for scales=dataset")
     _add_gates(parser)
-    margins = parser.add_argument_group("margins")
-    for name, choice in MARGINS.items():
-        flag = f"--margin-{name.replace('_', '-')}"
-        summary = f"{choice.meaning} ({choice.default})"
-        margins.add_argument(flag, type=float, metavar="X", help=summary)
+    add_margin_arguments(parser, "margins", defaults=True)
 
 
 def _add_gates(parser: argparse.ArgumentParser) -> None:

@@ -100,7 +100,7 @@ class RunPair:
     def verdict_text(self) -> str | None:
         if self.judged is None:
             return None
-        return notes.info("pair.verdict", verdict=self.judged.name, reason=self.judged.reason).text
+        return notes.info("pair.verdict", why=self.judged.why).text
 
     def passes(
         self, *, fail_on_degraded: bool = True, fail_unless_within_margin: bool = False

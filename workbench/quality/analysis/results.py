@@ -5,7 +5,7 @@ import math
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import pandas as pd
 import pyarrow as pa
@@ -13,6 +13,7 @@ import pyarrow as pa
 from workbench.core import notes
 from workbench.core.notes import Note
 from workbench.core.rows import ExperimentRow, RunRow, as_frame, rows_of
+from workbench.core.scores import common_prefix_length
 from workbench.core.variants import Variant
 from workbench.quality.analysis.arms import Arms
 from workbench.quality.analysis.figures import Figures, measure
@@ -26,6 +27,14 @@ _NOT_SCORES = [
 ]
 
 
+class Split(NamedTuple):
+    """Where an output first leaves the baseline's. A piece is None where its reply ended."""
+
+    number: int  # of the token, from 1
+    piece: str | None
+    baseline_piece: str | None
+
+
 @dataclass(frozen=True)
 class Assessment:
     run: RunRow
@@ -35,6 +44,10 @@ class Assessment:
     verdict: Verdict
     # The variant's name, with whatever else tells it from the other runs.
     name: str
+    # One for each output that differs from the baseline's. None unless there is only one prompt.
+    splits: tuple[Split, ...] | None = None
+    # Judged on the prompts that a diagnosis kept aside.
+    held_out: bool = False
 
     @property
     def label(self) -> str:
@@ -143,7 +156,8 @@ class Results:
         """Every run's statistics and verdict. The baseline's are those of its control."""
         margins = margins or self.margins
         runs = self.run_rows
-        to_give = prompts_to_hold_out if self.info["kind"] == "diagnosis" else int
+        held_out = self.info["kind"] == "diagnosis"
+        to_give = prompts_to_hold_out if held_out else int
         assessments: list[Assessment] = []
         for run in runs:
             figures = measure(
@@ -156,8 +170,24 @@ class Results:
             is_control = self.is_control(run)
             control = None if is_control else assessments[0].figures
             verdict = judge(figures, margins, run["kl_method"] == "exact", control, to_give)
-            assessments.append(Assessment(run, is_control, figures, verdict, self.name_of(run)))
+            splits = self._splits(run) if figures.prompts == 1 else None
+            assessments.append(
+                Assessment(run, is_control, figures, verdict, self.name_of(run), splits, held_out)
+            )
         return assessments
+
+    def _splits(self, run: RunRow) -> tuple[Split, ...]:
+        ours, theirs = (
+            self.outputs_of(each).sort_values("prompt_index").to_dict("records")
+            for each in (run, self.run_rows[0])
+        )
+        splits = []
+        for own, baseline in zip(ours, theirs, strict=False):
+            own_ids, baseline_ids = list(own["token_ids"]), list(baseline["token_ids"])
+            if own_ids != baseline_ids:
+                index = common_prefix_length(own_ids, baseline_ids)
+                splits.append(Split(index + 1, _piece(own, index), _piece(baseline, index)))
+        return tuple(splits)
 
     def scope(self, run: RunRow) -> str:
         """What a verdict holds for, in words."""
@@ -185,3 +215,9 @@ class Results:
         )
         ranked = self.prompts.join(figures, on="prompt_index")
         return ranked.sort_values(["total_kl_nats", "prompt_index"], ascending=[False, True])
+
+
+def _piece(output: dict[Any, Any], index: int) -> str | None:
+    # The last token of a reply that stopped by itself is the end token.
+    written = len(output["pieces"]) - (output["finish_reason"] == "stop")
+    return str(output["pieces"][index]) if index < written else None

@@ -11,6 +11,7 @@ from workbench.quality.analysis import curves
 from workbench.quality.analysis.accumulation import accumulation_errors
 from workbench.quality.analysis.margins import Margins
 from workbench.quality.analysis.results import Assessment, Results
+from workbench.views.quality.quality_words import title
 from workbench.views.theme import NEUTRAL, figure, literal, variant_colour
 
 _KL_AXIS = "Mean KL (nats a token)"
@@ -54,9 +55,9 @@ def needle_charts(results: Results) -> dict[str, go.Figure]:
     if results.prompts["needle_depth"].isna().all():
         return {}
     edits = (results.prompts.dropna(subset="needle_depth")["task"] == "tool_call").all()
-    title, sought = ("Edits right", "line to quote") if edits else ("Needles found", "needle")
+    heading, sought = ("Edits right", "line to quote") if edits else ("Needles found", "needle")
     return {
-        f"{title}, {run['position'] + 1}. {results.name_of(run)}": _needle_map(
+        f"{heading}, {run['position'] + 1}. {results.name_of(run)}": _needle_map(
             curves.needle_grid(results.outputs_of(run), results.prompts), sought
         )
         for run in results.run_rows
@@ -93,7 +94,7 @@ def accumulation_chart() -> go.Figure:
 
 def _style(assessment: Assessment) -> dict[str, Any]:
     colour = variant_colour(assessment.name)
-    return {"name": literal(assessment.label), "marker_color": colour, "line_color": colour}
+    return {"name": literal(title(assessment)), "marker_color": colour, "line_color": colour}
 
 
 def _error_bars(value: Any, low: Any, high: Any) -> dict[str, Any]:
@@ -113,7 +114,7 @@ def _mean_kl(assessments: list[Assessment], margins: Margins) -> go.Figure:
     for each in assessments:
         value, low, high = np.array(each.figures.kl_nats)[:, None]
         bars = _error_bars(value, low, high)
-        label = [literal(each.label)]
+        label = [literal(title(each))]
         traces.append(go.Scatter(x=value, y=label, error_x=bars, marker_size=11, **_style(each)))
     chart = figure(traces, _KL_AXIS, "", showlegend=False)
     chart.update_yaxes(type="category", autorange="reversed")

@@ -14,9 +14,13 @@ from workbench.core.rows import VerdictName
 from workbench.core.variants import parse_variants
 from workbench.quality.analysis.accumulation import ACCUMULATOR_BITS
 from workbench.quality.analysis.intervals import Interval
+from workbench.quality.analysis.margins import Margins
 from workbench.quality.analysis.recipe import findings
 from workbench.quality.analysis.results import Assessment, Results
-from workbench.views.sentences.words import listed
+from workbench.views.quality.quality_words import headline as headline
+from workbench.views.quality.quality_words import title, verdict_words
+from workbench.views.sentences.verdicts import Subject
+from workbench.views.sentences.words import percent, with_code
 
 VERDICT_WORDS = {
     "within_margin": "within margin",
@@ -28,6 +32,12 @@ KL_TITLES = {
     "exact": "Mean KL (nats)",
     "estimate": "Mean KL, estimated (nats)",
     "lower_bound": "Mean KL, at least (nats)",
+}
+_TASK_RESULTS = {
+    "within margin": "holds up",
+    "degraded": "got worse",
+    "undecided": "too few prompts",
+    "uninformative": "the baseline fails too",
 }
 _MOST_LOST_ANSWERS = 5
 ACCUMULATION_CAPTION = (
@@ -63,17 +73,6 @@ class SummaryRow(TypedDict):
     more_prompts: int | None
     reason: str
     scope: str
-
-
-def headline(assessments: list[Assessment]) -> str:
-    baseline, others = assessments[0].name, assessments[1:]
-    if not others:
-        return f"Only the baseline, {baseline}, has run, so nothing is compared yet."
-    clauses = []
-    for verdict, words in VERDICT_WORDS.items():
-        if names := [each.label for each in others if each.verdict.name == verdict]:
-            clauses.append(f"{listed(names)} {'is' if len(names) == 1 else 'are'} {words}")
-    return f"Against {baseline}, {'; '.join(clauses)}."
 
 
 def summary_rows(results: Results, assessments: list[Assessment]) -> list[SummaryRow]:
@@ -112,11 +111,11 @@ def verdict_table(assessments: list[Assessment]) -> pd.DataFrame:
     kl_title = KL_TITLES.get(methods.pop() if len(methods) == 1 else "", KL_TITLES["lower_bound"])
     return pd.DataFrame(
         {
-            "Variant": each.label,
-            "Verdict": VERDICT_WORDS[each.verdict.name],
+            "Variant": title(each),
+            "Verdict": verdict_words(each),
+            "Same top token": percent(each.figures.agreement.value, 1),
             kl_title: _with_bounds(each.figures.kl_nats, ".2g"),
             "p99 KL (nats)": _with_bounds(Interval(each.figures.kl_p99_nats), ".2g"),
-            "Same top token": f"{each.figures.agreement.value:.1%}",
             "Clear flips": _with_bounds(each.figures.clear_flips, ".1%"),
             "Near-tie flips": f"{each.figures.near_tie_flips:.1%}",
             "Perplexity ratio": _with_bounds(each.figures.perplexity_ratio, ".3f"),
@@ -124,6 +123,27 @@ def verdict_table(assessments: list[Assessment]) -> pd.DataFrame:
         }
         for each in assessments
     )
+
+
+def statistics_key(margins: Margins) -> str:
+    """How to read `verdict_table`."""
+    return (
+        "KL is how far the predictions of the next token move; 0 is identical. A flip is another "
+        "top token, and a clear one where the baseline's top two were not nearly tied. The "
+        f"control is the baseline against itself. Brackets hold {margins.confidence * 100:g}% "
+        "intervals."
+    )
+
+
+def reasons(assessments: list[Assessment]) -> list[str]:
+    """The statistics behind each verdict, as they are stored."""
+    return [f"{title(each)}: {each.verdict.reason}" for each in assessments[1:]]
+
+
+def plain_task_table(assessments: list[Assessment]) -> pd.DataFrame:
+    """`task_table` for people."""
+    titles = {each.label: title(each) for each in assessments}
+    return task_table(assessments).replace({"Variant": titles, "Result": _TASK_RESULTS})
 
 
 def task_table(assessments: list[Assessment]) -> pd.DataFrame:
@@ -161,8 +181,10 @@ def lost_answers(results: Results) -> list[str]:
     """The first few answers that went from right to wrong. Tool calls have a view of their own."""
     rows = _answers(results)
     lost = rows[(rows["Change"].fillna("") == "right to wrong") & (rows["task"] != "tool_call")]
+    baseline = Subject.named(results.name_of(results.run_rows[0]))
     return [
-        f"{row['Variant']} got prompt {row['prompt_index'] + 1} wrong, and the baseline did not.\n"
+        f"{Subject.named(row['name']).opening} got prompt {row['prompt_index'] + 1} wrong, and "
+        f"{baseline} did not.\n"
         f"  Expected: {textwrap.shorten(row['Expected'], 200)}\n"
         f"  Written:  {' '.join(row['Output'].split())[-200:]}"
         for row in lost.head(_MOST_LOST_ANSWERS).to_dict("records")
@@ -193,8 +215,10 @@ def _answers(results: Results) -> pd.DataFrame:
     change = "collapse: " + rows["collapse"].astype("string")
     change[(before & ~after).fillna(False)] = "right to wrong"
     change[(after & ~before).fillna(False)] = "wrong to right"
+    names = rows["run_id"].map({run["run_id"]: results.name_of(run) for run in results.run_rows})
     return rows.assign(
-        Variant=rows["run_id"].map({r["run_id"]: results.name_of(r) for r in results.run_rows}),
+        name=names,
+        Variant=names.map({name: with_code(name) for name in set(names)}),
         Change=change,
         Expected=rows["expected_json"].map(expected_text),
         Output=rows["text"],
@@ -223,7 +247,7 @@ def engine_table(results: Results) -> pd.DataFrame:
             shown["scale_source"] = "not used"
         if results.info["engine"] != "vllm":
             shown["served_model"] = "no server"
-        table[f"{run['position'] + 1}. {results.name_of(run)}"] = list(shown.values())
+        table[f"{run['position'] + 1}. {with_code(results.name_of(run))}"] = list(shown.values())
     return table
 
 

@@ -1,24 +1,29 @@
-"""A comparison for a terminal."""
+"""A comparison for a terminal: what happened, then the statistics."""
 
 from workbench.quality.analysis.results import Results
+from workbench.views.quality import diagnosis_words, quality_words
 from workbench.views.quality import quality_tables as tables
 from workbench.views.quality.tool_failures import failures_of
 
 
 def comparison_text(results: Results) -> str:
     assessments = results.assess()
-    tasks = tables.task_table(assessments)
+    tasks = tables.plain_task_table(assessments)
     failures = failures_of(results)
     paragraphs = [
-        tables.headline(assessments),
-        tables.verdict_table(assessments).to_string(index=False),
-        *(f"{each.label}: {each.verdict.reason}" for each in assessments[1:]),
-        *([] if tasks.empty else [tasks.to_string(index=False)]),
-        *([] if failures.calls.empty else [repr(failures)]),
-        *tables.lost_answers(results),
-        *tables.diagnosis_lines(results, assessments),
+        quality_words.headline(assessments),
+        *quality_words.explanations(assessments),
+        *diagnosis_words.advice(results, assessments),
         *tables.recipe_commands(results, assessments),
+        *tables.lost_answers(results),
+        *([] if failures.calls.empty else [repr(failures)]),
         *(f"Note: {warning}" for warning in results.warnings),
+        "The statistics\n--------------",
+        tables.verdict_table(assessments).to_string(index=False),
+        *([] if tasks.empty else [tasks.to_string(index=False)]),
+        tables.statistics_key(results.margins),
+        *tables.reasons(assessments),
+        *tables.diagnosis_lines(results, assessments),
         results.scope(assessments[-1].run),
         f"Saved as {results.experiment_id}. To read it token by token: kv-workbench app",
     ]

@@ -12,6 +12,7 @@ from workbench.core.scores import common_prefix_length
 from workbench.quality.analysis.call_failures import failures_by_depth, scored_calls
 from workbench.quality.analysis.results import Results
 from workbench.views.sentences.agents import CALL_FAULTS
+from workbench.views.sentences.words import with_code
 
 MARKS = "⟦ ⟧ marks what differs."
 _AROUND_CHARACTERS = 60
@@ -91,7 +92,7 @@ def marked(expected: str, written: str) -> tuple[str, str]:
 
 
 def _unique_name(results: Results, position: int) -> str:
-    names = [results.name_of(run) for run in results.run_rows]
+    names = [with_code(results.name_of(run)) for run in results.run_rows]
     name = names[position]
     return f"{name} (run {position + 1})" if name in names[:position] else name
 

@@ -1,6 +1,8 @@
 """Any two arms: the verdict on a pair of runs, and whether the format or the kernel is at fault."""
 
-from workbench.views.sentences.words import Sentence, counted
+from workbench.core.notes import Note
+from workbench.views.sentences.verdicts import Subject, plain_verdict, standing_of, too_few
+from workbench.views.sentences.words import Sentence, counted, with_code
 
 _TRUNCATES = "cuts values toward zero (truncation) where it should round to the nearest"
 _ROUNDS_QUERY = "rounds the query to FP8 as well (an FP8 query)"
@@ -19,8 +21,8 @@ def _share(share: float | None) -> str:
 def _agrees(name: str, share: float | None, tokens: int) -> str:
     rest = "" if _share(share) == "all" else ", and the rest is within the noise"
     return (
-        f"{name}: format and measurement agree. Emulated on the same {tokens:,} tokens, the "
-        f"format explains {_share(share)} of the measured error{rest}."
+        f"{with_code(name)}: format and measurement agree. Emulated on the same {tokens:,} "
+        f"tokens, the format explains {_share(share)} of the measured error{rest}."
     )
 
 
@@ -33,8 +35,8 @@ def _kernel(
     correlations: tuple[float | None, float | None],
 ) -> str:
     lead = (
-        f"{name}: the kernel is at fault. Emulated on the same {tokens:,} tokens, the format "
-        f"explains only {_share(share)} of the measured error."
+        f"{with_code(name)}: the kernel is at fault. Emulated on the same {tokens:,} tokens, "
+        f"the format explains only {_share(share)} of the measured error."
     )
     if behaviour not in _BEHAVIOURS:
         return (
@@ -52,13 +54,15 @@ def _kernel(
 
 def _unsure(name: str, share: float | None, prompts: int) -> str:
     return (
-        f"{name}: the format explains {_share(share)} of the measured error, but with only "
-        f"{counted(prompts, 'prompt')} that may be chance. Measure more prompts."
+        f"{with_code(name)}: the format explains {_share(share)} of the measured error, but with "
+        f"only {counted(prompts, 'prompt')} that may be chance. Measure more prompts."
     )
 
 
-def _pair_verdict(verdict: str, reason: str) -> str:
-    return f"Against the first run, the second is {verdict.replace('_', ' ')}. {reason}"
+def _pair_verdict(why: Note) -> str:
+    if standing_of(why) == "too_few":
+        return too_few([why], "shared prompt")
+    return plain_verdict(why, Subject("the second run"), Subject("the first run"), None)
 
 
 SENTENCES: dict[str, Sentence] = {
@@ -67,12 +71,12 @@ SENTENCES: dict[str, Sentence] = {
     "cross_check.kernel": _kernel,
     "cross_check.unsure": _unsure,
     "cross_check.smaller": (
-        "{name}: the measured error is far smaller than this format causes when emulated. Check "
-        "that the server really ran these settings, and which scales it had."
+        "{name:coded}: the measured error is far smaller than this format causes when emulated. "
+        "Check that the server really ran these settings, and which scales it had."
     ),
     "cross_check.other_model": (
-        "{name} cannot be cross-checked: even the baseline gives other logprobs here than it did "
-        "on vLLM. The server may have had other weights or settings."
+        "{name:coded} cannot be cross-checked: even the baseline gives other logprobs here than it "
+        "did on vLLM. The server may have had other weights or settings."
     ),
-    "cross_check.not_emulated": "{name} was not cross-checked. {obstacle}",
+    "cross_check.not_emulated": "{name:coded} was not cross-checked. {obstacle}",
 }

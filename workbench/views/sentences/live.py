@@ -1,25 +1,15 @@
 """What differed in one turn of a conversation."""
 
 from workbench.core.variants import Variant
-from workbench.views.sentences.words import Sentence, in_words
+from workbench.views.sentences.words import Sentence, in_words, wrote
 
 
 def _split(
     variant: Variant, baseline: Variant, number: int, ours: str | None, theirs: str | None
 ) -> str:
     return (
-        f"At token {number:,}, {in_words(variant)} {_wrote(ours)} where {in_words(baseline)} "
-        f"{_wrote(theirs)}."
-    )
-
-
-def _wrote(piece: str | None) -> str:
-    if piece is None:
-        return "ended its reply"
-    if piece.strip():
-        return f"wrote “{piece.strip()}”"
-    return (
-        "began a new line" if "\n" in piece else "wrote a space" if piece else "began a character"
+        f"At token {number:,}, {in_words(variant)} {wrote(ours)} where {in_words(baseline)} "
+        f"{wrote(theirs)}."
     )
 
 
@@ -30,6 +20,6 @@ SENTENCES: dict[str, Sentence] = {
     "of {total:count position}.",
     "live.broken": "For {count:count token}, {variant:words} or the baseline gave probabilities "
     "that are not numbers.",
-    "live.no_replay": "The text is not shaded: with latent attention, vLLM's replay does not read "
-    "the cache, and would hide its error.",
+    "live.no_replay": "The text is not shaded: with latent attention or this kind of cache, vLLM's "
+    "replay does not read the cache, and would hide its error.",
 }

@@ -5,9 +5,11 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from workbench.core.dtypes import PLAIN_DTYPES
+from workbench.core.errors import InputError
 from workbench.core.variants import Variant, parse_variant
 
 Sentence = str | Callable[..., str]
+_NUMBERS = "no one two three four five six seven eight nine ten eleven twelve"
 
 
 def listed(items: Iterable[object]) -> str:
@@ -18,6 +20,51 @@ def listed(items: Iterable[object]) -> str:
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def spelled(number: int) -> str:
+    """In words up to twelve."""
+    words = _NUMBERS.split()
+    return words[number] if 0 <= number < len(words) else f"{number:,}"
+
+
+def capital(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
+def percent(share: float, decimals: int = 0) -> str:
+    """With more decimals where fewer would round it to all or nothing."""
+    while decimals < 6 and 0 < share < 1 and round(share * 100, decimals) in (0, 100):
+        decimals += 1
+    return f"{share:.{decimals}%}"
+
+
+def wrote(piece: str | None) -> str:
+    """What a token did. None stands for the end of a reply."""
+    if piece is None:
+        return "ended its reply"
+    if piece.strip():
+        return f"wrote “{piece.strip()}”"
+    return (
+        "began a new line" if "\n" in piece else "wrote a space" if piece else "began a character"
+    )
+
+
+def name_in_words(name: str) -> str:
+    """A run's name, such as `bf16/fp8 (run 2)`, as `in_words` has it. A label stays as it is."""
+    code = name.partition(" (")[0]
+    if "/" not in code:
+        return name
+    try:
+        return in_words(code) + name[len(code) :]
+    except InputError:
+        return name
+
+
+def with_code(name: str) -> str:
+    """A run's name in both forms: `FP8 cache (bf16/fp8)`."""
+    words, code = name_in_words(name), name.partition(" (")[0]
+    return name if words == name else f"{words.partition(' (')[0]} ({code}){name[len(code) :]}"
 
 
 def in_words(variant: Variant | str) -> str:
@@ -49,6 +96,8 @@ class _Formatter(string.Formatter):
                 return ", ".join(map(str, value))
             case ("words", _, _):
                 return in_words(value)
+            case ("coded", _, _):
+                return with_code(value)
             case ("count", _, noun):
                 return counted(value, noun)
         return format(value, format_spec)
@@ -56,5 +105,5 @@ class _Formatter(string.Formatter):
 
 def fill(template: str, /, **values: object) -> str:
     """As `str.format`, and with `{names:and}`, `{names:commas}`, `{n:count prompt}` and
-    `{variant:words}`."""
+    `{variant:words}`, or `{name:coded}` for a run's name with its short code."""
     return _Formatter().format(template, **values)

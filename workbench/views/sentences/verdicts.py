@@ -1,0 +1,165 @@
+"""Verdicts in plain words: what happened, then the figure.
+
+The stored reasons, with their statistics, are in `quality`. These are made from the same notes.
+"""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from workbench.core.notes import Note
+from workbench.views.sentences.words import capital, counted, name_in_words, percent, spelled
+
+Standing = Literal["passes", "fails", "too_few", "close", "unjudged"]
+_STANDINGS: dict[str, Standing] = {
+    "verdict.within_margin": "passes",
+    "verdict.degraded": "fails",
+    "verdict.open": "close",
+    "verdict.hopeless": "close",
+}
+# In the singular and the plural.
+_PREDICATES: dict[Standing, tuple[str, str]] = {
+    "passes": ("passes", "pass"),
+    "fails": ("fails", "fail"),
+    "too_few": ("needs more prompts", "need more prompts"),
+    "close": ("is too close to call", "are too close to call"),
+    "unjudged": ("cannot be judged", "cannot be judged"),
+}
+_UNJUDGED = {
+    "verdict.too_few_logprobs": "the engine returned too few of its probabilities",
+    "bad_baseline.broken": "{} itself gave probabilities that are missing or not numbers",
+    "bad_baseline.blank": "{} itself wrote nothing, or one symbol over and over, for most prompts",
+    "bad_baseline.noisy": (
+        "{} differs from itself by more than is allowed. More prompts will not help: widen the "
+        "margins, or use batch-invariant kernels"
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A variant as a sentence calls it: "the FP8 cache passes", but "FP8 weights pass"."""
+
+    words: str
+    plural: bool = False
+    # A label is the user's own, and is left as it was typed.
+    is_label: bool = False
+
+    @classmethod
+    def named(cls, name: str) -> "Subject":
+        words = name_in_words(name)
+        if words == name:
+            return cls(name, is_label=True)
+        kind = words.partition(" (")[0]
+        plural = " weights" in kind
+        if kind.startswith("Checkpoint"):
+            return cls(f"the c{words[1:]}")
+        return cls(f"the {words}" if kind.endswith(" cache") and not plural else words, plural)
+
+    def __str__(self) -> str:
+        return self.words
+
+    @property
+    def opening(self) -> str:
+        return (
+            capital(self.words)
+            if self.words.startswith("the ") and not self.is_label
+            else self.words
+        )
+
+    def it(self, verb: str) -> str:
+        return f"they {verb}" if self.plural else f"it {verb}s"
+
+    def stands(self, standing: Standing) -> str:
+        return _PREDICATES[standing][self.plural]
+
+
+def standing_of(why: Note) -> Standing:
+    return "too_few" if _clauses(why, "too_few_prompts") else _STANDINGS.get(why.key, "unjudged")
+
+
+def too_few(whys: list[Note], noun: str = "prompt") -> str:
+    """For verdicts on the same prompts. It asks for enough to settle all of them."""
+    count = _values(_clauses(whys[0], "too_few_prompts")[0])
+    more = max(_values(why).get("more", count["least"] - count["prompts"]) for why in whys)
+    subject = f"{noun} is" if count["prompts"] == 1 else f"{noun}s are"
+    return (
+        f"{capital(spelled(count['prompts']))} {subject} too few to judge. Add about "
+        f"{spelled(more)} more."
+    )
+
+
+def plain_verdict(why: Note, who: Subject, baseline: Subject, agreement: float | None) -> str:
+    """`agreement` is the share of positions at which both pick the same next token."""
+    standing = standing_of(why)
+    lead = f"{who.opening} {who.stands(standing)}"
+    if standing == "unjudged":
+        return f"{lead}, because {_UNJUDGED[why.key].format(baseline)}."
+    same = ""
+    if agreement is not None and not _clauses(why, "broken_logprobs"):
+        same = f"the same next token as {baseline} {percent(agreement)} of the time"
+    if standing == "fails":
+        # A bound and an estimate of KL are one cause.
+        causes = {_topic(each): _damage(each, who, baseline) for each in reversed(_clauses(why))}
+        rest = f" {capital(who.it('pick'))} {same}." if same else ""
+        return f"{lead}: {'; '.join(reversed(causes.values()))}.{rest}"
+    text = f"{lead}: {who.it('pick')} {same}." if same else f"{lead}."
+    if standing == "too_few" and same:
+        text = f"So far, {who} {'pick' if who.plural else 'picks'} {same}."
+    for collapse in _clauses(why, "collapsed"):
+        text += f" {capital(_damage(collapse, who, baseline))}, which may be chance."
+    if standing == "close" and (more := _values(why).get("more")):
+        text += f" Add about {spelled(more)} more prompt{'s' * (more > 1)} to settle it."
+    elif standing == "close":
+        text += " More prompts are unlikely to settle it, so test the tasks that you care about."
+    return text
+
+
+def _damage(clause: Note, who: Subject, baseline: Subject) -> str:
+    v = _values(clause)
+    match _topic(clause):
+        case "kl":
+            least = "at least " * (v["measure"] == "kl_bound")
+            times = v["value"] / v["margin"]
+            return (
+                f"{'their' if who.plural else 'its'} predictions drift from those of {baseline} "
+                f"{least}{times:,.{1 if times < 10 else 0}f} times as far as is allowed"
+            )
+        case "clear_flips":
+            return (
+                f"{who.it('change')} a clear choice of token {percent(v['value'], 1)} of the "
+                f"time, where {v['margin'] * 100:g}% is allowed"
+            )
+        case "collapsed":
+            return (
+                f"{v['count']:,} of {counted(v['outputs'], 'output')} broke down "
+                f"({', '.join(v['kinds'])}) where those of {baseline} did not"
+            )
+        case "broken_logprobs":
+            unit = "token" if clause.key == "broken_logprobs.tokens" else "output"
+            return (
+                f"{who.it('return')} probabilities that are missing or not numbers for "
+                f"{v['broken']:,} of {counted(v['of'], unit)}"
+            )
+    return (
+        f"{who.it('get')} {v['after']:,} of {v['prompts']:,} right in {task_words(v['task'])}, "
+        f"where {baseline} got {v['before']:,}"
+    )
+
+
+def task_words(task: str) -> str:
+    own = {"tool_call": "tool calling", "needle": "the needle test", "answer": "the answer check"}
+    return own.get(task, task)
+
+
+def _topic(clause: Note) -> str:
+    if clause.code == "margin_check":
+        return "clear_flips" if _values(clause)["measure"] == "clear_flips" else "kl"
+    return f"task {_values(clause)['task']}" if clause.code == "task_fell" else clause.code
+
+
+def _clauses(why: Note, code: str | None = None) -> list[Note]:
+    return [each for each in _values(why).get("clauses", ()) if code in (None, each.code)]
+
+
+def _values(note: Note) -> dict[str, Any]:
+    return note.values
