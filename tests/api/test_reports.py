@@ -192,7 +192,7 @@ def test_failed_tool_calls_are_listed():
 @pytest.mark.parametrize(
     ("load", "cause"),
     [
-        ({"price": 2}, "needs --input-len"),
+        ({"price": 2}, "needs `input_len=`"),
         (LOAD | {"tpot_ms": None}, "both targets"),
         (LOAD | {"ttft_ms": None, "tpot_ms": None}, "give --ttft-ms"),
         (LOAD | {"price": -1}, "zero or more"),

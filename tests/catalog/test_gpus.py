@@ -55,7 +55,7 @@ def test_every_card_is_found_by_its_own_name():
 
 @pytest.mark.parametrize("name", ["RTX 4090 Laptop GPU", "RTX 5070", "RTX 4090 48GB", "NVIDIA", ""])
 def test_a_similar_card_is_not_taken_for_another(name):
-    with pytest.raises(InputError, match="--gpu-memory-gib"):
+    with pytest.raises(InputError, match="`gpu_memory_gib=`"):
         find_gpu(name)
 
 

@@ -86,7 +86,7 @@ def test_a_files_parallelism_is_searched_again(tmp_path, capsys):
     [
         ({"ttft_ms": 0}, "--ttft-ms"),
         ({"tpot_ms": float("nan")}, "--tpot-ms"),
-        ({"request_rate": float("inf")}, "finite --request-rate"),
+        ({"request_rate": float("inf")}, "finite `request_rate=`"),
         ({"prices": {"H100": -1}}, "price"),
         ({"prices": {"L4": 1}}, "not searched"),
     ],

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 from workbench.core.errors import InputError, WorkbenchError
 from workbench.core.load import Load, LoadOptions
+from workbench.core.options import named
 
 if TYPE_CHECKING:
     from workbench.core.prompt import Prompt
@@ -31,14 +32,17 @@ def make_load(
     }
     if (prompts := given.pop("prompts", None)) is not None:
         if input_len is not None:
-            raise InputError("Give --input-len or --prompts, not both.")
+            raise InputError(f"Give {named('input_len')} or {named('prompts')}, not both.")
         from workbench.api.prompts import read_prompts
 
         lengths = prompt_lengths(read_prompts(Path(prompts)), model)
         given["input_lens"], given["lens_estimated"] = lengths
         input_len = round(fmean(given["input_lens"]))
     if input_len is None:
-        raise InputError("Give the length of a prompt with --input-len, or a file with --prompts.")
+        raise InputError(
+            f"Give the length of a prompt with {named('input_len')}, "
+            f"or a file with {named('prompts')}."
+        )
     return Load(input_len, output_len, **{k: v for k, v in given.items() if v is not None})
 
 

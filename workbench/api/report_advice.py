@@ -16,6 +16,7 @@ from workbench.core.errors import InputError, WorkbenchError
 from workbench.core.flags import VllmFlags
 from workbench.core.model_id import ModelId, checkpoint_that_ran
 from workbench.core.notes import Note
+from workbench.core.options import named
 from workbench.core.rows import ExperimentRow, ListedExperiment, RunRow, rows_of
 from workbench.core.text import parse_json
 from workbench.core.variants import parse_variant
@@ -75,7 +76,9 @@ def _card(info: ListedExperiment, gpu: str | None) -> Gpu:
     try:
         return catalog.find_gpu(device)
     except WorkbenchError:
-        raise InputError(f"This ran on {device}. Name the production card with --gpu.") from None
+        raise InputError(
+            f"This ran on {device}. Name the production card with {named('gpu')}."
+        ) from None
 
 
 def _with_stored_verdict(

@@ -15,6 +15,7 @@ from workbench.api.report_advice import decision_for
 from workbench.api.results import find_experiment, title
 from workbench.core.errors import InputError
 from workbench.core.notes import Note
+from workbench.core.options import named
 from workbench.core.rows import ListedExperiment, RunRow, rows_of
 from workbench.core.variants import parse_variants
 from workbench.decision.fleet import Targets
@@ -89,11 +90,11 @@ def report(
     if any(each is not None for each in (*given, *shape)):
         if output_len is None or (request_rate is None and concurrency is None):
             raise InputError(
-                "A production load needs --input-len, --output-len, and --request-rate or "
-                "--concurrency."
+                f"A production load needs {named('input_len')}, {named('output_len')}, and "
+                f"{named('request_rate')} or {named('concurrency')}."
             )
         if (ttft_ms is None) != (tpot_ms is None):
-            raise InputError("Give both targets, --ttft-ms and --tpot-ms.")
+            raise InputError(f"Give both targets, {named('ttft_ms')} and {named('tpot_ms')}.")
         load = make_load(
             input_len,
             output_len,

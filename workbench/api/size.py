@@ -11,7 +11,7 @@ from workbench.api.memory import ModelReference
 from workbench.api.recommendation import checkpoint_of, stored_verdicts
 from workbench.api.speed import compare_pairs, corrected, speed_setup
 from workbench.catalog import Gpu, find_gpu
-from workbench.core import notes
+from workbench.core import notes, options
 from workbench.core.errors import InputError
 from workbench.core.flags import FlagOptions
 from workbench.core.load import Load
@@ -172,7 +172,8 @@ def size(
     described = any(each is not None for each in (gpu_memory_gib, bandwidth_gb_s, bf16_tflops))
     if described and len(named) > 1:
         raise InputError(
-            "--gpu-memory-gib, --bandwidth-gb-s and --bf16-tflops describe one GPU. Name only one."
+            f"{options.named('gpu_memory_gib')}, {options.named('bandwidth_gb_s')} and "
+            f"{options.named('bf16_tflops')} describe one GPU. Name only one."
         )
     cards: Sequence[str | Gpu | None] = named or ([None] if described else _default_gpus(model))
     setups = [
@@ -224,7 +225,9 @@ def size_for(
     given = [setups] if isinstance(setups, Setup) else setups
     by_gpu, prices = {each.gpu.name: servable(each) for each in given}, prices or {}
     if load.request_rate is None:
-        raise InputError("Sizing needs a finite --request-rate: the requests in a second.")
+        raise InputError(
+            f"Sizing needs a finite {options.named('request_rate')}: the requests in a second."
+        )
     for name, dollars in prices.items():
         Pricing(dollars)
         if name not in by_gpu:

@@ -9,6 +9,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+from workbench.core import options
 from workbench.core.errors import InputError
 from workbench.core.paths import DATA_DIR
 
@@ -65,7 +66,7 @@ def find_gpu(name: str | Gpu, memory_gib: float | None = None) -> Gpu:
     if gpu is None:
         raise InputError(
             f"The GPU {str(name)[:80]!r} is not in the catalogue. Give its memory with "
-            f"--gpu-memory-gib, or choose one of: {', '.join(gpu_names())}."
+            f"{options.named('gpu_memory_gib')}, or choose one of: {', '.join(gpu_names())}."
         )
     return gpu
 

@@ -7,6 +7,8 @@ import sys
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
+from workbench.core.options import as_flag, naming
+
 Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
 Handler = Callable[[argparse.Namespace], int | None]
 
@@ -15,7 +17,7 @@ def add_command(
     commands: Commands, name: str, handler: Handler, summary: str, json_output: bool = True
 ) -> argparse.ArgumentParser:
     parser = commands.add_parser(name, help=summary, description=summary)
-    parser.set_defaults(handler=handler)
+    parser.set_defaults(handler=naming(as_flag)(handler))
     if json_output:
         parser.add_argument("--json", action="store_true", help="print one JSON value")
     return parser

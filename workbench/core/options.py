@@ -1,7 +1,8 @@
 """Errors that an option would mend, named as the place that shows the error names it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from contextvars import ContextVar
 
 from workbench.core.errors import InputError
 
@@ -41,9 +42,34 @@ def offering(spellings: Mapping[str, str]) -> Iterator[None]:
         raise
 
 
+def as_flag(option: str) -> str:
+    return f"--{option.replace('_', '-')}"
+
+
+def as_keyword(option: str) -> str:
+    return f"`{option}=`"
+
+
 def flags(*options: str) -> dict[str, str]:
-    return {option: f"--{option.replace('_', '-')}" for option in options}
+    return {option: as_flag(option) for option in options}
 
 
 def keywords(*options: str) -> dict[str, str]:
-    return {option: f"`{option}=`" for option in options}
+    return {option: as_keyword(option) for option in options}
+
+
+_SPELLING: ContextVar[Callable[[str], str]] = ContextVar("spelling", default=as_keyword)
+
+
+def named(option: str) -> str:
+    """For a message that needs the option's name: a keyword, unless `naming` says otherwise."""
+    return _SPELLING.get()(option)
+
+
+@contextmanager
+def naming(spelling: Callable[[str], str]) -> Iterator[None]:
+    token = _SPELLING.set(spelling)
+    try:
+        yield
+    finally:
+        _SPELLING.reset(token)
