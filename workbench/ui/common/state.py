@@ -66,11 +66,11 @@ def change_setup(flags: VllmFlags | None = None, *, anew: bool = False, **choice
     before = link_params()
     given = (vars(flags) if flags else {}) | choices
     dropped = ["weights_gib", "claim"] if anew else []
-    if _differs(given, before, "model", memory.catalogue_name):
+    if "model" in given and _catalogued(given["model"]) != _catalogued(before.get("model")):
         dropped += _OF_A_MODEL
         if not st.session_state.pop(_MODEL_AWAITED, False):
             dropped += _flags_left_behind(given["model"], before.get("quantization"))
-    if _differs(given, before, "gpu"):
+    if given.get("gpu", before.get("gpu")) != before.get("gpu"):
         dropped += _OF_A_GPU
     if anew:
         st.session_state[_MODEL_AWAITED] = "model" not in given
@@ -88,11 +88,8 @@ def _text(value: Any) -> str:
     return " ".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
 
 
-def _differs(
-    given: dict[str, Any], before: dict[str, str], key: str, usual: Callable[[str], Any] = str
-) -> bool:
-    old, new = before.get(key, ""), _text(given.get(key))
-    return key in given and (usual(old) or old) != (usual(new) or new)
+def _catalogued(model: str | None) -> str:
+    return memory.catalogue_name(model := model or DEFAULT_MODEL) or model
 
 
 def _flags_left_behind(model: str | None, quantization: str | None) -> tuple[str, ...]:

@@ -27,7 +27,7 @@ def run_choices(check: Check) -> dict[str, object]:
 
 
 def open_run(choices: dict[str, object]) -> None:
-    state.put(**choices)
+    state.change_setup(None, anew=False, **choices)
     st.switch_page("pages/run.py", query_params=state.link_params())
 
 

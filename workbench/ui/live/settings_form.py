@@ -6,8 +6,8 @@ from workbench.api.chat import MAX_REPLY_TOKENS, REPLY_TOKENS, LiveSpec
 from workbench.api.launch import engine_fields
 from workbench.api.run_choices import MAX_SEED, MAX_TEMPERATURE
 from workbench.core.errors import InputError
-from workbench.ui.common import choices, state
-from workbench.ui.run.engine_form import engine_form, show_size_note
+from workbench.ui.common import choices, stand_in, state
+from workbench.ui.run.engine_form import engine_form
 
 _THINKING = {"template": "As the template has it", "on": "On", "off": "Off"}
 
@@ -42,9 +42,7 @@ def settings_form() -> LiveSpec:
             "Longest reply (tokens)", 1, MAX_REPLY_TOKENS, **state.bound("reply_tokens", max_tokens)
         )
         thinking = choices.select("Thinking", "thinking", _THINKING)
-    engine = engine_form()
-    if engine["engine"] == "torch":
-        show_size_note(engine["model"])
+    engine = stand_in.offered(engine_form())
     if not all(engine.get("urls", ())):
         raise InputError("Give the URL of each variant's server, in the sidebar.")
     return LiveSpec.checked(
