@@ -3,6 +3,7 @@
 import hashlib
 import os
 import re
+import warnings
 from dataclasses import replace
 from typing import TYPE_CHECKING, TypeAlias, Unpack
 
@@ -17,8 +18,9 @@ from workbench.catalog import (
     model_names,
 )
 from workbench.core import paths
-from workbench.core.errors import InputError
+from workbench.core.errors import InputError, WorkbenchError
 from workbench.core.flags import FlagOptions, VllmFlags
+from workbench.core.options import named
 from workbench.core.releases import Version, version_or_default
 from workbench.core.text import decode, parse_json
 from workbench.memory.layers import cache_layers
@@ -54,6 +56,7 @@ __all__ = [
     "attention_kinds",
     "cache_layers",
     "catalogue_name",
+    "checked_plan",
     "default_context",
     "detected_gpus",
     "fewest_gpus",
@@ -97,6 +100,7 @@ def plan(
     Returns:
         A plan with a `verdict` (fits, tight or fails), its figures, `warnings`, `suggestions`
         and the `command` that serves it. Settings that vLLM refuses give a plan that fails.
+        Where an imported start-up of this very set-up failed, it says so before the estimate.
 
     Raises:
         InputError: The model, the GPU or a flag is unknown, or a value cannot be read.
@@ -113,7 +117,21 @@ def plan(
         measured_overhead=measured_overhead,
         **flags,
     )
-    return plan_of(setup)
+    return checked_plan(setup)
+
+
+def checked_plan(setup: Setup) -> DisplayedPlan:
+    """A plan that also says whether a stored start-up of this very set-up failed."""
+    made = DisplayedPlan(setup)
+    if paths.startups_mark().exists():
+        from workbench.api.startups import failed_before
+
+        try:
+            made.failed_before = failed_before(setup)
+        except WorkbenchError as problem:
+            # A plan needs no store, so one that is busy or damaged does not stop it.
+            warnings.warn(f"Stored start-ups were not checked. {problem}", stacklevel=2)
+    return made
 
 
 def plan_of(setup: Setup) -> Plan:
@@ -188,7 +206,9 @@ def _gpu(name: str | Gpu | None, memory_gib: float | None) -> Gpu:
     if memory_gib is not None:
         return find_gpu("custom", memory_gib)
     if not (detected := catalog.detect_gpus()):
-        raise InputError("No GPU was detected on this machine. Name one, such as --gpu H100.")
+        raise InputError(
+            f"No GPU was detected on this machine. Name one, such as H100, with {named('gpu')}."
+        )
     return detected[0]
 
 

@@ -1,6 +1,7 @@
 """Start-up logs: read one, set it beside its plan, keep it, and learn the overhead from it."""
 
 import re
+from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 
@@ -9,7 +10,7 @@ from workbench.catalog import Gpu, Model
 from workbench.core import notes, releases
 from workbench.core.errors import InputError
 from workbench.core.options import OptionError
-from workbench.core.paths import home
+from workbench.core.paths import home, startups_mark
 from workbench.memory.against_log import same_machine, same_server
 from workbench.memory.logs import stored
 from workbench.memory.logs.review import Review, compare, findable_name, logged_gpu, remarks
@@ -120,7 +121,9 @@ def save_review(review: Review, name: str) -> tuple[bool, str]:
     from workbench import store
 
     row = stored.startup_row(review, name, datetime.now(UTC))
-    return store.save(row["startup_id"], {"startups": [row]}), row["startup_id"]
+    is_new = store.save(row["startup_id"], {"startups": [row]})
+    startups_mark().touch()
+    return is_new, row["startup_id"]
 
 
 def stored_rows(**equals: str) -> list[stored.StartupRow]:
@@ -131,6 +134,10 @@ def stored_rows(**equals: str) -> list[stored.StartupRow]:
     from workbench.core.rows import rows_of
 
     rows = rows_of(stored.StartupRow, store.read("startups", None, **equals))
+    if rows and not startups_mark().exists():
+        # A store from before the mark, which may be on a read-only disk.
+        with suppress(OSError):
+            startups_mark().touch()
     return sorted(rows, key=lambda row: row["created_at"])
 
 

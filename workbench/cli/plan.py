@@ -1,6 +1,7 @@
 """`kv-workbench plan`: will it fit?"""
 
 import argparse
+import textwrap
 
 from workbench.cli._common import Commands, add_command, print_json
 from workbench.cli._setup import add_setup_arguments, change_from, setup_from
@@ -12,10 +13,10 @@ def register(commands: Commands) -> None:
 
 
 def _plan(args: argparse.Namespace) -> None:
-    from workbench.api.memory import plan_of
+    from workbench.api.memory import checked_plan
     from workbench.views.memory.plan_text import plan_lines
 
-    plan = plan_of(setup_from(args))
+    plan = checked_plan(setup_from(args))
     remedy = None
     if args.from_file:
         remedy = (
@@ -26,4 +27,5 @@ def _plan(args: argparse.Namespace) -> None:
         print_json(plan.to_dict() | ({"diff": diff} if args.from_file else {}))
     else:
         change = ["", "The change to your file:", *diff.split("\n")] if diff else []
-        print("\n".join(map(printable, [*plan_lines(plan), *change])))
+        failed = [*textwrap.wrap(plan.failure_words, 100), ""] if plan.failed_before else []
+        print("\n".join(map(printable, [*failed, *plan_lines(plan), *change])))

@@ -17,3 +17,8 @@ def home() -> Path:
     if chosen:
         return Path(chosen).expanduser().resolve()
     return platformdirs.user_data_path("kv-workbench", appauthor=False)
+
+
+def startups_mark() -> Path:
+    """Exists once a start-up has been stored. Until then, a plan need not load the store."""
+    return home() / "has-startups"

@@ -74,6 +74,12 @@ class Deployment:
             return None
         sides = self._text.split("\n"), text.split("\n"), self.file_name, self.file_name
         diff = "\n".join(difflib.unified_diff(*sides, n=1, lineterm=""))
+        if diff and flags.gpu_count != self.flags.gpu_count:
+            # `patch` and `git apply` skip what comes before the diff.
+            note = notes.warning(
+                "deployment_gpus_change", before=self.flags.gpu_count, after=flags.gpu_count
+            )
+            diff = f"# {note.text}\n{diff}"
         return without_secrets(_SECRET.sub(r"\1***", diff))
 
     def _changes(self, flags: VllmFlags) -> list[Change]:

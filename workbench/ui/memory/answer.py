@@ -8,6 +8,7 @@ import streamlit as st
 from workbench.api.memory import Plan, Suggestion, to_compare
 from workbench.ui.common import state
 from workbench.ui.common.text import plain
+from workbench.views.memory.plan_html import ESTIMATE_MISSES
 from workbench.views.memory.plan_text import precision_words
 
 
@@ -25,8 +26,7 @@ def verdict(plan: Plan, failed: str | None = None) -> None:
         "fails": (st.error, ":material/cancel:"),
     }[plan.verdict]
     if failed and plan.verdict != "fails":
-        missed = "The estimate below misses this, so do not rely on it."
-        st.error(with_flags(f"{failed} {missed}"), icon=":material/cancel:")
+        st.error(with_flags(f"{failed} {ESTIMATE_MISSES}"), icon=":material/cancel:")
     else:
         box(with_flags(" ".join(filter(None, [plan.headline, failed]))), icon=icon)
     st.caption(

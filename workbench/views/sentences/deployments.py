@@ -11,6 +11,10 @@ def _unset(setting: str, variable: str) -> str:
 
 SENTENCES: dict[str, Sentence] = {
     "deployment_unset": _unset,
+    "deployment_gpus_change": (
+        "This takes {after:count GPU} in place of {before}. Change the GPUs that are reserved for "
+        "the server too, which this diff leaves as they are."
+    ),
     "deployment_release_unknown": "The image {image} does not say which vLLM release it holds.",
     "deployment_release_newest": "The image {image} is taken as the newest release, {release}.",
     "deployment_unread": lambda settings: (
