@@ -8,10 +8,11 @@ from workbench.ui.common.text import errors_shown
 from workbench.ui.compare import comparison, quality_sections
 
 with errors_shown():
+    # Titles are too long for the sidebar.
+    result = comparison.pick_experiment()
     with st.sidebar:
-        result = comparison.pick_experiment()
         note = "The verdicts on this page follow these. The stored ones do not change."
-        margins = margins_form(result.margins, note) if result else None
+        margins = margins_form(result.margins, note, "compare") if result else None
         if result:
             downloads.report_buttons(result.experiment_id, margins)
     if result is None or margins is None:

@@ -11,11 +11,9 @@ from workbench.api.launch import engine_fields, launch_advice
 from workbench.ui.common import choices, state, ways_forward
 from workbench.ui.common.checkup import show_checkup
 from workbench.ui.common.text import errors_shown, plain
-from workbench.ui.compare import comparison
 from workbench.ui.run import job_panel, quality_form
 from workbench.ui.run.engine_form import engine_form, show_machine_note
 from workbench.ui.run.speed_form import speed_form
-from workbench.views.quality.quality_tables import headline
 from workbench.views.sentences.words import in_words
 
 FORMS: dict[str, Callable[[dict[str, Any]], EngineSpec | None]] = {
@@ -65,20 +63,4 @@ with errors_shown():
         job_panel.launch(spec)
 
 with errors_shown():
-    job_panel.show_queue()
-    job_panel.show_warm_engines()
-    job = job_panel.followed_job()
-    if job and not job.active:
-        job_panel.show_ending(job)
-        if job.kind == "speed":
-            job_panel.link_to_timings(job)
-        elif result := comparison.open_experiment(job.job_id):
-            st.subheader(plain(headline(result.assess())), anchor=False)
-            st.caption(plain(f"That is the result of this job: {job.title}"))
-            st.page_link(
-                "pages/compare.py",
-                label="Open in Compare",
-                icon=":material/compare:",
-                query_params={"experiment": job.job_id},
-            )
-            comparison.draw_tokens(result.token_view())
+    job_panel.show_jobs()

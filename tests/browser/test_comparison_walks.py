@@ -87,11 +87,10 @@ def test_from_an_upload_to_the_worst_token_and_a_report(page, monkeypatch, tmp_p
 
         page.get_by_role("link", name="Open in Compare").click()
         settle(page)
-        choose(page, "Variant", "fp8/fp8")
         page.get_by_role("button", name="Worst of all tokens").click()
         settle(page)
         result = workbench.experiment(jobs.list_jobs()[0].job_id)
-        run = result.run_rows[3]
+        run = max(result.run_rows[1:], key=lambda each: result.tokens_of(each)["kl_nats"].max())
         worst = result.tokens_of(run).nlargest(1, "kl_nats").iloc[0]
         for _ in ("now", "from the URL alone"):
             expect(page.locator(".kv-detail")).to_contain_text(f"Token {worst['position'] + 1}:")

@@ -25,9 +25,10 @@ def check_view(page, view):
     detail = view.locator(".kv-detail")
     expect(detail).to_contain_text("Token 1: same top token")
     expect(detail).to_contain_text("top-two margin 0.69 nats")
-    for key, number in [("n", 2), ("n", 9), ("n", 2), ("p", 9)]:
+    for key, number in [("n", 2), ("N", 9), ("n", 2), ("p", 9)]:
         page.keyboard.press(key)
         expect(detail).to_contain_text(f"Token {number}: the top token flipped")
+    expect(detail.locator(".kv-candidate", has_text="part of 글")).to_have_count(2)
     page.keyboard.press("ArrowRight")
     expect(view.locator(".kv-selected")).to_have_text("→")
 
@@ -42,3 +43,11 @@ def test_on_the_compare_page(page, app_url):
 def test_in_a_notebook_cell(page):
     page.set_content(workbench.experiment(save_comparison(TEXT, [1, 8])).token_view()._repr_html_())
     check_view(page, page.frame_locator("iframe").locator(".kv-view"))
+
+
+def test_part_of_a_character_shows_its_bytes_and_what_it_could_become(page):
+    view = workbench.experiment(save_comparison("ab", [1])).token_view()
+    view.data["vocabulary"] |= {"99": " <0xEC><0x95>", "100": "<0x88>"}
+    page.set_content(view.fragment)
+    expect(page.locator(".kv-detail")).to_contain_text("·‹EC 95 앀…앿›")
+    expect(page.locator(".kv-detail")).to_contain_text("‹88›")

@@ -3,7 +3,9 @@ import pytest
 from tests.made_up import save_comparison
 from tests.support import open_page
 from workbench import catalog, jobs
+from workbench.api import jobs as api_jobs
 from workbench.api import launch
+from workbench.api.quality import quality_spec
 
 
 def texts(elements):
@@ -50,6 +52,29 @@ def test_margins_can_be_set_at_launch(submitted):
     button(app, "Reset").click().run()
     button(app, "Compare").click().run()
     assert [spec.margins.kl_nats for spec in submitted] == [0.002, 0.01]
+
+
+def test_shares_are_typed_as_percentages(submitted):
+    app = open_page("run", workload="Prompt set")
+    inputs = {each.label: each for each in app.number_input}
+    assert inputs["Clear flips (%)"].value == 2
+    inputs["Level of intervals (%)"].set_value(99.9).run()
+    button(app, "Compare").click().run()
+    assert submitted[0].margins.confidence == 0.999
+    app = open_page("compare", experiment="demo", section="Verdicts", margin_confidence="0.999")
+    assert "Intervals are 99.9%" in texts(app.caption)
+
+
+def test_a_request_that_already_waits_is_not_queued_again(monkeypatch):
+    monkeypatch.setattr(jobs.queue, "_alive", lambda tag: True)
+
+    def submit(prompt):
+        return api_jobs.submit(quality_spec("a/b", [prompt], None, engine="torch")).job_id
+
+    first = submit("one")
+    assert submit("one") == first != submit("two")
+    api_jobs.cancel(first)
+    assert submit("one") != first
 
 
 def test_a_gpu_without_vllm_gets_the_command(monkeypatch):

@@ -1,5 +1,8 @@
 """The background queue: what waits, runs or has ended, and the engines that are still loaded."""
 
+import threading
+from contextlib import suppress
+
 from workbench import jobs, store
 from workbench.engines.spec import EngineSpec
 from workbench.jobs import Job, list_jobs, release, warm_engines
@@ -15,11 +18,22 @@ __all__ = [
     "submit",
     "warm_engines",
 ]
+# A page's two runs can overlap.
+_SUBMITTING = threading.Lock()
 
 
 def submit(spec: EngineSpec) -> Job:
-    """Queue a request, without waiting for it."""
-    return jobs.submit(spec)
+    """Queue a request, without waiting for it.
+
+    If the same one already waits or runs, as after a double click, that job is returned.
+    """
+    with _SUBMITTING:
+        for job in jobs.list_jobs():
+            if job.active and job.kind == spec.kind != "live" and not job.cancel_requested:
+                with suppress(OSError):
+                    if (job.folder / "spec.json").read_text("utf-8") == spec.model_dump_json():
+                        return job
+        return jobs.submit(spec)
 
 
 def requeue(job_id: str) -> Job:

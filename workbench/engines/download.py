@@ -12,6 +12,7 @@ from huggingface_hub import constants
 from huggingface_hub import errors as hub_errors
 from huggingface_hub.utils import disable_progress_bars, httpx  # type: ignore[attr-defined]
 
+from workbench.catalog import hub
 from workbench.core import remedies
 from workbench.core.errors import InputError, WorkbenchError
 
@@ -54,6 +55,7 @@ def missing_bytes(model: str) -> int | None:
     with _hub_errors(model), disable_progress_bars():
         if _is_cached(model):
             return 0
+        _check_hub_answers(model)
         files = huggingface_hub.snapshot_download(
             model, allow_patterns=_WEIGHTS, ignore_patterns=_OTHER_EXPORTS, dry_run=True
         )
@@ -76,6 +78,18 @@ def free_disk_bytes() -> int:
     """On the disk that downloads go to."""
     folder = cache_folder().absolute()
     return shutil.disk_usage(next(path for path in (folder, *folder.parents) if path.exists())).free
+
+
+def _check_hub_answers(model: str) -> None:
+    """The client would wait for minutes on a hub that is stuck."""
+    try:
+        hub.read_json(model, "config.json")
+    except hub.HubDownError as problem:
+        # It says nothing about the model, so it must not pass for bad input.
+        raise WorkbenchError(str(problem)) from None
+    except InputError:
+        # The hub did answer. The dry run names a refusal as `fetch` would.
+        return
 
 
 def _is_cached(model: str) -> bool:

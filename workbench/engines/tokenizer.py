@@ -1,5 +1,6 @@
 """Text to token ids and back, by the model's own tokenizer or by a server's."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from functools import cached_property
@@ -14,9 +15,27 @@ BROKEN = "\ufffd"
 # A run of bytes that never forms a character must not swallow the text after it.
 _LONGEST_UNFINISHED_RUN = 12
 _MOST_BYTES_IN_A_CHARACTER = 4
+# Byte-level BPE spells printable bytes as themselves, and the others in order from U+0100.
+_PRINTABLE = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
+_BYTE_OF = {chr(byte): byte for byte in _PRINTABLE} | {
+    chr(0x100 + index): byte for index, byte in enumerate(sorted({*range(256)} - {*_PRINTABLE}))
+}
+
+
+def spelled_out(spelling: str) -> str | None:
+    """A vocabulary's entry as text, with each byte of an unfinished character as `<0xEC>`."""
+    if re.fullmatch(r"<0x[0-9A-F]{2}>", spelling):
+        return spelling
+    if not set(spelling) <= _BYTE_OF.keys():
+        return None
+    text = bytes(map(_BYTE_OF.__getitem__, spelling)).decode(errors="surrogateescape")
+    return re.sub("[\udc80-\udcff]", lambda byte: f"<0x{ord(byte[0]) - 0xDC00:02X}>", text)
 
 
 class Tokenizer(ABC):
+    # transformers' tokenizer, where the model's files are at hand. A server does not give bytes.
+    inner: Any = None
+
     def __init__(self) -> None:
         self._texts: dict[Run, str] = {}
 
@@ -37,14 +56,17 @@ class Tokenizer(ABC):
     def has_chat_template(self) -> bool: ...
 
     def token_texts(self, token_ids: Iterable[int]) -> dict[int, str]:
-        """Each token by itself. One that holds part of a character has U+FFFD in its text."""
-        wanted = sorted(set(token_ids))
-        return dict(zip(wanted, self._texts_of([(each,) for each in wanted]), strict=True))
+        """Each token by itself. Part of a character shows as its bytes, or else as U+FFFD."""
+        texts = self._decoded(token_ids)
+        for token_id, text in texts.items():
+            if BROKEN in text and self.inner is not None:
+                texts[token_id] = spelled_out(self.inner.convert_ids_to_tokens(token_id)) or text
+        return texts
 
     def learn(self, sequences: Iterable[list[int]]) -> None:
         """Decode in one go what `pieces` will need for these, so that a server is asked seldom."""
         listed = list(sequences)
-        texts = self.token_texts(token_id for sequence in listed for token_id in sequence)
+        texts = self._decoded(token_id for sequence in listed for token_id in sequence)
         self._texts_of(
             [
                 run
@@ -58,7 +80,7 @@ class Tokenizer(ABC):
 
     def pieces(self, token_ids: list[int]) -> list[str]:
         """The text that each token completes. A character goes whole to its last token."""
-        texts = self.token_texts(token_ids)
+        texts = self._decoded(token_ids)
         pieces: list[str] = []
         pending: list[int] = []
         for index, token_id in enumerate(token_ids):
@@ -71,6 +93,10 @@ class Tokenizer(ABC):
                 pieces.append(text)
                 pending = []
         return pieces
+
+    def _decoded(self, token_ids: Iterable[int]) -> dict[int, str]:
+        wanted = sorted(set(token_ids))
+        return dict(zip(wanted, self._texts_of([(each,) for each in wanted]), strict=True))
 
     def _texts_of(self, runs: list[Run]) -> list[str]:
         if missing := sorted({run for run in runs if run not in self._texts}):

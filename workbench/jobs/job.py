@@ -5,6 +5,7 @@ import json
 import os
 import re
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Literal
 
@@ -37,6 +38,14 @@ class Job:
     error: str | None = None
     bad_input: bool = False
     workers_lost: int = 0
+    # The prompt, set or file. Jobs on one model and its variants share a title.
+    workload: str = ""
+
+    @property
+    def label(self) -> str:
+        """What tells it from other jobs."""
+        when = f"{datetime.fromtimestamp(self.submitted_at, UTC):%b %d %H:%M:%S} UTC"
+        return " · ".join(filter(None, [self.workload, self.title, when]))
 
     @property
     def folder(self) -> Path:

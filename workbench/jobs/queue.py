@@ -67,6 +67,7 @@ def submit(spec: "EngineSpec", keep_warm: bool = True) -> Job:
         submitted_at=time.time(),
         environment=environment_tag(),
         keep_warm=keep_warm,
+        workload=getattr(spec, "workload", None) or ("timings" if spec.kind == "speed" else ""),
     )
     with locked():
         finished = [each for each in repaired_jobs() if not each.active]
@@ -92,6 +93,7 @@ def resume(job_id: str, keep_warm: bool = True) -> Job:
             cause = "it is done" if old.state == "done" else cause
             raise InputError(f"Job {job_id} cannot be resumed: {cause}.")
         job = Job(job_id, old.kind, old.title, time.time(), environment_tag(), keep_warm)
+        job.workload = old.workload
         (job.folder / "cancel").unlink(missing_ok=True)
         job.save()
         ensure_worker(job.environment)

@@ -33,9 +33,10 @@ def show_checkup(model: str | None = None) -> None:
     if pressed:
         _machine_checkup.clear()
     checkup = doctor(model) if pressed and model else _machine_checkup()
-    with st.expander(
-        f"Launch checks: {checkup.summary.lower()}", pressed or bool(checkup.failures)
-    ):
+    # Were `expanded` to fall back to False, the fold would close by itself.
+    opened = st.session_state.get("checkup-opened") or pressed or bool(checkup.failures)
+    st.session_state["checkup-opened"] = opened
+    with st.expander(f"Launch checks: {checkup.summary.lower()}", opened):
         for check in sorted(checkup.checks, key=lambda each: (each.ok is not False, not each.ok)):
             st.markdown(f"{_ICONS[check.ok]} **{_TITLES[check.name]}:** {_with_code(str(check))}")
         st.button("Check for this model" if model else "Check again", key="checkup-again")

@@ -9,14 +9,33 @@ import streamlit as st
 from workbench.core.errors import WorkbenchError
 
 _PUNCTUATION = re.compile(r"[!-/:-@\[-`{-~]")
-# Streamlit finds links, emoji codes and arrows after unescaping; a word joiner breaks them up.
-_FOUND_LATER = re.compile(r"(?<=[:@])(?=\S)|(?<=www)(?=\.)|(?<=[-<>~])(?=[->=])", re.IGNORECASE)
+# Streamlit finds addresses, emoji codes and arrows after unescaping, but only within one piece of
+# text. An empty span parts the pieces, and adds no character to what is copied.
+_EMPTY_SPAN = ":red[]"
+_INSIDE_A_LINK_OR_CODE = re.compile(
+    r"(?<=:)(?=//|(?!\d\d:)[\w+-]+:)|(?<=@)(?=[\w-])|(?<=www)(?=\.)", re.IGNORECASE
+)
+_ARROW = re.compile(r"(?<![-<>=~])([-<>=~]{2,})(?!\S)")
+_ADDRESS = re.compile(r"(https?://[^\s<>()]*[^\s<>().,;:])")
 
 
 def plain(text: str) -> str:
-    """Text for any Streamlit element that interprets Markdown."""
-    escaped = _PUNCTUATION.sub(r"\\\g<0>", _FOUND_LATER.sub("\u2060", text))
-    return escaped.replace("\n", "  \n")
+    """Text for any Streamlit element that interprets Markdown. It shows and copies as it is."""
+    parts = _ARROW.split(text)
+    return "".join(
+        _apart(list(part) if index % 2 else _INSIDE_A_LINK_OR_CODE.split(part))
+        for index, part in enumerate(parts)
+    ).replace("\n", "  \n")
+
+
+def cited(text: str) -> str:
+    """Like `plain`, with addresses as links. Only for sources that we ship, never users' text."""
+    parts = _ADDRESS.split(text)
+    return "".join(f"<{part}>" if index % 2 else plain(part) for index, part in enumerate(parts))
+
+
+def _apart(pieces: list[str]) -> str:
+    return _EMPTY_SPAN.join(_PUNCTUATION.sub(r"\\\g<0>", piece) for piece in pieces)
 
 
 @contextmanager

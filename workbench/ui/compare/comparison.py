@@ -1,12 +1,13 @@
 """A comparison on a page: its verdicts and its token view."""
 
 import math
+import time
 from typing import Any
 
 import streamlit as st
 
 from workbench.api.experiment import Assessment, Experiment, Margins
-from workbench.api.jobs import finished_runs
+from workbench.api.jobs import finished_runs, list_jobs
 from workbench.api.quality import experiment
 from workbench.api.results import list_experiments, listed_rows, title
 from workbench.core.paths import home
@@ -31,13 +32,22 @@ def pick_experiment() -> Experiment | None:
     }
     if not titles:
         return None
-    chosen = state.get("experiment")
-    if chosen not in titles:
-        if chosen and all(row["experiment_id"] != chosen for row in listed):
-            st.info(plain(f"There is no comparison {chosen[:40]}, so this is the newest."))
-        chosen = next(iter(titles))
+    asked = state.get("experiment")
+    chosen = asked if asked in titles else next(iter(titles))
     binding = state.bound("experiment", chosen, clears=("run", "prompt"))
-    st.selectbox("Experiment", titles, format_func=titles.__getitem__, **binding)
+    st.selectbox(
+        "Experiment",
+        titles,
+        format_func=titles.__getitem__,
+        label_visibility="collapsed",
+        **binding,
+    )
+    if asked != chosen and any(job.job_id == asked and job.active for job in list_jobs()):
+        # The choice stays, so that the run opens here once it has a result.
+        st.info("Your run has no result yet, so this is an earlier one. Run shows its progress.")
+        return open_experiment(chosen)
+    if asked and all(row["experiment_id"] != asked for row in listed):
+        st.info(plain(f"There is no comparison {asked[:40]}, so this is the newest."))
     state.put(experiment=chosen)
     return open_experiment(chosen)
 
@@ -69,10 +79,26 @@ def show_tokens(result: Experiment, assessments: list[Assessment], margins: Marg
     with prompt_column:
         titles = {str(row["prompt_index"]): _prompt_title(row) for row in ranked.to_dict("records")}
         prompt_index = int(choices.select("Prompt, most divergent first", "prompt", titles))
-    worst = ranked.nlargest(1, "max_kl_nats")["prompt_index"].iloc[0]
-    worst_column.button("Worst of all tokens", on_click=state.put, kwargs={"prompt": worst})
+    worst_column.button(
+        "Worst of all tokens",
+        on_click=_go_to_worst,
+        args=[result, by_position],
+        help="The token that moved most, in any variant and any prompt.",
+    )
     show_reason(chosen)
-    draw_tokens(token_view.build(result, [chosen.run], prompt_index, margins.near_tie_nats))
+    view = token_view.build(result, [chosen.run], prompt_index, margins.near_tie_nats)
+    draw_tokens(view, st.session_state.get("worst-token-asked"))
+
+
+def _go_to_worst(result: Experiment, by_position: dict[str, Assessment]) -> None:
+    """The view opens at its prompt's worst token."""
+    rows = {
+        position: result.prompts_by_divergence(each.run).nlargest(1, "max_kl_nats").iloc[0]
+        for position, each in by_position.items()
+    }
+    worst = max(rows, key=lambda position: rows[position]["max_kl_nats"])
+    state.put(run=worst, prompt=rows[worst]["prompt_index"])
+    st.session_state["worst-token-asked"] = time.time()
 
 
 def show_reason(assessment: Assessment) -> None:
@@ -80,9 +106,10 @@ def show_reason(assessment: Assessment) -> None:
     st.markdown(f"**{plain(assessment.label)} is {verdict}.** {plain(assessment.verdict.reason)}")
 
 
-def draw_tokens(view: token_view.TokenView) -> None:
+def draw_tokens(view: token_view.TokenView, reveal: float | None = None) -> None:
+    """Each new value of `reveal` scrolls to the worst token."""
     component = st.components.v2.component("token_view", js=_COMPONENT_SCRIPT, css=token_view.STYLE)
-    component(data=view.data)
+    component(data=view.data | {"reveal": reveal})
 
 
 def _prompt_title(row: dict[Any, Any]) -> str:

@@ -28,7 +28,8 @@ def show_statistics(result: Experiment, assessments: list[Assessment], margins: 
     for assessment in assessments[1:]:
         show_reason(assessment)
     _chart_grid(quality_charts.statistics_charts(result, assessments, margins))
-    st.caption(f"Intervals are {margins.confidence:.0%}, paired, seeded and clustered by prompt.")
+    level = f"{margins.confidence * 100:g}%"
+    st.caption(f"Intervals are {level}, paired, seeded and clustered by prompt.")
 
 
 def show_tasks(result: Experiment, assessments: list[Assessment]) -> None:

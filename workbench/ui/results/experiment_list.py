@@ -140,11 +140,11 @@ def _filter(label: str, column: str, values: set[str]) -> str | None:
 def _shown(row: ListedExperiment) -> dict[str, object]:
     return {
         "Name": results.title(row),
-        "When (UTC)": "shipped" if row["is_demo"] else f"{row['created_at']:%Y-%m-%d %H:%M}",
+        "When (UTC)": "shipped" if row["is_demo"] else f"{row['created_at']:%Y-%m-%d %H:%M:%S}",
         "Verdict": (row["verdict"] or "").replace("_", " "),
+        "Tags": ", ".join(row["tags"]),
         "Origin": row["origin"],
         "Kind": row["kind"],
-        "Tags": row["tags"],
         "Variants": row["variants"],
         "Model": row["model"],
     }
@@ -154,6 +154,10 @@ def _show_one(row: ListedExperiment) -> None:
     st.markdown(f"**{plain(results.title(row))}**")
     runs = f"{row['finished_runs']} of {len(row['variants'] or ())} runs finished"
     st.caption(f"{facts(row)} · {runs} · {plain(row['experiment_id'])}")
+    # The table may cut these off.
+    lists = {"Model": [row["model"]], "Variants": row["variants"], "Tags": row["tags"]}
+    lines = [f"{name}: {' · '.join(items)}" for name, items in lists.items() if items]
+    st.caption(plain("\n".join(lines)))
     if row["note"]:
         st.text(row["note"])
     locked = READ_ONLY_HELP if read_only() else None

@@ -28,21 +28,23 @@ def show_sql(has_own_results: bool) -> None:
         demo = choices.select("On", "source", sources) == "demo"
     if "sql-text" not in st.session_state:
         st.session_state["sql-text"] = state.get("sql", named[name])
-    with st.form("sql", border=False):
-        query = st.text_area(
-            "Query", key="sql-text", height=170, help="DuckDB SQL. Ctrl+Enter runs it."
-        )
-        pressed = st.form_submit_button("Run query", type="primary", icon=":material/play_arrow:")
+    # In a form, the server would not know the text on screen until that form's own button.
+    query = st.text_area(
+        "Query",
+        key="sql-text",
+        height=170,
+        help="DuckDB SQL. It runs on Ctrl+Enter, and when you leave the box.",
+        persist_state="session",
+    )
     in_url = query != named[name] and len(query) <= _MOST_URL_CHARACTERS
     state.put(sql=query if in_url else None)
-    answer = None
+    with (buttons := st.container(horizontal=True, vertical_alignment="center")):
+        pressed = st.button("Run query", type="primary", icon=":material/play_arrow:")
+        _saving(query, name, own)
     with errors_shown():
         answer = _answer(query, demo, pressed)
-    with st.container(horizontal=True, vertical_alignment="center"):
-        if answer:
+        with buttons:
             _downloads(answer)
-        _saving(query, name if name in own else None)
-    if answer:
         _show_answer(answer)
 
 
@@ -112,18 +114,38 @@ def _downloads(answer: Answer) -> None:
         st.download_button(form, make, name, icon=":material/download:", on_click="ignore")
 
 
-def _saving(query: str, own_name: str | None) -> None:
-    if read_only():
-        st.button("Save query", disabled=True, help=READ_ONLY_HELP)
-        return
-    with st.popover("Save query"), errors_shown(), st.form("save-query", border=False):
-        name = st.text_input("Query name", own_name or "", help="A query of this name is replaced.")
-        if st.form_submit_button("Save", type="primary"):
+def _saving(query: str, name: str, own: dict[str, str]) -> None:
+    locked = READ_ONLY_HELP if read_only() else None
+    if st.button("Save query", disabled=bool(locked), help=locked) and not locked:
+        _save(query, name if name in own else "")
+    if name in own and not locked and st.button("Remove query", key=f"remove-{name}"):
+        _remove(name, own[name])
+
+
+@st.dialog("Save this query")
+def _save(query: str, open_name: str) -> None:
+    st.code(query, language="sql", wrap_lines=True)
+    with errors_shown(), st.form("save-query", border=False):
+        name = st.text_input("Query name", open_name).strip()
+        pressed = st.form_submit_button("Save", type="primary")
+        if pressed and name != open_name and name in queries.saved_queries():
+            st.warning(plain(f"Another query is named {name}. To replace it, open it first."))
+        elif pressed:
             queries.save_query(name, query)
-            state.put(saved=name.strip(), sql=None)
+            state.put(saved=name, sql=None)
             st.rerun()
-        if own_name and st.form_submit_button(f"Remove {plain(own_name)}"):
-            queries.remove_query(own_name)
+
+
+@st.dialog("Remove this saved query?")
+def _remove(name: str, query: str) -> None:
+    st.text(name)
+    st.code(query, language="sql", wrap_lines=True)
+    with errors_shown(), st.container(horizontal=True):
+        if st.button("Remove for good", type="primary"):
+            queries.remove_query(name)
+            state.put(saved=None)
+            st.rerun()
+        if st.button("Keep it"):
             st.rerun()
 
 

@@ -137,7 +137,9 @@ def _check_visible(model: str) -> None:
 def _urls(variants: list[str]) -> list[str]:
     # Never taken from the page's own URL: a link could then send the key to anyone's server.
     urls = [
-        st.text_input(f"URL of the {plain(name)} server", key=f"url-{position}").strip()
+        st.text_input(
+            f"URL of the {plain(name)} server", key=f"url-{position}", persist_state="session"
+        ).strip()
         for position, name in enumerate(variants)
     ]
     st.caption(
@@ -155,6 +157,8 @@ def _vllm_settings() -> dict[str, Any]:
     text = st.text_input(
         "Extra vLLM arguments",
         placeholder="--tensor-parallel-size 2",
+        key="extra-arguments",
+        persist_state="session",
         help=f"Allowed here: {', '.join(f'`{name}`' for name in ALLOWED)}.",
     )
     extra_args = allowed_arguments(text, VllmFlags(**planned))

@@ -5,7 +5,7 @@ from typing import Any
 import streamlit as st
 
 from workbench.api.experiment import Margins
-from workbench.api.prompts import open_upload
+from workbench.api.prompts import PromptFile
 from workbench.api.quality import quality_spec
 from workbench.api.run_choices import (
     AGENT_OUTPUT_TOKENS,
@@ -22,6 +22,7 @@ from workbench.ui.common import choices, state
 from workbench.ui.common.access import READ_ONLY_HELP, read_only
 from workbench.ui.common.margins_form import margins_form
 from workbench.ui.common.text import plain
+from workbench.ui.common.uploads import prompt_upload
 
 _THINKING = {"template": "As the template has it", "on": "On", "off": "Off"}
 # A label, what is offered, and the default where several can be chosen.
@@ -48,13 +49,20 @@ _TOOL_ARGUMENTS = {"exact": "Exact", "loose": "Loose: any case and spacing"}
 
 def one_prompt_form(engine: dict[str, Any]) -> QualitySpec | None:
     """Each of these returns a request once its button is pressed."""
-    with st.form("one-prompt", border=False):
-        text = st.text_area("Prompt", placeholder="Explain why the sky is blue.")
-        pressed = st.form_submit_button("Compare", **_launch_button())
+    text = st.text_area(
+        "Prompt",
+        placeholder="Explain why the sky is blue.",
+        key="one-prompt",
+        persist_state="session",
+    )
+    pressed = st.button("Compare", **_launch_button())
     options = _options(engine)
-    if pressed and not text.strip():
+    if not pressed:
+        return None
+    if not (words := " ".join(text.split())):
         raise InputError("Type a prompt first.")
-    return quality_spec(prompts=[text], **engine | options) if pressed else None
+    workload = f"“{words[:60]}{'…' * (len(words) > 60)}”"
+    return quality_spec(prompts=[text], workload=workload, **engine | options)
 
 
 def prompt_set_form(engine: dict[str, Any]) -> QualitySpec | None:
@@ -65,24 +73,38 @@ def prompt_set_form(engine: dict[str, Any]) -> QualitySpec | None:
 
 
 def upload_form(engine: dict[str, Any]) -> QualitySpec | None:
-    upload = st.file_uploader(
-        "Prompt file",
-        help="Text, CSV, TSV, JSON or JSON Lines. Rows may carry an `expected` answer, or be whole "
-        "transcripts with tools.",
-    )
-    if upload is None:
+    if (upload := _kept_upload()) is None:
+        st.caption("Rows may carry an `expected` answer, or be whole transcripts with tools.")
         return None
-    field = st.text_input("Column that holds the prompt", placeholder="found by its name")
-    file = open_upload(upload.getvalue(), upload.name, field.strip() or None)
-    st.caption(plain(f"Read {len(file.prompts)} prompts, as {file.form}."))
-    for note in file.notes:
-        st.warning(plain(note))
+    name, file = upload
     with st.expander("The prompts, as they were read"):
-        st.dataframe(
-            [{"From": p.label, "Last message": p.messages[-1]["content"]} for p in file.prompts],
-            hide_index=True,
-        )
-    return _launchers(engine, {"prompts": file.prompts, "workload": upload.name})
+        rows = [
+            {
+                "From": p.label,
+                "Last message": p.messages[-1]["content"],
+                "Expected": _expected(p.expected),
+            }
+            for p in file.prompts
+        ]
+        st.dataframe(rows, hide_index=True)
+    return _launchers(engine, {"prompts": file.prompts, "workload": name})
+
+
+def _expected(answer: object) -> str:
+    return "" if answer is None else str(answer)
+
+
+def _kept_upload() -> tuple[str, PromptFile] | None:
+    """Streamlit empties an uploader that is not drawn, so the prompts are kept in the session."""
+    if upload := prompt_upload("Prompt file"):
+        st.session_state["kept-upload"] = upload
+        return upload
+    kept: tuple[str, PromptFile] | None = st.session_state.get("kept-upload")
+    if kept:
+        with st.container(horizontal=True, vertical_alignment="center"):
+            st.caption(plain(f"Using {kept[0]}, which you uploaded earlier."))
+            st.button("Remove it", on_click=st.session_state.pop, args=["kept-upload", None])
+    return kept
 
 
 def _launchers(
@@ -112,7 +134,9 @@ def _options(engine: dict[str, Any], usual_tokens: int = OUTPUT_TOKENS) -> dict[
     chat_template = state.get("chat_template") != "False"
     with st.expander("Options"):
         name_column, length_column, thinking_column = st.columns(3)
-        name = name_column.text_input("Name", placeholder="optional")
+        name = name_column.text_input(
+            "Name", placeholder="optional", key="run-name", persist_state="session"
+        )
         length_column.number_input(
             "Output (tokens)", 1, MAX_OUTPUT_TOKENS, **state.bound("max_tokens", max_tokens)
         )

@@ -119,13 +119,37 @@ function topAt(top, position) {
   return [...ids].map((id, rank) => ({ id, nats: -millinats[rank] / 1000 }));
 }
 
-function distribution(variant, title, entries, vocabulary) {
+// Bytes that are no whole character. Where they begin one, the characters that it could become.
+function partial(hex) {
+  const bytes = hex.map((each) => parseInt(each, 16));
+  const length = bytes[0] >= 0xf0 ? 4 : bytes[0] >= 0xe0 ? 3 : bytes[0] >= 0xc0 ? 2 : 0;
+  const missing = length - bytes.length;
+  const ends = [0x80, 0xbf].map((filler) =>
+    new TextDecoder().decode(new Uint8Array([...bytes, ...Array(Math.max(missing, 0)).fill(filler)])),
+  );
+  // Hangul ends before the last character that ED could begin.
+  if (hex.join() === "ED") ends[1] = "힣";
+  const known = missing > 0 && ends.every((end) => /^\p{L}$/u.test(end));
+  return `‹${hex.join(" ")}${known ? ` ${ends.join("…")}` : ""}›`;
+}
+
+// `whole` is the character that the token is part of, if it stands in the text.
+function candidate(text, whole) {
+  const label = make("span", "kv-candidate");
+  if (!text) label.append(make("i", "", "no text"));
+  text.split(/((?:<0x[89A-F][0-9A-F]>)+|\ufffd+)/).forEach((part, index) => {
+    if (index % 2 === 0) return visible(label, part, false);
+    const hex = part.match(/(?<=0x)../g);
+    const words = whole ? `part of ${whole}` : hex ? partial(hex) : "part of a character";
+    label.append(make("i", "", words));
+  });
+  return label;
+}
+
+function distribution(variant, title, entries, vocabulary, written = {}) {
   const rows = entries.map(({ id, nats }) => {
-    const text = vocabulary[id] ?? "";
-    const label = make("span", "kv-candidate");
-    if (!text || text.includes("\ufffd")) label.append(make("i", "", `fragment #${id}`));
-    else visible(label, text, false);
-    label.title = `token ${id}, logprob ${nats.toFixed(3)}`;
+    const label = candidate(vocabulary[id] ?? "", id === written.id && written.text);
+    label.title = `${label.textContent}: token ${id}, logprob ${nats.toFixed(3)}`;
     const percent = Math.exp(nats) * 100;
     const row = make("div", "kv-row", label, percent < 0.05 ? "<0.1%" : `${percent.toFixed(1)}%`);
     row.style.background = `linear-gradient(90deg, ${variant.colour}66 ${percent}%, transparent 0)`;
@@ -152,6 +176,7 @@ function replayPanel(data, prompt, variantIndex) {
   const margins = unpack(prompt.margins, Float32Array);
   const isNearTie = (position) => margins[position] <= data.nearTieNats;
   const cells = cellsOf(prompt.pieces);
+  const tokenIds = unpack(prompt.tokenIds, Uint32Array);
   const variant = data.variants[variantIndex];
   const controlTitle = `Control: ${data.baseline.name} against itself`;
   const strips = [new Strip(data.baseline, controlTitle, prompt.control, cells, isNearTie)];
@@ -177,11 +202,12 @@ function replayPanel(data, prompt, variantIndex) {
     const outcome = strip.flips.includes(position) ? flip : "same top token";
     const kl = `KL ${data.lowerBound ? "at least " : ""}${strip.kl[position].toPrecision(2)} nats`;
     const title = strip === strips.at(-1) ? "control" : variant.name;
-    const lists = [distribution(strip.variant, title, topAt(strip.top, position), data.vocabulary)];
+    const cell = cells.find(({ last }) => last >= position);
+    const written = { id: tokenIds[position], text: cell.text.trim() };
+    const list = (of, name, entries) => distribution(of, name, entries, data.vocabulary, written);
+    const lists = [list(strip.variant, title, topAt(strip.top, position))];
     const reference = topAt(prompt.baseline, position);
-    if (reference.length) {
-      lists.unshift(distribution(data.baseline, data.baseline.name, reference, data.vocabulary));
-    }
+    if (reference.length) lists.unshift(list(data.baseline, data.baseline.name, reference));
     detail.replaceChildren(
       make("div", "kv-heading", `Token ${position + 1}: ${outcome}`, make("span", "kv-note", kl)),
       make("div", "kv-columns", ...lists),
@@ -222,6 +248,18 @@ function section(title, note) {
   return make("div", "kv-section", title, make("span", "kv-note", note));
 }
 
+// The letter typed, or on a layout without Latin letters, the one at that place on the keyboard.
+function keyOf({ key, code }) {
+  if (/^[a-z]$/i.test(key)) return key.toLowerCase();
+  return /^Key[A-Z]$/.test(code) && !/^[ -~]$/.test(key) ? code[3].toLowerCase() : key;
+}
+
+// A select box keeps the focus after a choice, but is typed into only while it is open.
+function takesText(element) {
+  const closed = element.matches?.("[role=combobox]:not([aria-expanded=true])");
+  return !closed && element.matches?.("input, textarea, [contenteditable]");
+}
+
 // Returns a function that takes the view's key handler off the page.
 function showTokens(parent, data) {
   const body = make("div", "");
@@ -260,14 +298,28 @@ function showTokens(parent, data) {
   parent.querySelector(".kv-view")?.remove();
   parent.append(root);
 
+  // The page asks for this anew at each press of its button, and not when it merely redraws.
+  if (data.reveal && data.reveal !== document.kvRevealed) {
+    document.kvRevealed = data.reveal;
+    requestAnimationFrame(() => {
+      root.focus({ preventScroll: true });
+      body.querySelector(".kv-selected")?.scrollIntoView({ block: "center" });
+    });
+  }
+
   function onKey(event) {
-    const path = event.composedPath();
-    const typing = path[0].matches?.("input, textarea, select, [contenteditable]");
+    const [target, ...around] = event.composedPath();
+    const key = keyOf(event);
     const modified = event.ctrlKey || event.metaKey || event.altKey;
     // Letters work from anywhere on the page; arrows belong to whatever has the focus.
-    const ours = event.key.length === 1 || path.includes(root);
-    if (root.isConnected && ours && !typing && !modified && press(event.key)) event.preventDefault();
+    const focused = target === root || (around.includes(root) && !target.matches("select"));
+    if (!root.isConnected || modified || takesText(target) || !(key.length === 1 || focused)) return;
+    if (!press(key)) return;
+    event.preventDefault();
+    event.stopPropagation();
+    // An input method would still compose into the select box.
+    if (!focused) root.focus({ preventScroll: true });
   }
-  document.addEventListener("keydown", onKey);
-  return () => document.removeEventListener("keydown", onKey);
+  document.addEventListener("keydown", onKey, true);
+  return () => document.removeEventListener("keydown", onKey, true);
 }

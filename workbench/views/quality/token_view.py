@@ -63,6 +63,7 @@ def build(
                 "text": texts[index],
                 "outputs": _outputs(results, index),
                 "pieces": longest["text"].tolist(),
+                "tokenIds": _packed(longest["token_id"], "<u4"),
                 "margins": _packed(longest["baseline_margin_nats"], "<f4"),
                 "baseline": _top(control, "baseline_"),
                 "control": _replay(control),

@@ -1,0 +1,13 @@
+from workbench.ui.common.text import cited, plain
+
+
+def test_nothing_is_added_to_a_command():
+    assert plain("vllm serve --port 1 at 12:30:45").replace("\\", "") == (
+        "vllm serve --port 1 at 12:30:45"
+    )
+
+
+def test_only_a_source_gets_links():
+    source = "A post (https://a.invalid/b_c). See https://a.invalid/d."
+    assert cited(source) == r"A post \(<https://a.invalid/b_c>\)\. See <https://a.invalid/d>\."
+    assert "https://" not in plain(source).replace("\\", "")
