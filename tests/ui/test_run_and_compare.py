@@ -1,3 +1,4 @@
+import pandas as pd
 import pytest
 
 from tests.made_up import save_comparison
@@ -6,6 +7,7 @@ from workbench import catalog, jobs
 from workbench.api import jobs as api_jobs
 from workbench.api import launch
 from workbench.api.quality import quality_spec
+from workbench.views.quality.tool_failures import ToolFailures
 
 
 def texts(elements):
@@ -148,3 +150,13 @@ def test_margins_in_the_url_change_the_verdict():
     assert "degraded" in texts(open_page("compare", **query).subheader)
     wide = open_page("compare", margin_kl_nats="1", margin_flip_share="0.5", **query)
     assert "degraded" not in texts(wide.subheader)
+
+
+def test_a_failed_call_is_shown_whole(monkeypatch):
+    call = {"Variant": "FP8 cache", "Prompt": 2, "Context (tokens)": 4096, "Baseline": "right"}
+    call |= {"Fault": "Wrong value", "In": "edit.old", "Expected": "a⟦  ⟧b", "Written": "a⟦ ⟧b"}
+    failures = ToolFailures(pd.DataFrame([{"FP8 cache": "4 of 9"}]), pd.DataFrame([call] * 4))
+    monkeypatch.setattr("workbench.ui.compare.tool_failures.failures_of", lambda _: failures)
+    app = open_page("compare", section="Tasks", experiment="demo")
+    assert [code.value for code in app.code] == ["a⟦  ⟧b", "a⟦ ⟧b"] * 3
+    assert "All 4 failed calls" in [each.label for each in app.expander]

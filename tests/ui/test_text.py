@@ -1,3 +1,5 @@
+import re
+
 from workbench.ui.common.text import cited, plain
 
 
@@ -8,6 +10,9 @@ def test_nothing_is_added_to_a_command():
 
 
 def test_only_a_source_gets_links():
-    source = "A post (https://a.invalid/b_c). See https://a.invalid/d."
-    assert cited(source) == r"A post \(<https://a.invalid/b_c>\)\. See <https://a.invalid/d>\."
+    source = "A post (https://a.invalid/b_c), and arXiv 2309.06180."
+    assert re.findall(r"\]\((.*?)\)", cited(source)) == [
+        "https://a.invalid/b_c",
+        "https://arxiv.org/abs/2309.06180",
+    ]
     assert "https://" not in plain(source).replace("\\", "")

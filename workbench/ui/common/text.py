@@ -16,7 +16,7 @@ _INSIDE_A_LINK_OR_CODE = re.compile(
     r"(?<=:)(?=//|(?!\d\d:)[\w+-]+:)|(?<=@)(?=[\w-])|(?<=www)(?=\.)", re.IGNORECASE
 )
 _ARROW = re.compile(r"(?<![-<>=~])([-<>=~]{2,})(?!\S)")
-_ADDRESS = re.compile(r"(https?://[^\s<>()]*[^\s<>().,;:])")
+_ADDRESS = re.compile(r"(https?://[^\s<>()]*[^\s<>().,;:]|arXiv \d{4}\.\d{4,5})")
 
 
 def plain(text: str) -> str:
@@ -31,7 +31,11 @@ def plain(text: str) -> str:
 def cited(text: str) -> str:
     """Like `plain`, with addresses as links. Only for sources that we ship, never users' text."""
     parts = _ADDRESS.split(text)
-    return "".join(f"<{part}>" if index % 2 else plain(part) for index, part in enumerate(parts))
+    return "".join(_link(part) if index % 2 else plain(part) for index, part in enumerate(parts))
+
+
+def _link(name: str) -> str:
+    return f"[{plain(name)}]({name.replace('arXiv ', 'https://arxiv.org/abs/')})"
 
 
 def _apart(pieces: list[str]) -> str:
