@@ -50,7 +50,7 @@ def test_from_memory_to_sql_across_a_restart(page):
     with running_app() as url:
         page.goto(f"{url}/run")
         page.get_by_role("link", name="Open in Compare").click(timeout=RUN_MS)
-        expect(page.get_by_text("It needs about 11 more prompts")).to_be_visible()
+        expect(page.get_by_text("Add about eleven more")).to_be_visible()
         expect(page.get_by_text("Control: bf16/bf16 against itself")).to_be_visible()
         page.locator(".kv-token").nth(2).click()
         expect(page.locator(".kv-detail")).to_contain_text("Token 3:")

@@ -111,7 +111,7 @@ def test_a_read_only_app_cannot_launch(monkeypatch):
 def section(name):
     """Of a comparison in which one top token of nine differs."""
     app = open_page("compare", section=name, experiment=save_comparison("some text", [3]))
-    assert "bf16/fp8 is inconclusive" in texts(app.subheader)
+    assert "At token 4, the FP8 cache wrote" in texts(app.subheader)
     return app
 
 
@@ -119,7 +119,7 @@ def test_verdicts_shows_each_variants_figures_and_charts():
     app = section("Verdicts")
     control, variant = app.dataframe[0].value.to_dict("records")
     assert (control["Same top token"], variant["Same top token"]) == ("100.0%", "88.9%")
-    assert variant["Variant"] == "bf16/fp8"
+    assert variant["Variant"] == "FP8 cache (bf16/fp8)"
     assert app.get("plotly_chart")
 
 

@@ -14,7 +14,7 @@ from workbench.core.paths import home
 from workbench.ui.common import choices, state
 from workbench.ui.common.text import plain
 from workbench.ui.compare.cross_check import show_cross_check
-from workbench.views.quality import quality_tables, token_view
+from workbench.views.quality import quality_words, token_view
 
 _COMPONENT_SCRIPT = (
     token_view.SCRIPT
@@ -64,8 +64,9 @@ def _opened(store_folder: str, experiment_id: str, finished: tuple[str, ...]) ->
 
 
 def show_headline(result: Experiment, assessments: list[Assessment]) -> None:
-    st.subheader(plain(quality_tables.headline(assessments)), anchor=False)
-    st.caption("  \n".join(map(plain, [result.scope(assessments[-1].run), *result.warnings])))
+    st.subheader(plain(quality_words.headline(assessments)), anchor=False)
+    if limits := [*quality_words.caveats(assessments), *result.warnings]:
+        st.caption(plain(" ".join(limits)))
     show_cross_check(result)
 
 
@@ -73,7 +74,7 @@ def show_tokens(result: Experiment, assessments: list[Assessment], margins: Marg
     by_position = {str(each.run["position"]): each for each in assessments[1:] or assessments}
     variant_column, prompt_column, worst_column = st.columns([2, 6, 2], vertical_alignment="bottom")
     with variant_column:
-        labels = {position: each.label for position, each in by_position.items()}
+        labels = {position: quality_words.title(each) for position, each in by_position.items()}
         chosen = by_position[choices.select("Variant", "run", labels)]
     ranked = result.prompts_by_divergence(chosen.run)
     with prompt_column:
@@ -85,7 +86,7 @@ def show_tokens(result: Experiment, assessments: list[Assessment], margins: Marg
         args=[result, by_position],
         help="The token that moved most, in any variant and any prompt.",
     )
-    show_reason(chosen)
+    st.markdown(plain(quality_words.explanation(chosen, assessments[0])))
     view = token_view.build(result, [chosen.run], prompt_index, margins.near_tie_nats)
     draw_tokens(view, st.session_state.get("worst-token-asked"))
 
@@ -99,11 +100,6 @@ def _go_to_worst(result: Experiment, by_position: dict[str, Assessment]) -> None
     worst = max(rows, key=lambda position: rows[position]["max_kl_nats"])
     state.put(run=worst, prompt=rows[worst]["prompt_index"])
     st.session_state["worst-token-asked"] = time.time()
-
-
-def show_reason(assessment: Assessment) -> None:
-    verdict = quality_tables.VERDICT_WORDS[assessment.verdict.name]
-    st.markdown(f"**{plain(assessment.label)} is {verdict}.** {plain(assessment.verdict.reason)}")
 
 
 def draw_tokens(view: token_view.TokenView, reveal: float | None = None) -> None:

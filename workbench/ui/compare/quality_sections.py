@@ -6,9 +6,8 @@ import streamlit as st
 
 from workbench.api.experiment import Assessment, Experiment, Margins
 from workbench.ui.common.text import plain
-from workbench.ui.compare.comparison import show_reason
 from workbench.ui.compare.tool_failures import show_tool_failures
-from workbench.views.quality import quality_charts, quality_tables
+from workbench.views.quality import diagnosis_words, quality_charts, quality_tables, quality_words
 
 _TERMS = {
     "Variant": "Weights/cache. The control is the baseline against itself: the noise floor.",
@@ -23,17 +22,19 @@ _TERMS = {
 
 
 def show_statistics(result: Experiment, assessments: list[Assessment], margins: Margins) -> None:
+    for each in assessments[1:]:
+        st.markdown(plain(quality_words.explanation(each, assessments[0])))
     terms = {name: st.column_config.TextColumn(help=text) for name, text in _TERMS.items()}
     st.dataframe(quality_tables.verdict_table(assessments), hide_index=True, column_config=terms)
-    for assessment in assessments[1:]:
-        show_reason(assessment)
+    details = [*quality_tables.reasons(assessments), result.scope(assessments[-1].run)]
+    st.caption("  \n".join(map(plain, details)))
     _chart_grid(quality_charts.statistics_charts(result, assessments, margins))
     level = f"{margins.confidence * 100:g}%"
     st.caption(f"Intervals are {level}, paired, seeded and clustered by prompt.")
 
 
 def show_tasks(result: Experiment, assessments: list[Assessment]) -> None:
-    tasks = quality_tables.task_table(assessments)
+    tasks = quality_tables.plain_task_table(assessments)
     if tasks.empty:
         st.info(
             "No prompt here has a checked answer. On Run, choose the arithmetic, code, tools or "
@@ -41,7 +42,7 @@ def show_tasks(result: Experiment, assessments: list[Assessment]) -> None:
         )
     else:
         st.dataframe(tasks, hide_index=True)
-        st.caption("A task is uninformative when the baseline itself gets under half of it right.")
+        st.caption("A task says nothing when the baseline itself gets under half of it right.")
     _chart_grid(quality_charts.needle_charts(result))
     changed = quality_tables.changed_answers(result)
     if not changed.empty:
@@ -52,10 +53,11 @@ def show_tasks(result: Experiment, assessments: list[Assessment]) -> None:
 
 def show_why(result: Experiment, assessments: list[Assessment], margins: Margins) -> None:
     if lines := quality_tables.diagnosis_lines(result, assessments):
-        st.markdown(f"**{plain(lines[-1])}**")
+        advice, cause = diagnosis_words.advice(result, assessments)
+        st.markdown(f"**{plain(advice)}** {plain(cause)}")
         commands = quality_tables.recipe_commands(result, assessments)
         st.code("\n".join(commands), language="bash", wrap_lines=True)
-        st.markdown("\n".join(f"- {plain(line)}" for line in lines[:-1]))
+        st.markdown("\n".join(f"- {plain(line)}" for line in lines))
         _chart_grid(quality_charts.diagnosis_charts(result, margins))
     else:
         st.info(

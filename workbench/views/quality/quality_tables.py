@@ -22,11 +22,6 @@ from workbench.views.quality.quality_words import title, verdict_words
 from workbench.views.sentences.verdicts import Subject
 from workbench.views.sentences.words import percent, with_code
 
-VERDICT_WORDS = {
-    "within_margin": "within margin",
-    "degraded": "degraded",
-    "inconclusive": "inconclusive",
-}
 # By `kl_method`.
 KL_TITLES = {
     "exact": "Mean KL (nats)",
