@@ -149,7 +149,7 @@ def test_failures_through_chat_completions_show_by_depth_in_the_shell_and_a_note
     assert "userId" in quality_tables.changed_answers(result)["Expected"].iloc[0]
     assert quality_tables.checked_answers(result)["Result"].tolist() == ["right", "wrong"] * 2
     page = open_page("compare", experiment="toy", section="Tasks")
-    assert any("⟦userId⟧" in table.value.to_csv() for table in page.dataframe)
+    assert any("⟦userId⟧" in block.value for block in page.code)
 
 
 def test_half_a_character_in_a_call_is_stored_as_its_escape():

@@ -139,8 +139,8 @@ def test_why_points_to_a_diagnosis_and_calls_its_chart_a_model():
 def test_engine_shows_what_each_variant_ran_on():
     table = section("Engine").dataframe[0].value.set_index("Setting")
     assert table.loc["KV dtype asked for"].to_dict() == {
-        "1. bf16/bf16": "bf16",
-        "2. bf16/fp8": "fp8",
+        "1. BF16 (bf16/bf16)": "bf16",
+        "2. FP8 cache (bf16/fp8)": "fp8",
     }
     assert set(table.loc["Backend"]) == {"unknown"}
 
