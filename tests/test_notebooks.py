@@ -10,7 +10,7 @@ NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
 
 def test_notebooks_are_committed_without_outputs():
     cells = [cell for path in NOTEBOOKS for cell in nbformat.read(path, 4).cells]
-    assert len(NOTEBOOKS) == 3
+    assert len(NOTEBOOKS) == 4
     assert not any(cell.get("outputs") or cell.get("execution_count") for cell in cells)
 
 
