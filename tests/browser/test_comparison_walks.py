@@ -51,7 +51,7 @@ def test_from_memory_to_sql_across_a_restart(page):
         page.goto(f"{url}/run")
         page.get_by_role("link", name="Open in Compare").click(timeout=RUN_MS)
         expect(page.get_by_text("Add about eleven more")).to_be_visible()
-        expect(page.get_by_text("Control: bf16/bf16 against itself")).to_be_visible()
+        expect(page.get_by_text("Control: BF16 (bf16/bf16) against itself")).to_be_visible()
         page.locator(".kv-token").nth(2).click()
         expect(page.locator(".kv-detail")).to_contain_text("Token 3:")
         expect(page.locator(".kv-detail .kv-row")).to_have_count(40)
@@ -97,7 +97,7 @@ def test_from_an_upload_to_the_worst_token_and_a_report(page, monkeypatch, tmp_p
             expect(page.locator(".kv-prompt")).to_have_text(
                 result.prompts["text"][worst["prompt_index"]]
             )
-            expect(page.get_by_text(run["verdict_reason"])).to_be_visible()
+            expect(page.locator(".kv-panes .kv-name").first).to_contain_text(run["variant"])
             page.reload()
             settle(page)
 

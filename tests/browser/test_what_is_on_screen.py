@@ -172,7 +172,7 @@ def test_every_ending_shows_and_a_result_names_its_model(page, visit):
     visit(f"{RUN}&model=Qwen/Qwen3-0.6B&job=made-up")
     expect(page.get_by_text(re.compile(r"Failed b\.csv.*UTC\s*The disk was full"))).to_be_visible()
     expect(page.get_by_text(re.compile(r"Done a\.csv"))).to_be_visible()
-    expect(page.get_by_text("This verdict is about HuggingFaceTB/SmolLM2")).to_be_in_viewport()
+    expect(page.get_by_text("This result is about HuggingFaceTB/SmolLM2")).to_be_in_viewport()
 
 
 def test_a_double_click_runs_once_in_the_window_and_compare_opens_it(page, visit, tmp_path):

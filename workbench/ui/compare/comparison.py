@@ -72,7 +72,7 @@ def show_headline(result: Experiment, assessments: list[Assessment]) -> None:
 
 def show_tokens(result: Experiment, assessments: list[Assessment], margins: Margins) -> None:
     by_position = {str(each.run["position"]): each for each in assessments[1:] or assessments}
-    variant_column, prompt_column, worst_column = st.columns([2, 6, 2], vertical_alignment="bottom")
+    variant_column, prompt_column, worst_column = st.columns([3, 6, 2], vertical_alignment="bottom")
     with variant_column:
         labels = {position: quality_words.title(each) for position, each in by_position.items()}
         chosen = by_position[choices.select("Variant", "run", labels)]
@@ -113,4 +113,4 @@ def _prompt_title(row: dict[Any, Any]) -> str:
     figures = f"total KL {row['total_kl_nats']:.2g}, worst {row['max_kl_nats']:.2g}"
     if math.isinf(row["total_kl_nats"]):
         figures = "logprobs missing"
-    return f"{row['prompt_index'] + 1}. {text[:60]}{'…' * (len(text) > 60)} ({figures})"
+    return f"{row['prompt_index'] + 1}. {text[:48]}{'…' * (len(text) > 48)} ({figures})"

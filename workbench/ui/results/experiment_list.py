@@ -58,7 +58,7 @@ def open_link(row: ListedExperiment, label: str | None = None) -> None:
 
 
 def facts(row: ListedExperiment) -> str:
-    verdict = row["verdict"] and f"worst verdict: {row['verdict'].replace('_', ' ')}"
+    verdict = row["verdict"] and f"worst variant: {_in_words(row['verdict'])}"
     origin = f"{row['origin']}, on {row['device'] or 'an unknown device'}"
     return plain(" · ".join(filter(None, [_when(row), origin, verdict])))
 
@@ -105,6 +105,12 @@ def _import_fields(file: UploadedFile) -> tuple[str | None, Labels]:
             return uploads.encoding_field(file), labels
 
 
+def _in_words(verdict: str) -> str:
+    """As Compare says it."""
+    words = {"within_margin": "passes", "degraded": "fails", "inconclusive": "not settled"}
+    return words.get(verdict, verdict)
+
+
 def _when(row: ListedExperiment) -> str:
     return "shipped demo" if row["is_demo"] else f"{row['created_at']:%Y-%m-%d %H:%M} UTC"
 
@@ -134,16 +140,23 @@ def _filtered(listed: pd.DataFrame) -> pd.DataFrame:
 def _filter(label: str, column: str, values: set[str]) -> str | None:
     key = f"only_{column}"
     shown = state.get(key) if state.get(key) in values else None
-    return st.selectbox(label, sorted(values), None, placeholder="Any", **state.bound(key, shown))
+    return st.selectbox(
+        label,
+        sorted(values),
+        None,
+        _in_words if column == "verdict" else str,
+        placeholder="Any",
+        **state.bound(key, shown),
+    )
 
 
 def _shown(row: ListedExperiment) -> dict[str, object]:
     return {
         "Name": results.title(row),
         "When (UTC)": "shipped" if row["is_demo"] else f"{row['created_at']:%Y-%m-%d %H:%M:%S}",
-        "Verdict": (row["verdict"] or "").replace("_", " "),
-        "Tags": ", ".join(row["tags"]),
+        "Verdict": _in_words(row["verdict"] or ""),
         "Origin": row["origin"],
+        "Tags": ", ".join(row["tags"]),
         "Kind": row["kind"],
         "Variants": row["variants"],
         "Model": row["model"],

@@ -2,6 +2,7 @@
 
 import pandas as pd
 import streamlit as st
+from streamlit.runtime.scriptrunner import get_script_run_ctx
 
 from workbench.api import queries
 from workbench.api.queries import Answer
@@ -26,7 +27,8 @@ def show_sql(has_own_results: bool) -> None:
     with right:
         sources = _SOURCES if has_own_results else dict(reversed(_SOURCES.items()))
         demo = choices.select("On", "source", sources) == "demo"
-    if "sql-text" not in st.session_state:
+    went_back = (run := get_script_run_ctx()) and run.is_history_navigation
+    if went_back or "sql-text" not in st.session_state:
         st.session_state["sql-text"] = state.get("sql", named[name])
     # In a form, the server would not know the text on screen until that form's own button.
     query = st.text_area(

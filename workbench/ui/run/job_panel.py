@@ -11,7 +11,7 @@ from workbench.ui.common.access import read_only
 from workbench.ui.common.style import reveal
 from workbench.ui.common.text import errors_shown, plain
 from workbench.ui.compare import comparison
-from workbench.views.quality.quality_tables import headline
+from workbench.views.quality.quality_words import caveats, headline
 
 _ENDINGS = {
     "done": ":green[:material/check_circle: Done]",
@@ -91,8 +91,10 @@ def _show_result(job: Job) -> None:
             target = {"speed_experiment": job.job_id}
             st.page_link("pages/speed.py", label="See it on Speed", query_params=target)
         elif result := _comparison(job):
-            st.subheader(plain(headline(result.assess())), anchor=False)
-            st.caption(plain(f"This verdict is about {result.info['model']}."))
+            assessments = result.assess()
+            st.subheader(plain(headline(assessments)), anchor=False)
+            about = f"This result is about {result.info['model']}."
+            st.caption(plain(" ".join([about, *caveats(assessments)])))
             st.page_link(
                 "pages/compare.py",
                 label="Open in Compare",

@@ -13,6 +13,7 @@ import pandas as pd
 from workbench.core.rows import RunRow
 from workbench.core.scores import common_prefix_length
 from workbench.quality.analysis.results import Results
+from workbench.views.sentences.words import with_code
 from workbench.views.theme import variant_colour
 
 SCRIPT = Path(__file__).with_suffix(".js").read_text(encoding="utf-8")
@@ -98,7 +99,7 @@ def _worst_prompts(results: Results, runs: list[RunRow]) -> list[int]:
 
 def _named(results: Results, run: RunRow) -> dict[str, Any]:
     name = results.name_of(run)
-    return {"name": name, "colour": variant_colour(name), "position": run["position"]}
+    return {"name": with_code(name), "colour": variant_colour(name), "position": run["position"]}
 
 
 def _outputs(results: Results, prompt_index: int) -> list[dict[str, Any]]:
