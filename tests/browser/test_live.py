@@ -76,7 +76,7 @@ def test_a_conversation_in_a_room(page, app_url):
         settle(page)
         [verdict] = [job for job in jobs.list_jobs() if job.kind == "quality"]
         jobs.cancel(verdict.job_id)
-        page.go_back()
+        page.get_by_test_id("stTopNavLink").filter(has_text="Live").click()
         expect(page.locator(".chip")).to_have_count(3)
         page.reload()
         expect(page.locator(".chip")).to_have_count(3)

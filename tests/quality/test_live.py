@@ -130,6 +130,15 @@ def test_a_blind_turn_looks_the_same_whichever_column_is_the_baseline():
     assert [c["text"] for c in turn_data(spec, ahead, True, 0, {}, "")["columns"]] == ["d", "d"]
 
 
+def test_a_split_inside_a_character_names_the_characters():
+    replies = [
+        Reply(token_ids=[1, 2], pieces=["", "하"]),
+        Reply(token_ids=[3, 4], pieces=["", "늘"]),
+    ]
+    [note] = describe(Record(replies=replies), LiveSpec().parsed_variants, sampled=False)
+    assert note.text == "At token 1, FP8 cache wrote “늘” where BF16 wrote “하”."
+
+
 def test_text_cannot_leave_a_notebooks_script():
     spec = LiveSpec(message="</script><img>", order=[0, 1])
     page = notebook_html(turn_data(spec, Record.empty(2), False, 0, {}, ""))

@@ -38,6 +38,6 @@ def _outcome(baseline: Reply, reply: Reply, first: Variant, variant: Variant) ->
 
 
 def _token(reply: Reply, index: int) -> str | None:
-    """None for the token that ends a reply."""
+    """None for the token that ends a reply. Part of a character stands for the whole of it."""
     ends = reply.finish_reason == "stop" and index == len(reply.pieces) - 1
-    return None if ends else reply.pieces[index]
+    return None if ends else next(filter(None, reply.pieces[index:]), "")

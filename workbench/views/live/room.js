@@ -93,7 +93,7 @@ class Room {
     this.welcome.hidden = Boolean(turn);
     this.view.root.hidden = !turn;
     if (turn) this.view.show(sending ? "sending" : data.turn_id, turn, !busy && !data.locked);
-    redraw(this.welcome, [data.headline, data.subline, data.locked], () => this.greeting());
+    redraw(this.welcome, [!turn, data.headline, data.subline, data.locked], () => (turn ? [] : this.greeting()));
     redraw(this.bar, [data.turns, data.turn_id, busy, data.locked, data.prompts_jsonl], () => this.history());
     this.input.disabled = this.sender.disabled = Boolean(data.locked);
     this.input.placeholder = data.locked || data.placeholder;

@@ -130,6 +130,8 @@ class TurnView {
     const grows = text.children.length < data.pieces.length && !data.finish;
     while (text.children.length > data.pieces.length) text.lastChild.remove();
     const compared = data.readings.filter((reading) => reading.kl.length);
+    // A token that is part of a character has no text, so the one that completes it is marked.
+    const split = data.split === null ? -1 : data.pieces.findIndex((piece, at) => piece && at >= data.split);
     data.pieces.forEach((piece, index) => {
       const token = text.children[index] ?? text.appendChild(el("span"));
       const ends = data.finish === "stop" && index === data.pieces.length - 1;
@@ -138,7 +140,7 @@ class TurnView {
         token: true,
         end: ends,
         newline: /^\s*\n\s*$/.test(piece),
-        split: index === data.split,
+        split: index === split,
         given: index < this.turn.forced - 1,
         forced: index === this.turn.forced - 1,
         flip: known.some((reading) => reading.flipped[index]),
@@ -231,7 +233,7 @@ class TurnView {
         "div",
         written ? "candidate written" : "candidate",
         el("span", "word", visible(this.turn.vocabulary[id] ?? data.pieces[index])),
-        written && el("span", "quiet", "written"),
+        written && el("span", "quiet", "in this reply"),
         !written && this.canAct && button("link", "Continue from here", () => this.act("branch", { column, index, token: id })),
         el("span", "share", percent(share)),
       );
