@@ -6,10 +6,11 @@ from workbench.ui.common.text import errors_shown
 from workbench.ui.overview import question
 
 with st.container(horizontal=True, vertical_alignment="center"):
-    st.markdown(
-        "**Should this model, on this GPU, for your prompts, move to FP8?**", width="stretch"
-    )
+    lead = st.container()
     pasting = st.popover("Paste a deployment", key="paste_open", on_change="rerun")
+pasted = "pasted_result" in st.session_state
+if not pasted:
+    lead.markdown("**Should this model, on this GPU, for your prompts, move to FP8?**")
 asked = None
 with errors_shown():
     asked = question.ask()
@@ -21,8 +22,8 @@ from workbench.ui.overview import answer, below  # noqa: E402
 if pasting.open:
     with pasting, st.container(width=560):
         paste_box.form()
-if paste_box.LOADED in st.session_state:
-    with st.container(horizontal=True, vertical_alignment="center"):
+if pasted:
+    with lead.container(horizontal=True, vertical_alignment="center"):
         with st.container():
             paste_box.summary()
             if paste_box.loaded_log():

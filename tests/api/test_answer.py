@@ -96,3 +96,10 @@ def test_the_commands_for_a_gpu_machine_make_requests_for_this_model(kind, monke
 
 def test_the_stand_in_has_no_quantized_checkpoint():
     assert finding_out.stand_in_variants(["mxfp4/bf16", "mxfp4/fp8"]) == ["bf16/bf16", "bf16/fp8"]
+
+
+def test_quality_is_checked_on_enough_gpus_for_the_baseline():
+    answer = answered("meta-llama/Llama-3.3-70B-Instruct")
+    assert not answer.columns[0].runs
+    check = finding_out.quality_check(answer, on_more_gpus(answer))
+    assert "--tensor-parallel-size 2" in check.commands

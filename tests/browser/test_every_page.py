@@ -19,6 +19,8 @@ def test_every_view(page, capfd):
                 "h1, h3, p:visible"
             ).first.wait_for()
             settle(page)
+            if name == "overview":
+                assert page.get_by_role("rowheader").count() == 4
             views = page.get_by_test_id("stButtonGroup").first.get_by_role("radio")
             for index in range(views.count()):
                 views.nth(index).click()

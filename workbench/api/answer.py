@@ -9,7 +9,8 @@ from workbench.core.load import Load
 from workbench.decision.answer import Answer as Answer
 from workbench.decision.answer import Column, as_fleet
 from workbench.decision.cost import Pricing
-from workbench.decision.recommendation import Candidate
+from workbench.decision.easing import eased, easing_notes
+from workbench.decision.recommendation import Candidate, Choice
 from workbench.memory.pairs import variant_of as variant_of
 from workbench.memory.setup import Setup
 from workbench.memory.splitting import splits
@@ -32,7 +33,7 @@ def answer_for(
     if gpu_per_hour is not None:
         Pricing(gpu_per_hour)
     stored = stored or (stored_points(), stored_verdicts())
-    choice = recommend_for(setup, load, priority, stored)
+    choice: Choice = recommend_for(setup, load, priority, stored)
     sized, options = load.request_rate is not None, {}
     if sized:
         prices = {} if gpu_per_hour is None else {setup.gpu.name: gpu_per_hour}
@@ -40,11 +41,15 @@ def answer_for(
         choice = as_fleet(choice, fleets)
         options = {each.variant.name: each for each in fleets.options}
     comparison = compare_pairs(setup, load)
+    timed = [each.variant for each in choice.candidates if each.timed.origin != "predicted"]
+    rooflines = {} if sized else eased(setup, comparison, timed).rooflines
+    tuned = {name for name, each in rooflines.items() if easing_notes(setup, each.plan.setup)}
     columns = [
         Column(
             each,
             each.variant in options if sized else _runs(each),
             tuple(each.quality.untested(comparison)) if each.quality else (),
+            each.variant in tuned,
             options.get(each.variant),
         )
         for each in choice.candidates

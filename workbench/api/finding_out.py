@@ -71,8 +71,11 @@ def _option_words(name: str, value: object) -> list[str]:
     return [f"--{flag}={text}"] if text.startswith("-") else [f"--{flag}", text]
 
 
-def quality_check(answer: "Answer") -> Check | None:
-    """None where no pair that runs has its quality left to show."""
+def quality_check(answer: "Answer", wider: Setup | None = None) -> Check | None:
+    """None where no pair that runs has its quality left to show.
+
+    `wider` has the GPUs that the baseline needs, where it does not run on those asked about.
+    """
     setup, load, (baseline, *others) = answer.setup, answer.load, answer.columns
     unproven = [
         each
@@ -91,7 +94,7 @@ def quality_check(answer: "Answer") -> Check | None:
     tokens = None
     if prompt_set in ("needles", "agent"):
         tokens = max(min(load.input_len, _longest(answer) - _SPARE_TOKENS), 512)
-    model, flags = _name(setup), _flags(answer)
+    model, flags = _name(setup), _flags(answer, baseline.fleet.setup if baseline.fleet else wider)
     variants = tuple(each.variant for each in (baseline, *unproven))
     obstacle = _quality_obstacle(replace(setup, flags=flags))
     return Check("quality", model, variants, flags, obstacle, prompt_set, tokens)
@@ -106,6 +109,10 @@ def speed_check(answer: "Answer") -> Check | None:
     clients = load.concurrency
     if fleet := (answer.chosen or running[0]).fleet:
         clients = max(round(fleet.speed.running_requests), 1)
+        # One benchmark has one split, and a pair with another may not start on it.
+        running = [
+            e for e in running if e.fleet and e.fleet.setup.flags.gpu_count == flags.gpu_count
+        ]
     here = [gpu for gpu in catalog.detect_gpus() if gpu.name == setup.gpu.name]
     obstacle = None
     if default_engine() != "vllm" or len(here) < flags.gpu_count:
@@ -149,9 +156,9 @@ def _longest(answer: "Answer") -> int:
     return asked if asked > 0 else min(wanted, answer.setup.model.max_model_len)
 
 
-def _flags(answer: "Answer") -> VllmFlags:
+def _flags(answer: "Answer", served: Setup | None = None) -> VllmFlags:
     """Those of the command, with a context short enough for the baseline to start too."""
-    served = answer.choice.setup or answer.setup
+    served = served or answer.choice.setup or answer.setup
     asked = {name: getattr(answer.setup.flags, name) for name in SET_BY_VARIANTS}
     return replace(served.flags, **asked, max_model_len=_longest(answer))
 

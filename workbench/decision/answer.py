@@ -19,6 +19,7 @@ class Column:
     candidate: Candidate
     runs: bool  # it starts and takes these requests, whatever its quality
     quality_gaps: tuple[Note, ...]  # where the load goes beyond its verdict
+    tuned: bool  # it gets flags that make room, which the user did not ask for
     fleet: Option | None  # for a load at a rate: the smallest that meets the targets
 
     @property

@@ -8,6 +8,7 @@ import streamlit as st
 from workbench.api.memory import Plan, Suggestion, to_compare
 from workbench.ui.common import state
 from workbench.ui.common.text import plain
+from workbench.views.memory.caveats import split_caveats
 from workbench.views.memory.plan_html import ESTIMATE_MISSES
 from workbench.views.memory.plan_text import precision_words
 
@@ -69,9 +70,12 @@ def send_to_run(plan: Plan) -> None:
 
 
 def warnings(plan: Plan) -> None:
-    # The first reason for a failure is in the verdict already.
-    for note in [*plan.problems[plan.verdict == "fails" :], *plan.traps]:
-        st.warning(with_flags(note.text), icon=":material/warning:")
-    notes = [note.text for note in plan.assumptions]
-    notes.append(f"The model's shape is from {plan.setup.model.source}.")
-    st.caption(plain("\n".join(notes)))
+    shown, folded = split_caveats(plan)
+    for note in shown:
+        if note.severity == "info":
+            st.caption(with_flags(note.text))
+        else:
+            st.warning(with_flags(note.text), icon=":material/warning:")
+    with st.expander("How this was estimated"):
+        source = f"The model's shape is from {plan.setup.model.source}."
+        st.caption(plain("\n".join([*(note.text for note in folded), source])))

@@ -27,8 +27,8 @@ def show(question: Question) -> None:
     with st.container(horizontal=True):
         setup = with_rates(question.setup, *speed_inputs._rates(question.setup))
     question = replace(question, setup=setup)
-    stored = speed_inputs.stored_results()
-    answer = _answered(hash(question), str(home()), tuple(map(len, stored)), question)
+    points, verdicts = speed_inputs.stored_results()
+    answer = _answered(hash(question), str(home()), (len(points), len(verdicts)), question)
     deployment = _deployment(answer)
     choice = answer.choice
     st.markdown(f"#### {plain(choice.sentence)}", anchors=False)
@@ -88,7 +88,8 @@ def _command(answer: Answer, deployment: Deployment | None) -> None:
     if deployment and diff == "":
         st.success(plain(f"{deployment.file_name} needs no change."))
     elif diff:
-        st.code(diff, language="diff", wrap_lines=True)
+        # Without the two lines that name the file, the change itself is on the first screen.
+        st.code(diff[max(diff.find("@@"), 0) :], language="diff", wrap_lines=True)
     else:
         st.code(answer.choice.command, language="bash", wrap_lines=True)
         if deployment:
@@ -96,11 +97,12 @@ def _command(answer: Answer, deployment: Deployment | None) -> None:
 
 
 def _next_steps(answer: Answer) -> None:
-    if check := finding_out.quality_check(answer):
+    wider = api.on_more_gpus(answer)
+    if check := finding_out.quality_check(answer, wider):
         _find_out("Check quality", check)
     if check := finding_out.speed_check(answer):
         _find_out("Measure speed", check)
-    if wider := api.on_more_gpus(answer):
+    if wider:
         baseline = in_words(answer.columns[0].variant)
         st.button(
             f"Try {wider.flags.tensor_parallel_size} GPUs",

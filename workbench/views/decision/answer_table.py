@@ -85,7 +85,7 @@ def _fit(answer: Answer, column: Column) -> Cell:
             f"{counted(fleet.replicas, 'server')} of {counted(fleet.setup.flags.gpu_count, 'GPU')}"
         )
         return Cell(f"Holds {held:,.0f} on each server", servers, "predicted")
-    details = ["some must wait"] * candidate.queues
+    details = ["with tuned flags"] * column.tuned + ["some must wait"] * candidate.queues
     if column is not baseline and baseline.runs and baseline.candidate.capacity_requests:
         details.insert(0, f"{held / baseline.candidate.capacity_requests:.1f}× as many")
     return Cell(f"Holds {held:,.{int(held < 10)}f} at once", ", ".join(details), "predicted")
