@@ -44,7 +44,7 @@ def test_lines_that_do_not_cross_have_no_break_even():
     random = np.random.default_rng(0)
     found = break_even(noisy_line(BF16, random, 0.01), noisy_line((4.6, 4.37e-5), random, 0.01))
     assert found.note("fp8/bf16", "bf16/bf16").text == (
-        "fp8/bf16 decodes faster than bf16/bf16 from 1,000 to 32,000 tokens of context "
+        "FP8 weights decode faster than BF16 at every context from 1,000 to 32,000 tokens "
         "(break-even: none in this range)."
     )
 
@@ -114,7 +114,7 @@ def test_a_measured_fp8_cache_is_explained():
     )
     points = [point("bf16/bf16"), fp8]
     text = " ".join(note.text for note in findings(points))
-    assert "first token by +30.0% and the gap between tokens by -5.0%" in text
+    assert "first token 30.0% longer, and the gap between tokens 5.0% shorter" in text
     assert "An output of 61 tokens or more repays" in text
     assert "buys capacity (2.0 times the tokens here). Speed follows only when" in text
     assert "eager-mode" in cautions(points)[0].text

@@ -182,7 +182,7 @@ def test_head_size_256_slows_prefill_on_hopper_only():
     load = {"input_len": 100_000, "kv_cache_dtype": "fp8"}
     hopper, blackwell = (predicted("Qwen3.6-27B-FP8", gpu, **load) for gpu in ("H100", "B200"))
     assert "head size 256" in " ".join(hopper.warnings)
-    assert "tokens or more repays the slower prefill" in hopper.answers[1]
+    assert "tokens or more makes up for the later start" in hopper.answers[1]
     assert "head size 256" not in " ".join(blackwell.warnings)
     assert blackwell.comparison.tradeoff("fp8/fp8").payback_output_tokens == 0
 

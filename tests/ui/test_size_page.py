@@ -14,7 +14,7 @@ def test_the_page_ranks_by_the_prices_in_its_link():
 
 @pytest.mark.parametrize(
     ("view", "words"),
-    [("Context", "(fp16/fp8) is out"), ("Concurrency", "fp8/fp16 gives the most")],
+    [("Context", "(fp16/fp8) is out"), ("Concurrency", "highest with FP8 weights,")],
 )
 def test_speed_does_not_promote_a_cache_that_will_not_start(view, words):
     app = open_page("speed", model="Qwen3-4B", gpu="T4", speed_view=view)

@@ -38,7 +38,7 @@ def test_three_origins_share_a_colour_and_differ_in_style():
 @pytest.mark.parametrize(
     ("page", "view", "words"),
     [
-        ("speed", "Concurrency", "fp8/fp8 gives the most"),
+        ("speed", "Concurrency", "highest with FP8 weights and cache"),
         ("speed", "Bandwidth", "of the card's peak"),
         ("speed", "Recommendation", "Use FP8 weights and cache"),
         ("speed", "Measurements", "Nothing has been measured yet"),

@@ -206,9 +206,7 @@ def _gpu(name: str | Gpu | None, memory_gib: float | None) -> Gpu:
     if memory_gib is not None:
         return find_gpu("custom", memory_gib)
     if not (detected := catalog.detect_gpus()):
-        raise InputError(
-            f"No GPU was detected on this machine. Name one, such as H100, with {named('gpu')}."
-        )
+        raise InputError(f"No GPU was detected on this machine. Name one with {named('gpu')}.")
     return detected[0]
 
 

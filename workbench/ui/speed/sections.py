@@ -29,7 +29,7 @@ def show_context(setup: Setup, load: Load) -> None:
     _show_left_out(setup)
     bullets(answers)
     st.markdown(
-        f"**Prefill and decode apart**, for one prompt of {load.input_len:,} tokens (predicted)"
+        f"**The first token and the rest**, for one prompt of {load.input_len:,} tokens (predicted)"
     )
     table(tradeoff_rows(comparison))
     show_advice(comparison)

@@ -8,6 +8,7 @@ from workbench.performance.predict.comparison import SpeedComparison
 from workbench.performance.predict.speed import Speed
 from workbench.views.html_blocks import html_list, html_table
 from workbench.views.sentences.performance import LIMITS
+from workbench.views.sentences.words import in_words
 
 HOW_TO_READ = (
     "Times are medians, and p95 is the time that 95% of requests stay within. "
@@ -37,13 +38,13 @@ def tradeoff_rows(comparison: SpeedComparison) -> list[dict[str, str]]:
     for name in comparison.variants:
         tradeoff = comparison.tradeoff(name)
         payback = tradeoff.payback_output_tokens
-        repaid = {0: "not slower", None: "never"}.get(payback) or f"{payback:,} tokens"
+        repaid = {0: "no later start", None: "never"}.get(payback) or f"{payback:,} tokens"
         rows.append(
             {
-                "Weights/cache": _marked(comparison, name),
+                "Precision": _marked(comparison, name),
                 "Time to first token (ms)": f"{tradeoff.ttft_ms:,.0f}",
                 "Gap between tokens (ms)": f"{tradeoff.itl_ms:,.2f}",
-                "Output that repays a slower prefill": repaid,
+                "Reply that makes up for a later start": repaid,
             }
         )
     return rows
@@ -52,7 +53,7 @@ def tradeoff_rows(comparison: SpeedComparison) -> list[dict[str, str]]:
 def load_rows(comparison: SpeedComparison) -> list[dict[str, str]]:
     """Each variant under the load as it was given, with ranges."""
     return [
-        {"Weights/cache": _marked(comparison, name)} | _under_load(speed)
+        {"Precision": _marked(comparison, name)} | _under_load(speed)
         for name, speed in comparison.speeds.items()
     ]
 
@@ -76,8 +77,10 @@ def load_words(load: Load) -> str:
 
 def _marked(comparison: SpeedComparison, name: str) -> str:
     if why := comparison.refusals.get(name):
-        return f"{name} ({'will not start' if why.stops else 'request too long'})"
-    return name + ("" if comparison.speeds[name].fits else " (does not fit)")
+        mark = f" ({'will not start' if why.stops else 'request too long'})"
+    else:
+        mark = "" if comparison.speeds[name].fits else " (does not fit)"
+    return f"{in_words(name)}, {name}{mark}"
 
 
 def _heading(comparison: SpeedComparison, variant: str) -> str:

@@ -53,7 +53,7 @@ def _faster(baseline: str, priority: str, change: float, origin: str) -> str:
 def _speed_unmeasured(unvalidated: tuple[Note, ...]) -> str:
     parts = "; ".join(map(str, unvalidated))
     return "Speed under this load. Measure it on the Run page or with kv-workbench bench." + (
-        f" The prediction has not been validated for: {parts}." if parts else ""
+        f" The ranges are wider than usual, as the evidence is thin for: {parts}." if parts else ""
     )
 
 

@@ -1,9 +1,15 @@
 """The sentences about predicted speed, and about break-evens of any origin."""
 
 from workbench.core.notes import Note
-from workbench.views.sentences.words import Sentence
+from workbench.views.sentences.words import Sentence, in_words
 
 OVERRULED = "the checkpoint forces an FP8 cache"
+
+
+def _does(variant: str, verb: str) -> str:
+    """`FP8 cache decodes`, but `FP8 weights decode`."""
+    words = in_words(variant)
+    return f"{words} {verb}{'' if ' weights' in words else 's'}"
 
 
 def _no_break_even(
@@ -11,8 +17,8 @@ def _no_break_even(
 ) -> str:
     pace = {True: "faster than", False: "slower than", None: "no differently from"}[faster]
     return (
-        f"{variant} decodes {pace} {baseline} from {span_tokens[0]:,.0f} to "
-        f"{span_tokens[1]:,.0f} tokens of context (break-even: none in this range)."
+        f"{_does(variant, 'decode')} {pace} {in_words(baseline)} at every context from "
+        f"{span_tokens[0]:,.0f} to {span_tokens[1]:,.0f} tokens (break-even: none in this range)."
     )
 
 
@@ -32,8 +38,9 @@ def _break_even(
             f"to {f'over {last:,.0f}' if high is None else _rounded(high)}"
         )
     return (
-        f"{variant} decodes faster than {baseline} {'above' if faster_above else 'below'}"
-        f" about {_rounded(tokens)} tokens of context ({interval})."
+        f"{_does(variant, 'decode')} faster than {in_words(baseline)} "
+        f"{'above' if faster_above else 'below'} about {_rounded(tokens)} tokens of context "
+        f"({interval})."
     )
 
 
@@ -42,17 +49,23 @@ def _rounded(tokens: float) -> str:
     return f"{float(f'{tokens:.2g}'):,.0f}"
 
 
+def _longer(change: float) -> str:
+    if round(change, 3) == 0:
+        return "no longer"
+    return f"{abs(change):.1%} {'longer' if change > 0 else 'shorter'}"
+
+
 def _prefill_and_decode(
     variant: str, ttft_change: float, itl_change: float, payback_tokens: int | None
 ) -> str:
     outcome = ""
     if payback_tokens is None:
-        outcome = " No output length repays the slower prefill."
+        outcome = " No reply is long enough to make up for the later start."
     elif payback_tokens:
-        outcome = f" An output of {payback_tokens:,} tokens or more repays the slower prefill."
+        outcome = f" A reply of {payback_tokens:,} tokens or more makes up for the later start."
     return (
-        f"{variant} changes the time to first token by {ttft_change:+.1%} and the gap between "
-        f"tokens by {itl_change:+.1%}.{outcome}"
+        f"{_does(variant, 'make')} the wait for the first token {_longer(ttft_change)}, and the "
+        f"gap between tokens {_longer(itl_change)}.{outcome}"
     )
 
 
@@ -85,8 +98,8 @@ def parts_listed(parts: tuple[Note, ...]) -> str:
 
 
 _MOST = (
-    "Predicted: at concurrency {concurrency:,}, {variant} gives the most, "
-    "{tokens_per_s:,.0f} output tokens a second"
+    "Predicted: with {concurrency:count request} at once, throughput is highest with "
+    "{variant:words}, at {tokens_per_s:,.0f} output tokens a second"
 )
 
 SENTENCES: dict[str, Sentence] = {
@@ -104,17 +117,18 @@ SENTENCES: dict[str, Sentence] = {
         "the sidebar's. The Measurements and Published views have the others."
     ),
     "speed_view.bandwidth": (
-        "Predicted: decoding one request, {variant} reads {achieved_gb_s:,.0f} GB/s, "
+        "Predicted: decoding one request with {variant:words} reads {achieved_gb_s:,.0f} GB/s, "
         "{share:.0%} of the card's peak."
     ),
     "most_throughput.rate": (
-        "Predicted: {variant} carries the most, about {max_request_rate:,g} such requests a "
-        "second. This load sends {request_rate:,g}."
+        "Predicted: the server carries the most with {variant:words}, about "
+        "{max_request_rate:,g} such requests a second. This load sends {request_rate:,g}."
     ),
     "most_throughput.none": "One request does not fit under any variant.",
     "most_throughput.alone": _MOST + ".",
-    "most_throughput.against": _MOST + ", against {baseline_tokens_per_s:,.0f} for {baseline}.",
-    "only_for_variants": "{variants:commas}: {note}",
+    "most_throughput.against": _MOST
+    + ", against {baseline_tokens_per_s:,.0f} for {baseline:words}.",
+    "only_for_variants": lambda variants, note: f"{'; '.join(map(in_words, variants))}: {note}",
     "speed_would_not_start": "vLLM would not start. {problem}",
     "load_does_not_fit": (
         "One request of {total_len:,} tokens does not fit in memory, so these figures are a "
@@ -136,7 +150,7 @@ SENTENCES: dict[str, Sentence] = {
     "speed_follows_cache": "Speed follows only when reading the cache dominates a step.",
     "capacity_over_speed": (
         "Here an FP8 cache buys capacity ({capacity_ratio:.1f} times the requests) more than "
-        "speed. {why} Under this load it takes {cache_share:.0%} of one."
+        "speed. {why} Under this load, reading it is {cache_share:.0%} of each step."
     ),
     "eager_hides_fp8": (
         "These are eager-mode timings. Without CUDA graphs a step waits on the CPU to launch each "
