@@ -33,7 +33,8 @@ def test_the_demo_reads_plainly_before_its_statistics():
 def test_what_limits_a_pass_is_not_said_when_everything_fails():
     demo = workbench.experiment("demo")
     assert any("confirm a pass on vLLM" in text for text in quality_words.caveats(demo.assess()))
-    assert quality_words.caveats(demo.assess(Margins(kl_nats=0.001))) == []
+    failed = demo.assess(Margins(kl_nats=0.001))
+    assert quality_words.caveats(failed) == ["This was emulated, and not measured on vLLM."]
 
 
 def test_too_few_prompts_is_said_with_how_many_to_add():
@@ -63,7 +64,7 @@ def test_one_prompt_is_described_and_not_judged(flips, said):
 @pytest.mark.parametrize(
     ("options", "said"),
     [
-        ({"kl": 0.05, "exact": False}, "fail: their predictions drift from those of BF16 at least"),
+        ({"kl": 0.05, "exact": False}, "fail: their predictions drift at least"),
         ({"flips": 6}, "they change a clear choice of token 9.4% of the time, where 2% is allowed"),
         ({"before": True, "after": [True] * 6 + [False] * 10}, "6 of 16 right in sums, where BF16"),
         ({"collapses": ["loop"] * 5}, "fail: 5 of 16 outputs broke down (loop)"),

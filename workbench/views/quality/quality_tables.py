@@ -108,13 +108,13 @@ def verdict_table(assessments: list[Assessment]) -> pd.DataFrame:
         {
             "Variant": title(each),
             "Verdict": verdict_words(each),
+            "Origin": each.run["origin"],
             "Same top token": percent(each.figures.agreement.value, 1),
             kl_title: _with_bounds(each.figures.kl_nats, ".2g"),
             "p99 KL (nats)": _with_bounds(Interval(each.figures.kl_p99_nats), ".2g"),
             "Clear flips": _with_bounds(each.figures.clear_flips, ".1%"),
             "Near-tie flips": f"{each.figures.near_tie_flips:.1%}",
             "Perplexity ratio": _with_bounds(each.figures.perplexity_ratio, ".3f"),
-            "Origin": each.run["origin"],
         }
         for each in assessments
     )

@@ -73,6 +73,8 @@ def caveats(assessments: list[Assessment]) -> list[str]:
             found.append(f"{name} could still be worse: {few} to rule that out.")
     if any(each.run["origin"] == "emulated" for each in passing):
         found.append("This was emulated. A real kernel can do worse, so confirm a pass on vLLM.")
+    elif assessments[0].run["origin"] == "emulated":
+        found.append("This was emulated, and not measured on vLLM.")
     return list(dict.fromkeys(found))
 
 

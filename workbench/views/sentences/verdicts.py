@@ -121,8 +121,8 @@ def _damage(clause: Note, who: Subject, baseline: Subject) -> str:
             least = "at least " * (v["measure"] == "kl_bound")
             times = v["value"] / v["margin"]
             return (
-                f"{'their' if who.plural else 'its'} predictions drift from those of {baseline} "
-                f"{least}{times:,.{1 if times < 10 else 0}f} times as far as is allowed"
+                f"{'their' if who.plural else 'its'} predictions drift {least}"
+                f"{times:,.{1 if times < 10 else 0}f} times as far from {baseline} as is allowed"
             )
         case "clear_flips":
             return (
