@@ -6,7 +6,7 @@ from urllib.parse import unquote
 
 import streamlit as st
 
-from workbench.api.launch import default_engine, model_source, possible_pairs, too_large_to_emulate
+from workbench.api.launch import default_engine, model_source, possible_pairs
 from workbench.api.machine import this_machine
 from workbench.api.run_choices import (
     ALLOWED,
@@ -20,7 +20,7 @@ from workbench.core.arm_options import without_url
 from workbench.core.errors import InputError
 from workbench.core.flags import VllmFlags
 from workbench.core.variants import FOUR_PAIRS, SET_BY_VARIANTS, parse_variant
-from workbench.ui.common import state
+from workbench.ui.common import flags_in_force, state
 from workbench.ui.common.access import read_only
 from workbench.ui.common.text import plain
 
@@ -63,14 +63,6 @@ def show_machine_note() -> None:
             "kernels and timings, start the app like this:"
         )
         st.code(command, language="bash")
-
-
-def show_size_note(model: str) -> None:
-    """A model carried from Memory is often far too large to emulate on a laptop."""
-    if too_large_to_emulate(model):
-        st.warning(plain(f"{model} is too large for the torch engine on this machine."))
-        small = DEFAULT_MODEL.partition("/")[2]
-        st.button(f"Use {small}", on_click=state.put, kwargs={"model": DEFAULT_MODEL})
 
 
 def _model() -> str:
@@ -150,10 +142,7 @@ def _urls(variants: list[str]) -> list[str]:
 
 def _vllm_settings() -> dict[str, Any]:
     planned = {k: v for k, v in state.flags().given().items() if k not in SET_BY_VARIANTS}
-    if planned and not st.checkbox("Use the flags planned on Memory", value=True):
-        planned = {}
-    if planned:
-        st.code(" ".join(VllmFlags(**planned).to_args()), language=None, wrap_lines=True)
+    flags_in_force.show(without=[*SET_BY_VARIANTS, "weights_gib"])
     text = st.text_input(
         "Extra vLLM arguments",
         placeholder="--tensor-parallel-size 2",
