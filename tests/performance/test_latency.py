@@ -115,7 +115,7 @@ def test_a_measured_fp8_cache_is_explained():
     points = [point("bf16/bf16"), fp8]
     text = " ".join(note.text for note in findings(points))
     assert "first token 30.0% longer, and the gap between tokens 5.0% shorter" in text
-    assert "An output of 61 tokens or more repays" in text
+    assert "A reply of 61 tokens or more makes up" in text
     assert "buys capacity (2.0 times the tokens here). Speed follows only when" in text
     assert "eager-mode" in cautions(points)[0].text
     assert cautions(points[:1]) == []

@@ -7,7 +7,17 @@ from contextlib import contextmanager
 import streamlit as st
 
 from workbench.core.errors import WorkbenchError
+from workbench.core.options import naming
 
+_FIELDS = {
+    "gpu": "the GPU",
+    "gpu_memory_gib": "GPU memory",
+    "input_len": "the prompt's length",
+    "output_len": "the output's length",
+    "request_rate": "requests a second",
+    "ttft_ms": "the time to first token",
+    "tpot_ms": "the time per output token",
+}
 _PUNCTUATION = re.compile(r"[!-/:-@\[-`{-~]")
 # Streamlit finds addresses, emoji codes and arrows after unescaping, but only within one piece of
 # text. An empty span parts the pieces, and adds no character to what is copied.
@@ -42,10 +52,15 @@ def _apart(pieces: list[str]) -> str:
     return _EMPTY_SPAN.join(_PUNCTUATION.sub(r"\\\g<0>", piece) for piece in pieces)
 
 
+def _field(option: str) -> str:
+    return f"the field for {_FIELDS.get(option, option.replace('_', ' '))}"
+
+
 @contextmanager
 def errors_shown() -> Iterator[None]:
     """Show a failure inside the block as a message, and go on after the block."""
     try:
-        yield
+        with naming(_field):
+            yield
     except WorkbenchError as problem:
         st.error(plain(str(problem)), icon=":material/error:")

@@ -15,6 +15,7 @@ LABELS = {
     "encoding": "Encoding",
     "model": "Model",
     "gpu": "GPU that it ran on",
+    "gpu_memory_gib": "GPU memory (GiB)",
     "variant": "Weights/cache dtypes",
 }
 

@@ -13,6 +13,7 @@ from workbench.ui.common.downloads import report_buttons
 from workbench.ui.common.text import errors_shown, plain
 
 _FILTERS = {"model": "Model", "kind": "Kind", "origin": "Origin", "verdict": "Verdict"}
+_IMPORT_FIELDS = ("encoding", "gpu", "gpu_memory_gib", "variant", "model")
 _TERMS = {
     "Verdict": "That of the worst variant, by the margins at launch.",
     "Origin": "Measured comes from vLLM, emulated from the torch engine, imported from a file.",
@@ -74,21 +75,21 @@ def show_import() -> None:
         submitted = st.form_submit_button("Import", type="primary")
     if submitted and not files:
         st.info("Choose a file first.")
-    for file, (encoding, labels) in zip(files, given, strict=True) if submitted else ():
-        with errors_shown(), uploads.fields_offered("encoding", "gpu", "variant", "model"):
-            imported = import_bytes(file.getvalue(), file.name, encoding, **labels)
+    for file, (encoding, gib, labels) in zip(files, given, strict=True) if submitted else ():
+        with errors_shown(), uploads.fields_offered(*_IMPORT_FIELDS):
+            imported = import_bytes(file.getvalue(), file.name, encoding, gib, **labels)
             st.success(plain("\n".join([f"{file.name}:", *imported.lines])))
             if "experiment_id" in imported:
                 open_link(results.find_experiment(imported["experiment_id"]))
 
 
-def _import_fields(file: UploadedFile) -> tuple[str | None, Labels]:
+def _import_fields(file: UploadedFile) -> tuple[str | None, float | None, Labels]:
     """One file's encoding, and what it may not record."""
     if not takes_labels(file.getvalue()):
-        return None, {}
+        return None, None, {}
     with st.container(border=True):
         st.text(f"{file.name}: fill in what it does not record")
-        cells = [*st.columns(3), *st.columns(3)]
+        cells = [*st.columns(3), *st.columns(4)]
 
         def typed(cell: int, label: str, example: str | None = None) -> str | None:
             key = f"import-{cell}-{file.file_id}"
@@ -101,8 +102,16 @@ def _import_fields(file: UploadedFile) -> tuple[str | None, Labels]:
             model=typed(3, uploads.LABELS["model"]),
             vllm_version=typed(4, "vLLM version"),
         )
-        with cells[5]:
-            return uploads.encoding_field(file), labels
+        gib = cells[5].number_input(
+            uploads.LABELS["gpu_memory_gib"],
+            0.1,
+            100_000.0,
+            value=None,
+            help="For a log from a card that is not in the catalogue: the total that CUDA reports.",
+            key=f"import-memory-{file.file_id}",
+        )
+        with cells[6]:
+            return uploads.encoding_field(file), gib, labels
 
 
 def _in_words(verdict: str) -> str:
