@@ -1,5 +1,7 @@
 """Presets that set a published claim beside what the planner computes."""
 
+from typing import Any
+
 import streamlit as st
 
 from workbench.api.claims import check_claim, claims
@@ -28,7 +30,7 @@ def _load(key: str | None) -> None:
     if not key:
         state.change_setup(claim=None)
         return
-    choices = dict.fromkeys(_CLEARED) | claims()[key].choices
+    choices: dict[str, Any] = dict.fromkeys(_CLEARED) | claims()[key].choices
     state.change_setup(**choices, claim=key, memory_view=claims()[key].view)
 
 
