@@ -46,7 +46,12 @@ def sources() -> None:
                 until = time.monotonic() + _DURATIONS_S[duration]
                 st.session_state[_WATCH] = _Watch(url, until, [inspection.scrape(url)])
     with saved, st.form("inspect_file", border=False, clear_on_submit=True):
-        pasted = st.text_area("Metrics or log lines", height=100)
+        pasted = st.text_area(
+            "Metrics or log lines",
+            height=100,
+            placeholder="What `curl http://127.0.0.1:8000/metrics` prints, or the lines of "
+            "vLLM's log that say “Running: … Waiting: …”.",
+        )
         upload = st.file_uploader("Or a file")
         if st.form_submit_button("Read it", type="primary"):
             with errors_shown():
@@ -109,7 +114,13 @@ def _with_card(source: str, traffic: Traffic) -> Inspection:
     """What metrics do not say is asked beside the answer, and belongs to this server alone."""
     with st.sidebar:
         key = f"{source}{traffic.last.model}"
-        gpu = st.selectbox("Its GPU", memory.gpu_names(), index=None, key=f"gpu {key}")
+        gpu = st.selectbox(
+            "Its GPU",
+            memory.gpu_names(),
+            index=None,
+            placeholder="Choose it to predict speed",
+            key=f"gpu {key}",
+        )
         gpus = st.number_input("GPUs for each engine", 1, 64, key=f"gpus {key}")
         model = None
         if not inspection.inspection_of(source, traffic).setup:
@@ -133,6 +144,8 @@ def _show(found: Inspection) -> None:
             for label, page in {"See this load on Speed": "speed", "Size a fleet": "size"}.items():
                 if found.load and st.button(label):
                     _hand_over(found, page)
+        if found.load and not found.gpu_known:
+            st.caption("Choose its GPU in the sidebar first, or those pages keep their own.")
     if len(found.traffic.snapshots) > 1:
         st.plotly_chart(found.chart())
 

@@ -31,7 +31,7 @@ def _load(key: str | None) -> None:
         state.change_setup(claim=None)
         return
     choices: dict[str, Any] = dict.fromkeys(_CLEARED) | claims()[key].choices
-    state.change_setup(**choices, claim=key, memory_view=claims()[key].view)
+    state.change_setup(None, anew=False, **choices, claim=key, memory_view=claims()[key].view)
 
 
 def comparison() -> None:

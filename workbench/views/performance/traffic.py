@@ -13,7 +13,9 @@ def traffic_rows(traffic: Traffic) -> list[dict[str, str]]:
     last = traffic.last
     figures = {
         "Model": last.model,
-        "Cache dtype": last.kv_cache_dtype,
+        "Cache dtype": (
+            "auto (the model's own)" if last.kv_cache_dtype == "auto" else last.kv_cache_dtype
+        ),
         "Cache size": _shown(last.kv_tokens, "{:,} tokens"),
         "Engines": _shown(len(last.engines) if len(last.engines) > 1 else None, "{}"),
         "Cache in use, at most": _shown(traffic.peak_cache_use, "{:.0%}"),
@@ -22,7 +24,7 @@ def traffic_rows(traffic: Traffic) -> list[dict[str, str]]:
         ),
         "Requests finished": _shown(traffic.requests, "{:,.0f}"),
         "Requests a second": _shown(traffic.request_rate, "{:.3g}"),
-        "Preemptions": _shown(traffic.preemptions, "{:,}"),
+        "Requests dropped and redone (preemptions)": _shown(traffic.preemptions, "{:,}"),
         "Prompt tokens found in the prefix cache": _shown(traffic.prefix_hit_share, "{:.0%}"),
         "Prompt": _spread(traffic.mean_input_len, traffic.p95("input_len"), "tokens"),
         "Output": _spread(traffic.mean_output_len, traffic.p95("output_len"), "tokens"),
