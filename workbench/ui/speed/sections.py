@@ -95,7 +95,7 @@ def show_recommendation(setup: Setup, load: Load) -> None:
         bullets(found.unmeasured)
         variants = " ".join(each.variant for each in found.candidates)
         if st.button("Check it on Run"):
-            state.put(variants=variants)
+            state.put(variants=variants, model=state.get("model", setup.model.name))
             st.switch_page("pages/run.py")
 
 
