@@ -5,7 +5,7 @@
 // confirmed their number, so none is lost or done twice when Streamlit merges two reruns.
 
 // Between answers, to leave the cores to the model.
-const PAUSE_MS = { writing: 100, other: 0, background: 250 };
+const PAUSE_MS = { writing: 200, other: 0, background: 250 };
 const ASK_AGAIN_MS = 3000;
 const INTENT_LASTS_MS = 60000;
 
