@@ -26,7 +26,7 @@ from workbench.views.decision import report_advice, report_saving
 from workbench.views.decision.report import Advice, Report
 from workbench.views.decision.report_example import changed_output
 from workbench.views.decision.statement import statement_table, unmeasured
-from workbench.views.quality import quality_charts, quality_tables, token_view
+from workbench.views.quality import quality_charts, quality_tables, quality_words, token_view
 from workbench.views.quality.tool_failures import MARKS, failures_of
 
 _MOST_FAILED_CALLS = 20
@@ -154,11 +154,11 @@ def _quality_report(
     failed_calls = failures_of(result).calls
     tables = {
         "Verdicts": quality_tables.verdict_table(assessments),
-        "Tasks": quality_tables.task_table(assessments),
+        "Tasks": quality_tables.plain_task_table(assessments),
         "Failed tool calls": failed_calls.head(_MOST_FAILED_CALLS),
     }
     findings = [quality_tables.headline(assessments)]
-    findings += [f"{each.label}: {each.verdict.reason}" for each in assessments[1:]]
+    findings += [*quality_words.explanations(assessments), *quality_tables.reasons(assessments)]
     # A diagnosis ends with advice of its own, and the decision takes its place.
     findings += quality_tables.diagnosis_lines(result, assessments)[:-1]
     findings += checked.sentences if checked else []

@@ -67,7 +67,7 @@ def submit(spec: "EngineSpec", keep_warm: bool = True) -> Job:
         submitted_at=time.time(),
         environment=environment_tag(),
         keep_warm=keep_warm,
-        workload=getattr(spec, "workload", None) or ("timings" if spec.kind == "speed" else ""),
+        workload="timings" if spec.kind == "speed" else getattr(spec, "workload", None) or "",
     )
     with locked():
         finished = [each for each in repaired_jobs() if not each.active]
