@@ -54,7 +54,11 @@ def go(page, name):
 
 
 def choose(page, label, typed):
-    page.get_by_role("combobox", name=label).first.fill(typed)
+    box = page.get_by_role("combobox", name=label).first
+    # A scroll closes the list.
+    box.scroll_into_view_if_needed()
+    settle(page)
+    box.fill(typed)
     page.get_by_role("option").first.click()
     settle(page)
 
