@@ -11,6 +11,12 @@ settings.register_profile("quick", derandomize=True, deadline=None, max_examples
 settings.load_profile("quick")
 
 
+def pytest_xdist_auto_num_workers(config):
+    """Only the whole fast set runs in parallel. The others time things, or fill every core."""
+    whole = config.option.markexpr.startswith("not slow") and not config.option.file_or_dir
+    return min(os.cpu_count() or 1, 4) if whole else 0
+
+
 @pytest.fixture(autouse=True)
 def home(tmp_path, monkeypatch):
     """Every test gets its own empty state, and any worker that it starts leaves soon after."""
