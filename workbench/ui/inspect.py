@@ -125,7 +125,9 @@ def _with_card(source: str, traffic: Traffic) -> Inspection:
         model = None
         if not inspection.inspection_of(source, traffic).setup:
             model = st.selectbox("Its model", memory.model_names(), index=None, key=f"model {key}")
-    return inspection.inspection_of(source, traffic, gpu, model, tensor_parallel_size=gpus)
+    # One GPU is no flag, which leaves Size free to search.
+    split = gpus if gpus > 1 else None
+    return inspection.inspection_of(source, traffic, gpu, model, tensor_parallel_size=split)
 
 
 def _show(found: Inspection) -> None:

@@ -70,7 +70,14 @@ def traffic_chart(traffic: Traffic) -> "go.Figure":
     x = [each - times[0] for each in times] if timed else list(range(1, len(seen) + 1))
     use = [100 * each.cache_use for each in seen]
     traces = [
-        go.Scatter(x=x, y=use, name="Cache in use", line_color="#0072B2", fill="tozeroy"),
+        go.Scatter(
+            x=x,
+            y=use,
+            name="Cache in use",
+            line_color="#0072B2",
+            fill="tozeroy",
+            fillcolor="rgba(0, 114, 178, 0.15)",
+        ),
         go.Scatter(
             x=x, y=[e.running for e in seen], name="Running", yaxis="y2", line_color=NEUTRAL
         ),
