@@ -40,7 +40,7 @@ def test_from_the_break_even_to_the_price_of_a_million_tokens(page, app_url):
 
     enter(page, "Prompt (tokens)", "20000")
     page.get_by_role("link", name="Cost").click()
-    prices = r"\$([\d.]+) with bf16/bf16, \$([\d.]+) with bf16/fp8"
+    prices = r"\$([\d.]+) with BF16, \$([\d.]+) with an FP8 cache"
     bf16, fp8 = answer(page, prices)
     assert fp8 < bf16
     expect(page.get_by_text("At 20,000 tokens in")).to_be_visible()
