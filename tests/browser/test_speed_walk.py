@@ -43,7 +43,7 @@ def test_from_the_break_even_to_the_price_of_a_million_tokens(page, app_url):
     prices = r"\$([\d.]+) with BF16, \$([\d.]+) with an FP8 cache"
     bf16, fp8 = answer(page, prices)
     assert fp8 < bf16
-    expect(page.get_by_text("At 20,000 tokens in")).to_be_visible()
+    expect(page.get_by_text("this load: 20,000 tokens in")).to_be_visible()
 
     enter(page, "GPU price", "5")
     expect(page.locator("h3").first).not_to_contain_text(f"${bf16:.3f} with", **PATIENCE)
@@ -74,6 +74,6 @@ def test_the_prefix_check_points_at_the_text_that_breaks_it(page, app_url, tmp_p
     path.write_text("\n".join(f'{{"prompt": "For {name}: {rules}"}}' for name in ("<b>Ann", "Bo")))
     page.goto(f"{app_url}/cost?cost_view=Prefix+check")
     answer(page, "Upload prompts")
-    page.locator("input[type=file]").set_input_files(path)
+    page.get_by_test_id("stMain").locator("input[type=file]").set_input_files(path)
     assert answer(page, r"(\d+)% of the tokens") == [0]
     expect(page.get_by_test_id("stCode").last).to_contain_text("For ⟦<b>Ann:⟧")
