@@ -3,6 +3,7 @@
 import streamlit as st
 
 from workbench.ui.common.downloads import hide_raw_csv
+from workbench.ui.common.history import ONE_ENTRY_AN_ACTION
 from workbench.ui.common.style import apply_style
 
 PAGES = {
@@ -33,4 +34,4 @@ def main() -> None:
 
 
 # As a plain script beside a pages folder, a link straight to a page would skip this file.
-app = st.App(main)
+app = st.App(main, middleware=[ONE_ENTRY_AN_ACTION])

@@ -14,7 +14,7 @@ VIEWS = (
 
 
 def text_of(elements):
-    return " ".join(each.value for each in elements).replace("\\", "").replace("\u2060", "")
+    return " ".join(each.value for each in elements).replace("\\", "")
 
 
 @pytest.mark.parametrize("view", VIEWS)

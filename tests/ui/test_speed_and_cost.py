@@ -16,7 +16,7 @@ def traces(app):
 
 
 def text_of(elements):
-    return " ".join(element.value for element in elements).replace("\\", "").replace("\u2060", "")
+    return " ".join(element.value for element in elements).replace("\\", "")
 
 
 def import_two_lengths(model=LLAMA, **changes):

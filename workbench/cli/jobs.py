@@ -25,7 +25,7 @@ def _jobs(args: argparse.Namespace) -> None:
         print_json([dataclasses.asdict(job) for job in listed])
         return
     for job in listed:
-        print(printable(f"{job.job_id}  {job.title}  [{job.status_line}] {job.error or ''}"))
+        print(printable(f"{job.job_id}  {job.label}  [{job.status_line}] {job.error or ''}"))
     if any(job.resumable and job.has_kept_work for job in listed):
         print("To go on with a comparison that stopped: kv-workbench resume JOB")
     if not listed:

@@ -3,12 +3,14 @@
 A test holds each type to its table. They are dictionaries, which is what the API returns.
 """
 
+from contextlib import suppress
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, TypeVar, cast
 
 from workbench.core.origin import Origin
 
 if TYPE_CHECKING:
+    import duckdb
     import pandas as pd
     import pyarrow as pa
 
@@ -108,5 +110,14 @@ def as_frame(rows: "pa.Table") -> "pd.DataFrame":
     import duckdb
 
     with duckdb.connect() as connection:
-        connection.execute("SET enable_progress_bar = false")
+        hide_progress_bar(connection)
         return cast("pd.DataFrame", connection.from_arrow(rows).df())
+
+
+def hide_progress_bar(connection: "duckdb.DuckDBPyConnection") -> None:
+    """It would be drawn among the caller's own output."""
+    import duckdb
+
+    # In Jupyter without ipywidgets it has none, and refuses the setting.
+    with suppress(duckdb.InvalidInputException):
+        connection.execute("SET enable_progress_bar = false")

@@ -12,6 +12,7 @@ from filelock import FileLock, Timeout
 
 from workbench.core.errors import WorkbenchError
 from workbench.core.paths import home
+from workbench.core.rows import hide_progress_bar
 from workbench.store import pending, schema, spool
 
 WRITER_WAIT_S = 120
@@ -118,8 +119,7 @@ def _open(read_only: bool) -> tuple[duckdb.DuckDBPyConnection, int]:
     except (duckdb.Error, UnicodeError) as problem:
         raise _explained(problem) from None
     try:
-        # It would be drawn among the caller's own output.
-        connection.execute("SET enable_progress_bar = false")
+        hide_progress_bar(connection)
         [(version,)] = connection.execute("SELECT version FROM schema_version").fetchall()
     except (duckdb.Error, ValueError):
         connection.close()

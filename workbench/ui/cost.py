@@ -12,7 +12,7 @@ from workbench.ui.common import speed_inputs, state
 from workbench.ui.common.access import read_only
 from workbench.ui.common.blocks import bullets, lead, show_advice, table
 from workbench.ui.common.speed_inputs import number
-from workbench.ui.common.text import plain
+from workbench.ui.common.text import cited, plain
 from workbench.ui.common.uploads import prompt_upload
 from workbench.views.decision import cost_charts as charts
 from workbench.views.decision.cost_tables import break_lines, serving_row
@@ -98,7 +98,7 @@ def show_api_caching() -> None:
     lead(bill.sentence)
     st.plotly_chart(charts.caching_figure(prices, prefix_tokens, fresh_tokens), key="cost-chart")
     st.caption(
-        plain(
+        cited(
             f"At this rate {bill.hit_rate:.0%} of requests hit, if they arrive at random. Preset "
             f"recorded on {presets.recorded}. Source: {presets.source}"
         )

@@ -94,4 +94,5 @@ def _show_command(found: FleetSize) -> None:
     st.code(option.command, language="bash", wrap_lines=True)
     if option.quality_gaps and st.button("Check its quality on Run"):
         state.put(variants=f"{option.baseline} {option.variant}")
+        state.put(model=state.get("model", option.setup.model.name))
         st.switch_page("pages/run.py")

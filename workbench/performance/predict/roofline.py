@@ -1,6 +1,6 @@
 """How long one engine step takes: the bytes that it moves, its arithmetic, and its kernels.
 
-docs/speed-and-cost.md gives the evidence for each constant.
+docs/speed.md gives the evidence for each constant.
 """
 
 import math

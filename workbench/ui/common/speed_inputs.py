@@ -54,7 +54,7 @@ def pick_question(for_fleet: bool = False) -> tuple[Setup, Load] | None:
     with st.expander("More", expanded=setup.gpu.bandwidth_gb_s is None):
         _server_options(setup.flags, for_fleet)
         asked, acceptance_rate = _speculation(setup)
-        asked = with_rates(asked, *_rates(setup))
+        asked = with_rates(asked, *pick_rates(setup))
     return asked, replace(load, acceptance_rate=acceptance_rate)
 
 
@@ -151,7 +151,7 @@ def _speculation(setup: Setup) -> tuple[Setup, float]:
     )
 
 
-def _rates(setup: Setup) -> list[float | None]:
+def pick_rates(setup: Setup) -> list[float | None]:
     """Asked only where the catalogue lacks them, and kept for that card alone."""
     labels = {"bandwidth_gb_s": "Memory bandwidth (GB/s)", "bf16_tflops": "Dense BF16 (TFLOPS)"}
     if state.get("rates_of") not in (None, setup.gpu.name):

@@ -6,12 +6,12 @@ from typing import Any
 
 import streamlit as st
 
-from workbench.api import jobs
 from workbench.api.chat import Conversation, LiveSpec, Turn, conversation, stored_conversations
 from workbench.core.errors import InputError, WorkbenchError
 from workbench.ui.common import state
 from workbench.ui.common.access import READ_ONLY_HELP, read_only
 from workbench.ui.common.text import errors_shown
+from workbench.ui.run import job_panel
 from workbench.views.live import live_view
 from workbench.views.live.room_view import room_data
 
@@ -105,7 +105,7 @@ def _do(room: _Room, action: dict[str, Any]) -> None:
             room.chat, room.shown = Conversation(chat.settings), None
             state.put(chat=None)
         case "judge", _:
-            state.put(job=jobs.submit(chat.verdict_spec(also="quick")).job_id)
+            job_panel.launch(chat.verdict_spec(also="quick"))
             st.switch_page("pages/run.py")
         case "show", Turn():
             room.shown = turn

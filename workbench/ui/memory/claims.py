@@ -7,7 +7,7 @@ import streamlit as st
 from workbench.api.claims import check_claim, claims
 from workbench.core.flags import FLAGS
 from workbench.ui.common import state
-from workbench.ui.common.text import plain
+from workbench.ui.common.text import cited, plain
 
 _CLEARED = (*FLAGS, "vllm_version", "gpu_memory_gib", "weights_gib", "measured_overhead")
 
@@ -51,4 +51,4 @@ def comparison() -> None:
         ]
         st.dataframe(rows, hide_index=True)
         st.markdown(f"**The gap.** {plain(claim.gap)}")
-        st.caption(plain(f"Source: {claim.source}. The table keeps the claim's own settings."))
+        st.caption(cited(f"Source: {claim.source}. The table keeps the claim's own settings."))

@@ -25,7 +25,7 @@ from workbench.views.sentences.words import in_words
 def show(question: Question) -> None:
     # Only a card that the catalogue has no rates for gets fields here.
     with st.container(horizontal=True):
-        setup = with_rates(question.setup, *speed_inputs._rates(question.setup))
+        setup = with_rates(question.setup, *speed_inputs.pick_rates(question.setup))
     question = replace(question, setup=setup)
     points, verdicts = speed_inputs.stored_results()
     answer = _answered(hash(question), str(home()), (len(points), len(verdicts)), question)

@@ -7,7 +7,7 @@ from workbench.api.queries import published_comparisons
 from workbench.api.results import list_experiments, listed_rows, title
 from workbench.ui.common.access import READ_ONLY_HELP, read_only
 from workbench.ui.common.checkup import show_checkup
-from workbench.ui.common.text import errors_shown, plain
+from workbench.ui.common.text import cited, errors_shown, plain
 from workbench.ui.results.experiment_list import facts, open_link
 
 _RECENT = 5
@@ -24,7 +24,7 @@ def show() -> None:
             where = f" ({each.model} on {each.gpu})" if each.model and each.gpu else ""
             st.markdown(
                 f"**{plain(each.title)}**{plain(where)}. {plain(each.claim)} "
-                f":gray[Published: {plain(each.source)}]"
+                f":gray[Published: {cited(each.source)}]"
             )
 
 

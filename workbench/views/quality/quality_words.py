@@ -124,4 +124,4 @@ def _difference(each: Assessment, baseline: Subject) -> str:
     if each.figures.outputs > 1:
         return f"Against {baseline}, {who} {_predicate(each)}."
     number, ours, theirs = each.splits[0]
-    return f"At token {number:,}, {who} {wrote(ours)} where {baseline} {wrote(theirs)}."
+    return f"At token {number:,}, {who} {wrote(ours)} where {baseline} {wrote(theirs, ours)}."

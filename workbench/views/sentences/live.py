@@ -9,7 +9,7 @@ def _split(
 ) -> str:
     return (
         f"At token {number:,}, {in_words(variant)} {wrote(ours)} where {in_words(baseline)} "
-        f"{wrote(theirs)}."
+        f"{wrote(theirs, ours)}."
     )
 
 

@@ -86,7 +86,9 @@ TRAPS: dict[str, Sentence] = {
         "This plan relies on the extensible cache, the default from vLLM 0.34. It follows the "
         "source, but was checked against only one public 0.34 log, and no 0.35 log."
     ),
-    "unknown_release": "vLLM {version} is outside the releases known. It is planned as {nearest}.",
+    "unknown_release": (
+        "vLLM {version} is outside the releases known. Its defaults are taken from {nearest}."
+    ),
     "assumed_draft": (
         "The draft model is unknown, so it is planned as one dense layer, like an EAGLE head."
     ),

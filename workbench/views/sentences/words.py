@@ -39,8 +39,10 @@ def percent(share: float, decimals: int = 0) -> str:
     return f"{share:.{decimals}%}"
 
 
-def wrote(piece: str | None) -> str:
-    """What a token did. None stands for the end of a reply."""
+def wrote(piece: str | None, unlike: str | None = None) -> str:
+    """What a token did, where a reply that it split from had `unlike`. None is a reply's end."""
+    if piece == unlike == "":
+        return "began a different one"
     if piece is None:
         return "ended its reply"
     if piece.strip():
