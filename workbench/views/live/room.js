@@ -5,7 +5,7 @@
 // confirmed their number, so none is lost or done twice when Streamlit merges two reruns.
 
 // Between answers, to leave the cores to the model.
-const PAUSE_MS = { writing: 200, other: 0, background: 250 };
+const PAUSE_MS = { writing: 350, replaying: 100, background: 250 };
 const ASK_AGAIN_MS = 3000;
 const INTENT_LASTS_MS = 60000;
 
@@ -52,7 +52,7 @@ class Room {
     if (this.outbox.length) this.timer = setTimeout(() => this.ask(), ASK_AGAIN_MS);
     else if (data.following) {
       const writes = data.turn?.phase === "writing" && data.turn.columns.some((column) => column.ids.length);
-      this.timer = setTimeout(() => this.ask(), PAUSE_MS[writes ? "writing" : data.busy ? "other" : "background"]);
+      this.timer = setTimeout(() => this.ask(), writes ? PAUSE_MS.writing : !data.busy ? PAUSE_MS.background : data.turn?.phase === "replaying" ? PAUSE_MS.replaying : 0);
     }
   }
 
