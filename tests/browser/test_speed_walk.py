@@ -36,7 +36,7 @@ def test_from_the_break_even_to_the_price_of_a_million_tokens(page, app_url):
     tokens, low, high = answer(page, r"above about ([\d,]+) tokens.*range ([\d,]+) to ([\d,]+)")
     assert low < 7010 < high
     assert tokens == pytest.approx(7010, rel=0.2)
-    expect(page.locator(".legend")).to_contain_text("bf16/fp8 published")
+    expect(page.locator(".legend")).to_contain_text("FP8 cache, published")
 
     enter(page, "Prompt (tokens)", "20000")
     page.get_by_role("link", name="Cost").click()

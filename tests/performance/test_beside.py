@@ -48,7 +48,7 @@ def test_a_load_at_a_rate_and_an_export_stand_beside_a_prediction(setup):
     chart = load_figure(speed_views.by_concurrency(comparison), "tpot_ms", points, [])
     marks = {each.name: (*each.x, *each.y) for each in chart.data if "at a rate" in each.name}
     # Two requests a second, of 1.05 s each.
-    assert marks["bf16/bf16 imported at a rate"] == pytest.approx((2.1, 10))
+    assert marks["BF16, imported at a rate"] == pytest.approx((2.1, 10))
     assert len(marks) == 2 and not left_out(stored, setup, LOAD)
 
 

@@ -175,7 +175,8 @@ def test_published_lines_for_gpt_oss_are_drawn_beside_their_predictions():
     published = next(p for p in WITH_A_MODEL if p.lines and "gpt-oss" in p.model)
     for chart in (charts.context_figure, charts.bandwidth_figure):
         names = {trace.name for trace in chart(comparison_of(published), [], published.lines).data}
-        assert {"mxfp4/fp8 predicted", "mxfp4/fp8 published fit"} <= names
+        served = "MXFP4 weights and FP8 cache"
+        assert {f"{served}, predicted", f"{served}, published fit"} <= names
 
 
 def test_head_size_256_slows_prefill_on_hopper_only():

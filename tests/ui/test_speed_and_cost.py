@@ -29,7 +29,7 @@ def test_three_origins_share_a_colour_and_differ_in_style():
     import_two_lengths()
     import_two_lengths(model="Qwen/Qwen3-8B", duration=3)
     drawn = traces(open_page("speed"))
-    own = [drawn[f"bf16/bf16 {origin}"] for origin in ("predicted", "imported", "published fit")]
+    own = [drawn[f"BF16, {origin}"] for origin in ("predicted", "imported", "published fit")]
     assert len({trace["line"]["color"] for trace in own}) == 1
     assert len({trace["line"]["dash"] for trace in own}) == 3
     assert own[1]["x"] == [1004, 2004]
@@ -66,7 +66,7 @@ def test_a_published_comparison_opens_beside_the_prediction():
     app = open_page("speed", speed_view="Published")
     title = next(each.title for each in published_comparisons() if each.gpu == "RTX 5090")
     app.button(key=title).click().run()
-    assert traces(app)["fp8/bf16 published"]["y"] == [464, 1718, 3176]
+    assert traces(app)["FP8 weights, published"]["y"] == [464, 1718, 3176]
 
 
 def test_a_link_to_an_experiment_opens_its_measurements():

@@ -7,6 +7,7 @@ from workbench.decision.cost import Reload, ServingCost
 from workbench.decision.prefix import PrefixCheck
 from workbench.views import theme
 from workbench.views.sentences.cost import price
+from workbench.views.sentences.words import name_in_words
 
 # None of these is a variant, so they keep clear of the variants' colours.
 _ACCENT = "#7A6FC4"
@@ -17,7 +18,7 @@ def serving_figure(costs: list[ServingCost]) -> go.Figure:
     shown = [cost for cost in costs if cost.per_million_output is not None]
     bars = {
         "type": "bar",
-        "x": [f"{theme.literal(cost.variant)}<br>{cost.origin}" for cost in shown],
+        "x": [f"{theme.literal(name_in_words(cost.variant))}<br>{cost.origin}" for cost in shown],
         "y": [cost.per_million_output for cost in shown],
         "marker": {
             "color": [theme.variant_colour(cost.variant) for cost in shown],
@@ -28,7 +29,7 @@ def serving_figure(costs: list[ServingCost]) -> go.Figure:
         "cliponaxis": False,
         "hoverinfo": "skip",
     }
-    return theme.figure([bars], "Weights/cache", "Cost ($ per million output tokens)", bargap=0.5)
+    return theme.figure([bars], "", "Cost ($ per million output tokens)", bargap=0.5)
 
 
 def caching_figure(prices: CachePrices, prefix_tokens: int, fresh_tokens: int) -> go.Figure:

@@ -4,6 +4,7 @@ from workbench.decision.cost import ServingCost
 from workbench.decision.prefix import PrefixBreak
 from workbench.views.decision.fleet import text_table
 from workbench.views.sentences.cost import price
+from workbench.views.sentences.words import with_code
 
 
 def serving_row(cost: ServingCost) -> dict[str, str]:
@@ -13,7 +14,7 @@ def serving_row(cost: ServingCost) -> dict[str, str]:
     if cost.refusal:
         missing = "will not start" if cost.refusal.stops else "request too long"
     return {
-        "Weights/cache": cost.variant,
+        "Precision": with_code(cost.variant),
         "Output tokens/s": missing if rate is None else f"{rate:,.0f}",
         "Origin": cost.origin,
         "Million output tokens (\\$)": missing if output is None else price(output),

@@ -21,6 +21,7 @@ from workbench.performance.predict.comparison import SpeedComparison
 from workbench.performance.published import PublishedLine, PublishedPoint
 from workbench.views import theme
 from workbench.views.performance.overlay import Series, break_even_marks, overlay
+from workbench.views.sentences.words import name_in_words
 
 # The name in a prediction or a published point: the stored column, and the axis title.
 LOAD_FIGURES = {
@@ -154,7 +155,7 @@ def _bars(rows: list[LoadSummary]) -> list[go.Figure]:
         traces = [
             {
                 "type": "bar",
-                "name": theme.literal(f"{variant} {own[0]['origin']}"),
+                "name": theme.literal(f"{name_in_words(variant)}, {own[0]['origin']}"),
                 "x": [
                     speed_findings.load_note(row).text
                     + (f", {row['output_tokens']:,} out" if row["output_tokens"] else "")

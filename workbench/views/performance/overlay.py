@@ -9,6 +9,7 @@ import plotly.graph_objects as go
 from workbench.core.origin import Origin
 from workbench.performance.break_even import BreakEven
 from workbench.views import theme
+from workbench.views.sentences.words import name_in_words
 
 _MARKERS = {"measured": "circle", "imported": "square", "published": "diamond-open"}
 
@@ -51,7 +52,7 @@ def break_even_marks(break_even: BreakEven | None, origin: Origin) -> list[dict[
 
 def _trace(series: Series) -> dict[str, Any]:
     kind = " fit" if series.fitted else " at a rate" * series.paced
-    name = theme.literal(f"{series.variant} {series.origin}{kind}")
+    name = theme.literal(f"{name_in_words(series.variant)}, {series.origin}{kind}")
     colour, symbol = theme.variant_colour(series.variant), _MARKERS.get(series.origin)
     trace: dict[str, Any] = {
         "type": "scatter",
