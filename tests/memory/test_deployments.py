@@ -1,5 +1,6 @@
 """Deployment files: what is read from each form, and the change that is written back."""
 
+import json
 import shlex
 from dataclasses import replace
 
@@ -8,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from workbench.api.deployments import gpu_of, read_deployment, read_deployments
+from workbench.cli import main
 from workbench.core.errors import InputError
 from workbench.core.releases import NEWEST
 
@@ -141,6 +143,35 @@ docker run --gpus all -p 8000:8000 vllm/vllm-openai:v0.26.0 \\
     -tp 2 \\
     --max-model-len 8192 > log.txt
 """,
+    "script with an array": """\
+# was: vllm serve Qwen/Qwen3-4B
+SIZE=2
+ARGS=(
+  --tensor-parallel-size "$SIZE"
+)
+ARGS+=(--seed 1)
+vllm serve Qwen/Qwen3-14B "${ARGS[@]}" --max-model-len 8192
+""",
+    "script with a string": """\
+MORE="--tensor-parallel-size ${TP:-2} --seed 1"
+vllm serve Qwen/Qwen3-14B $MORE --max-model-len 8192
+""",
+    "kserve": """\
+kind: ServingRuntime
+metadata: {name: ours}
+spec:
+  containers:
+  - image: vllm/vllm-openai:v0.26.0
+    args: [--model=/mnt/models, --tensor-parallel-size=2]
+---
+kind: InferenceService
+spec:
+  predictor:
+    model:
+      runtime: ours
+      storageUri: hf://Qwen/Qwen3-14B
+      args: [--max_model_len=8192]
+""",
     "nested shell": 'bash -c "vllm serve Qwen/Qwen3-14B -tp 2 --max-model-len 8192"',
 }
 
@@ -233,6 +264,19 @@ def test_a_variable_without_a_value_is_named_and_not_guessed(text):
     found = only(text)
     assert found.unset == {"model": "NAME", "tensor_parallel_size": "TP"}
     assert (found.model, found.flags.tensor_parallel_size) == (None, None)
+
+
+def test_what_a_printed_command_would_lose_is_said(tmp_path, capsys):
+    (file := tmp_path / "serve.sh").write_text(f"vllm serve {MODEL} --api-key secret $EXTRA")
+    main(["plan", "--from", str(file), "--gpu", "H100"])
+    said = capsys.readouterr().err
+    assert "$EXTRA" in said and "--api-key" in said and "secret" not in said
+    (file := tmp_path / "values.yaml").write_text(FORMS["helm"])
+    main(["plan", "--from", str(file), "--gpu", "H100", "--max-model-len", "4096", "--json"])
+    printed, said = capsys.readouterr()
+    plan = json.loads(printed)
+    assert (plan["replicas"], plan["gpu_count"], plan["max_model_len"]) == (4, 2, 4096)
+    assert "4 replicas" in said
 
 
 def test_a_dotenv_file_overrides_composes_defaults(tmp_path):

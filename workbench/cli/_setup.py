@@ -58,6 +58,10 @@ def deployment_from(args: argparse.Namespace) -> "Deployment | None":
         for note in args.deployment.notes:
             if note.code != "deployment_unset":
                 print(printable(f"Note: {note.text}"), file=sys.stderr)
+        if others := ", ".join(args.deployment.other_flags):
+            print(
+                printable(f"Note: Add these back to a printed command: {others}."), file=sys.stderr
+            )
     return cast("Deployment", args.deployment)
 
 

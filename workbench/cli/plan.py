@@ -24,7 +24,10 @@ def _plan(args: argparse.Namespace) -> None:
         )
     diff = change_from(args, remedy)
     if args.json:
-        print_json(plan.to_dict() | ({"diff": diff} if args.from_file else {}))
+        print_json(
+            plan.to_dict()
+            | ({"diff": diff, "replicas": args.deployment.replicas} if args.from_file else {})
+        )
     else:
         change = ["", "The change to your file:", *diff.split("\n")] if diff else []
         failed = [*textwrap.wrap(plan.failure_words, 100), ""] if plan.failed_before else []

@@ -64,7 +64,8 @@ def first_command(script: str) -> str:
 
 def _shell_words(text: str, start: int, end: int) -> list[Word]:
     """From where vLLM is named to the end of its command."""
-    if marker := STARTS_VLLM.search(text, start, end):
+    uncommented = re.sub(r"(?<!\S)#.*", lambda comment: " " * len(comment[0]), text)
+    if marker := STARTS_VLLM.search(uncommented, start, end):
         # As in: bash -c "vllm serve ..."
         for word in _SHELL_WORD.finditer(text, start, end):
             if word.start() < marker.start() < word.end() and word[0][0] in "'\"":

@@ -2,15 +2,15 @@
 
 import re
 import shlex
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import yaml
 from yaml import Node, ScalarNode
 
 from workbench.memory.deployments import arguments
-from workbench.memory.deployments.nodes import at, descend, fields, items, text_at
-from workbench.memory.deployments.server import Server, as_words, count
+from workbench.memory.deployments.nodes import at, descend, fields, items, set_field, text_at
+from workbench.memory.deployments.server import Change, Edit, Server, as_words, count
 from workbench.memory.deployments.variables import expand, expand_kubernetes
 
 _GPU_LABELS = ("nvidia.com/gpu.product", "cloud.google.com/gke-accelerator", "amd.com/gpu.product")
@@ -58,10 +58,51 @@ def kubernetes_servers(text: str, roots: list[Node]) -> Iterator[Server]:
         for *_, node in paths
         if text_at(node, "kind") == "ConfigMap"
     }
+    services = [root for root in roots if at(root, "spec", "predictor", "model")]
+    for root in services:
+        yield _inference_service(text, root, roots)
     for path in paths:
+        # A runtime is only the template of the services that name it.
+        if services and (text_at(path[0], "kind") or "").endswith("ServingRuntime"):
+            continue
         for container in items(at(path[-1], "containers")):
             if server := _in_pod(text, path, container, maps):
                 yield server
+
+
+def _inference_service(text: str, root: Node, roots: list[Node]) -> Server:
+    """KServe adds a service's arguments to its runtime's, and mounts the model for it."""
+    predictor = at(root, "spec", "predictor")
+    model = at(predictor, "model")
+    assert predictor and model
+    name = text_at(model, "runtime")
+    runtimes = (each for each in roots if name and text_at(each, "metadata", "name") == name)
+    runtime = next((c for each in runtimes for c in items(at(each, "spec", "containers"))), None)
+    environment = (environment_of(runtime) if runtime else {}) | environment_of(model)
+    listed = [*items(at(runtime, "args")), *items(own := at(model, "args"))]
+    words = [expand_kubernetes(text_at(item) or "", environment) for item in listed]
+    if source := text_at(model, "storageUri"):
+        words += ["--model", source.removeprefix("hf://").rstrip("/")]
+
+    def new_list(changes: Sequence[Change]) -> list[Edit]:
+        return [set_field(text, model, "args", [w for each in changes for w in each.words] or None)]
+
+    return Server(
+        text_at(root, "metadata", "name") or "vllm",
+        with_backend(shlex.join(["vllm", "serve", *words]), environment),
+        arguments.in_list(text, own) if own and items(own) else new_list,
+        text_at(model, "image") or text_at(runtime, "image"),
+        count(text_at(predictor, "minReplicas")),
+        selected_gpu(predictor),
+        _reserved_gpus(model),
+        unread=(f"the runtime {name}",) if name and not runtime else (),
+    )
+
+
+def _reserved_gpus(container: Node) -> int | None:
+    resources = at(container, "resources")
+    asked = fields(at(resources, "requests")) | fields(at(resources, "limits"))
+    return next((count(text_at(v)) for k, v in asked.items() if k.endswith("/gpu")), None)
 
 
 def _in_pod(
@@ -80,15 +121,15 @@ def _in_pod(
     )
     if not server:
         return None
-    resources = at(container, "resources")
-    asked = fields(at(resources, "requests")) | fields(at(resources, "limits"))
+    # A LeaderWorkerSet spreads one server over several pods.
+    pods = count(text_at(path[0], "spec", "leaderWorkerTemplate", "size")) or 1
     files = {name: content for data in maps.values() for name, content in data.items()}
     return replace(
         server,
         line=_with_config(server.line, files),
         replicas=next(filter(None, (count(text_at(n, "replicas")) for n in path[::-1])), None),
         gpu=selected_gpu(path[-1]),
-        gpu_count=next((count(text_at(v)) for k, v in asked.items() if k.endswith("/gpu")), None),
+        gpu_count=(_reserved_gpus(container) or 0) * pods or None,
     )
 
 

@@ -118,7 +118,7 @@ def read_deployments(
         raise InputError(
             f"{name} starts no vLLM server. What can be read is a `vllm serve` or `docker run` "
             "command, a Compose file, a Kubernetes manifest, production-stack's Helm values, "
-            "vLLM's --config file, or Python that calls LLM(...)."
+            "vLLM's --config file, or Python that calls LLM(...). A log is imported instead."
         )
     return [_deployment(server, text, name, variables or {}) for server in servers]
 
@@ -155,6 +155,10 @@ def _deployment(server: Server, text: str, name: str, variables: Mapping[str, st
         found.append(notes.info("deployment_release_newest", image=server.image, release=release))
     if server.unread:
         found.append(notes.warning("deployment_unread", settings=server.unread))
+    if command.unexpanded:
+        found.append(notes.warning("deployment_unexpanded", variables=command.unexpanded))
+    if (server.replicas or 1) > 1:
+        found.append(notes.info("deployment_replicas", replicas=server.replicas))
     if server.gpu_count and server.gpu_count != command.flags.gpu_count and not unset:
         used = command.flags.gpu_count
         found.append(notes.warning("deployment_gpus", reserved=server.gpu_count, used=used))

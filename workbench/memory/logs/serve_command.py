@@ -15,6 +15,11 @@ from workbench.core.flags import FLAGS, VllmFlags, option
 _MAX_CHARACTERS = 50_000
 _TYPOGRAPHY = str.maketrans({"‘": "'", "’": "'", "“": '"', "”": '"', "\xa0": " ", "−": "-"})
 _ENDS = {"|", "||", "&", "&&", ";", ">", ">>", "&>", "2>", "2>&1"}
+_ASSIGNMENT = re.compile(
+    r"""(?m)^[ \t]*(?:export )?(\w+)(\+?)="""
+    r"""(?:"((?:\\.|[^"\\])*)"|'([^']*)'|\(([^()]*)\)|([^\s"']*))"""
+)
+_REFERENCE = re.compile(r""""?\$\{(\w+)\[[@*]\]\}"?|\$\{(\w+)(?::?-([^}\n]{0,200}))?\}|\$(\w+)""")
 _DOCKER_SWITCHES = re.compile(r"-[ditP]+|--(rm|init|privileged|detach|interactive|tty|read-only)")
 _SHORT_FORMS = {
     **{short: option(name) for name, flag in FLAGS.items() for short in flag["short"]},
@@ -39,6 +44,7 @@ class ServeCommand:
     flags: VllmFlags
     ignored: tuple[str, ...]  # names only, since values may be secrets
     unplanned: tuple[str, ...]  # the ignored flags that do change memory, which `flags` carries
+    unexpanded: tuple[str, ...] = ()  # variables without a value, where more flags could stand
 
 
 def read_command(text: str) -> ServeCommand:
@@ -61,12 +67,14 @@ def read_command(text: str) -> ServeCommand:
     model = next(iter([*others.pop("model", []), *positional, *strays]), None)
     tag = re.search(r"vllm[\w./-]{0,80}(?::v?|==)(\d\.\d{1,3}(?:\.\d{1,3})?)", " ".join(words))
     flags = VllmFlags.from_keywords(**values)
+    loose = [*positional, *(word for found in others.values() for word in found[1:])]
     return ServeCommand(
         model=model,
         vllm_version=tag[1] if tag else None,
         flags=flags,
         ignored=tuple(map(option, others)),
         unplanned=tuple(unplanned.names(flags.unplanned_args)),
+        unexpanded=tuple(word for word in loose if word.startswith("$") and word != model),
     )
 
 
@@ -76,12 +84,7 @@ def _words(text: str) -> list[str]:
     # Lines continue after \ in a shell, ^ in cmd and ` in PowerShell. Pasting may join them too.
     text = re.sub(r"[\\^`][ \t]*(#.*)?(\n|$)|\\ +(?=-)", " ", text)
     text = re.sub(r"(?m)[ \t]#[ \t].*$", "", text)
-    variables = dict(re.findall(r"""(?m)^[ \t]*(?:export )?(\w+)=["']?([^\s"']*)""", text))
-    text = re.sub(
-        r"\$\{(\w+)(?::?-([^}\n]{0,200}))?\}|\$(\w+)",
-        lambda found: str(variables.get(found[1] or found[3], found[2] or found[0])),
-        text,
-    )
+    text = _with_variables(text)
     try:
         words = shlex.split(text)
         # As in: bash -c "vllm serve ..."
@@ -93,6 +96,29 @@ def _words(text: str) -> list[str]:
         ]
     except ValueError:
         raise InputError("The command has a quotation mark that is never closed.") from None
+
+
+def _with_variables(text: str) -> str:
+    """With the values that the script assigns, in order. A string or an array may hold flags."""
+    values: dict[str, str] = {}
+
+    def value_of(found: re.Match[str]) -> str:
+        return values.get(found[1] or found[2] or found[4]) or found[3] or found[0]
+
+    def assign(found: re.Match[str]) -> str:
+        name, adds, *forms = found.groups()
+        value = _REFERENCE.sub(value_of, next(form for form in forms if form is not None))
+        if (
+            len(value := values.get(name, "") * bool(adds) + " " * bool(adds) + value)
+            > _MAX_CHARACTERS
+        ):
+            raise InputError(f"The variable {name} is too long for a command.")
+        values[name] = value
+        # Only a setting that vLLM reads from its environment is looked for again.
+        return found[0] if name in _VARIABLES else ""
+
+    text = _ASSIGNMENT.sub(assign, text)
+    return _REFERENCE.sub(value_of, text)
 
 
 def _vllm_arguments(words: list[str]) -> list[str]:
@@ -107,7 +133,7 @@ def _vllm_arguments(words: list[str]) -> list[str]:
     if start is None and words and words[0].startswith("--"):
         start = 0
     if start is None:
-        raise InputError("That is not a vllm serve command, a docker run command or a vLLM log.")
+        raise InputError("That is not a vllm serve command or a docker run command.")
     rest = words[start:]
     end = next((i for i, word in enumerate(rest) if word in _ENDS or word[:1] == ">"), len(rest))
     return [word.removesuffix(";") for word in rest[:end]]

@@ -236,8 +236,6 @@ def _deployment(loaded: _Loaded, deployment: Deployment) -> None:
             on_change=choose,
         )
     said = [f"The settings were filled in from {deployment.file_name}."]
-    if (replicas := deployment.replicas) not in (None, 1):
-        said.append(f"It runs {replicas:,} replicas, and the plan is for one of them.")
     named = {
         "model": deployment.model,
         "GPU": deployments.gpu_of(deployment),
