@@ -7,11 +7,13 @@ import zipfile
 import pyarrow as pa
 import pytest
 
+from tests.performance.test_traffic import metrics
 from tests.store.samples import import_demo
 from workbench import InputError, store
 from workbench.api.files import export_experiment, import_bytes, import_file
 from workbench.api.results import find_experiment, label_experiment
 from workbench.cli import main
+from workbench.core.options import naming
 from workbench.store import archive, demo, schema
 from workbench.store.reads import holding
 
@@ -81,6 +83,34 @@ def test_a_bad_file_is_refused_and_writes_nothing(make, message, tmp_path):
         import_bytes(make(), "bad.kvwb")
     assert store.read("experiments").empty
     assert [path.name for path in tmp_path.iterdir()] == ["home"]
+
+
+STATISTICS = (
+    "INFO 03-01 10:00:00 [loggers.py:123] Engine 000: Avg prompt throughput: 80.0 tokens/s, "
+    "Avg generation throughput: 9.0 tokens/s, Running: 6 reqs, Waiting: 0 reqs, "
+    "GPU KV cache usage: 9.1%, Prefix cache hit rate: 12.0%\n"
+)
+INSPECT = ("kv-workbench inspect FILE", "workbench.inspect", "Inspect page")
+
+
+@pytest.mark.parametrize(
+    ("content", "ways"),
+    [
+        (metrics(), INSPECT),
+        (STATISTICS, INSPECT),
+        ("vllm serve Qwen/Qwen3-8B\n", ("--from FILE", "workbench.read_deployment", "Memory page")),
+    ],
+    ids=["metrics", "statistics", "deployment"],
+)
+def test_a_file_that_is_read_elsewhere_is_sent_there(content, ways, tmp_path, capsys):
+    shell, python, page = ways
+    (path := tmp_path / "saved.txt").write_text(content)
+    assert main(["import", str(path)]) == 2
+    assert shell in capsys.readouterr().err
+    with pytest.raises(InputError, match=python):
+        import_file(path)
+    with pytest.raises(InputError, match=page), naming(lambda field: f"the field {field}"):
+        import_bytes(content.encode(), "saved.txt")
 
 
 def test_an_id_cannot_be_a_path():

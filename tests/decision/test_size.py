@@ -82,6 +82,39 @@ def test_a_files_parallelism_is_searched_again(tmp_path, capsys):
 
 
 @pytest.mark.parametrize(
+    ("cap", "limit"),
+    [("--max-num-seqs 2", "max_num_seqs"), ("--num-gpu-blocks-override 32", "cache")],
+)
+def test_a_files_cap_is_searched_again_and_your_own_is_named(cap, limit, tmp_path, capsys):
+    script = tmp_path / "serve.sh"
+    script.write_text(f"vllm serve Qwen/Qwen3-4B {cap}\n")
+    load = "--request-rate 20 --input-len 500 --output-len 200 --ttft-ms 500 --tpot-ms 50 --json"
+    command = ["size", "--from", str(script), "--gpu", "H100", *load.split()]
+    main(command)
+    found = json.loads(capsys.readouterr().out)
+    assert found["options"][0]["gpus"] == 1 and cap not in found["options"][0]["command"]
+    assert f"-vllm serve Qwen/Qwen3-4B {cap}" in found["diff"]
+    main([*command, *cap.split()])
+    found = json.loads(capsys.readouterr().out)
+    assert found["options"][0]["gpus"] > 1 and found["options"][0]["limit"] == limit
+    assert f"Your {cap} holds each replica back. Raise it" in found["details"][1]
+
+
+def test_the_default_cap_is_raised_where_it_binds():
+    load = {"input_len": 20, "output_len": 100, "ttft_ms": 1000, "tpot_ms": 200}
+    load |= {"request_rate": 1000, "tensor_parallel_size": 1}
+    free, held = (size(LLAMA, "L40S", max_num_seqs=cap, **load) for cap in (None, 256))
+    assert free.best.gpus < held.best.gpus and held.best.limit == "max_num_seqs"
+    assert free.best.setup.flags.max_num_seqs > 256 and free.best.roofline.plan.surely_fits
+    assert "raises --max-num-seqs" in repr(free) and "to make room" not in repr(free)
+
+
+def test_the_shell_names_its_own_flag_for_an_endless_rate(capsys):
+    assert main(f"size Qwen3-4B --gpu H100 {ARGS} --request-rate inf".split()) == 2
+    assert "finite --request-rate:" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
     ("change", "words"),
     [
         ({"ttft_ms": 0}, "--ttft-ms"),

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from workbench.core import notes
 from workbench.performance.analysis.latency import Timing, summarize
 from workbench.performance.analysis.latency_fit import break_even, fit_line
 from workbench.performance.analysis.speed_findings import cautions, findings
@@ -47,6 +48,23 @@ def test_lines_that_do_not_cross_have_no_break_even():
         "FP8 weights decode faster than BF16 at every context from 1,000 to 32,000 tokens "
         "(break-even: none in this range)."
     )
+
+
+@pytest.mark.parametrize(
+    ("ttft", "itl", "words"),
+    [
+        (0, -0.05, "makes the gap between tokens 5.0% shorter, with no change in the wait for"),
+        (-0.1, 0, "makes the wait for the first token 10.0% shorter, with no change in the gap"),
+        (0, 0, "leaves the wait for the first token and the gap between tokens as they are."),
+    ],
+)
+def test_no_change_is_said_plainly_and_a_cache_has_its_article(ttft, itl, words):
+    change = notes.info(
+        "prefill_and_decode", variant="bf16/fp8", ttft_change=ttft, itl_change=itl, payback_tokens=0
+    )
+    assert change.text.startswith(f"An FP8 cache {words}")
+    within = notes.info("speed_answer.tradeoff", input_len=9, answer=change)
+    assert within.text.startswith(f"At 9 tokens in, an FP8 cache {words}")
 
 
 def test_noise_alone_rarely_gives_a_break_even():

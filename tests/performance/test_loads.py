@@ -34,6 +34,8 @@ def test_a_rate_has_no_cap_unless_one_is_given():
     assert not Load(10, 10, request_rate=2).is_capped
     assert Load(10, 10, 4, request_rate=2).is_capped
     assert Load(10, 10, request_rate=math.inf, num_prompts=30) == Load(10, 10, 30, num_prompts=30)
+    assert Load(10, 10, request_rate=math.inf) == Load(10, 10, 1000, num_prompts=1000)
+    assert Load(10, 10, 8, request_rate=math.inf) == Load(10, 10, 8)
 
 
 @pytest.mark.parametrize(

@@ -58,6 +58,14 @@ def inspected(tmp_path):
     return of
 
 
+def test_a_server_too_large_for_the_gpus_given_is_asked_for_its_split(inspected):
+    dump = metrics(model="Qwen/Qwen3-32B")
+    said = inspected(dump, "L40S").fp8_cache[-1].text
+    assert "do not fit on 1× L40S" in said and "give its tensor-parallel size" in said
+    assert "Predicted on 2× L40S" in repr(inspected(dump, "L40S", tensor_parallel_size=2))
+    assert "flags given here" in repr(inspected(dump, "L40S", tensor_parallel_size=3))
+
+
 @pytest.mark.parametrize("old", [False, True])
 @pytest.mark.parametrize("engines", [1, 3])
 def test_figures_add_up_over_engines_under_either_name(inspected, engines, old):

@@ -76,6 +76,16 @@ def test_a_plan_says_that_the_same_set_up_failed(capsys):
     assert json.loads(capsys.readouterr().out)["failed_before"] is None
 
 
+@pytest.mark.parametrize("ask", [workbench.speed, workbench.recommend])
+def test_speed_and_advice_say_that_the_same_set_up_failed(ask):
+    import_log(CRASHED, gpu="L40S")
+    question = {"vllm_version": "0.20.1", "input_len": 100, "output_len": 10}
+    found = ask("Qwen3-4B", "L40S", **question)
+    for shown in (repr(found), found._repr_html_(), str(found.to_dict())):
+        assert "The set-up that you gave failed in pasted log" in shown
+    assert "failed in" not in repr(ask("Qwen3-4B", "L40S", max_model_len=4096, **question))
+
+
 def test_a_plan_leaves_a_store_without_start_ups_unloaded(home):
     (home / "spool").mkdir(parents=True, exist_ok=True)
     code = "import sys, workbench; workbench.plan('Qwen3-4B', 'L4'); print('duckdb' in sys.modules)"

@@ -4,6 +4,7 @@ import dataclasses
 import os
 import uuid
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypedDict, Unpack, get_args
 
@@ -13,7 +14,7 @@ from workbench import store
 from workbench.api.results import find_experiment
 from workbench.core import text
 from workbench.core.errors import InputError, WorkbenchError
-from workbench.core.options import OptionError, keywords, offering
+from workbench.core.options import OptionError, keywords, offering, worded_for
 from workbench.core.origin import Origin
 from workbench.core.rows import VerdictName, as_frame
 from workbench.core.variants import parse_variant
@@ -122,6 +123,8 @@ def _import_text(content: str, name: str, labels: Labels, gpu_memory_gib: float 
             gpu_memory_gib,
         )
         return Imported(facts, [*startup_lines(facts), *remarks])
+    if elsewhere := _read_elsewhere(content, name):
+        raise InputError(elsewhere)
     if name.lower().endswith(".json"):
         # Its own error says more than the one below.
         text.parse_json(content, name)
@@ -130,6 +133,36 @@ def _import_text(content: str, name: str, labels: Labels, gpu_memory_gib: float 
         "serve`, `vllm bench throughput` or guidellm. To use a file of prompts, start a run "
         "with it."
     )
+
+
+def _read_elsewhere(content: str, name: str) -> str | None:
+    """Where to take a file that another part of the workbench reads."""
+    from workbench.api.deployments import read_deployments
+    from workbench.api.inspection import traffic_in
+
+    with suppress(InputError):
+        kind = "log lines of statistics" if traffic_in(content, name).from_log else "/metrics"
+        way = worded_for(
+            shell="run `kv-workbench inspect FILE`",
+            python="call `workbench.inspect(path)`",
+            page="open it on the Inspect page",
+        )
+        return (
+            f"{name} holds a running server's {kind}, so there is nothing to import. "
+            f"To see what limits that server, {way}."
+        )
+    with suppress(InputError):
+        if any(each.model or each.flags.given() for each in read_deployments(content, name)):
+            way = worded_for(
+                shell="give it to `plan`, `speed`, `recommend` or `size` with `--from FILE`",
+                python="call `workbench.plan(workbench.read_deployment(path), gpu)`",
+                page="paste it into the box on the Memory page",
+            )
+            return (
+                f"{name} starts a vLLM server, and holds no results to import. "
+                f"To plan that server, {way}."
+            )
+    return None
 
 
 def export_experiment(experiment_id: str, path: str | Path | None = None) -> Path:

@@ -20,6 +20,7 @@ from workbench.catalog import (
 from workbench.core import paths
 from workbench.core.errors import InputError, WorkbenchError
 from workbench.core.flags import FlagOptions, VllmFlags
+from workbench.core.notes import Note
 from workbench.core.options import named
 from workbench.core.releases import Version, version_or_default
 from workbench.core.text import decode, parse_json
@@ -123,15 +124,24 @@ def plan(
 def checked_plan(setup: Setup) -> DisplayedPlan:
     """A plan that also says whether a stored start-up of this very set-up failed."""
     made = DisplayedPlan(setup)
-    if paths.startups_mark().exists():
-        from workbench.api.startups import failed_before
-
-        try:
-            made.failed_before = failed_before(setup)
-        except WorkbenchError as problem:
-            # A plan needs no store, so one that is busy or damaged does not stop it.
-            warnings.warn(f"Stored start-ups were not checked. {problem}", stacklevel=2)
+    made.failed_before = next((note.text for note in stored_failures(this=setup)), None)
     return made
+
+
+def stored_failures(**subjects: Setup | None) -> tuple[Note, ...]:
+    """How the first of these set-ups that has a stored crash failed. See `stored_failure`."""
+    if not paths.startups_mark().exists():
+        return ()
+    from workbench.api.startups import stored_failure
+
+    try:
+        for subject, setup in subjects.items():
+            if setup and (failure := stored_failure(setup, subject)):
+                return (failure,)
+    except WorkbenchError as problem:
+        # A prediction needs no store, so one that is busy or damaged does not stop it.
+        warnings.warn(f"Stored start-ups were not checked. {problem}", stacklevel=3)
+    return ()
 
 
 def plan_of(setup: Setup) -> Plan:

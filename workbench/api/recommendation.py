@@ -1,13 +1,13 @@
 """The recommendation, from predictions and from what is stored about the same model."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, TypedDict, Unpack
 
 from workbench import catalog, store
 from workbench.api.load import make_load
 from workbench.api.measurements import stored_points
-from workbench.api.memory import ModelReference
+from workbench.api.memory import ModelReference, stored_failures
 from workbench.api.speed import corrected, speed_setup
 from workbench.catalog import Gpu, Model
 from workbench.core.flags import FlagOptions
@@ -202,7 +202,9 @@ def recommend_for(
     quality = quality_by_variant(comparison, checkpoint_of(setup.model), verdicts)
     measured = timed_at(comparison, points)
     comparison = eased(setup, corrected(comparison, points if own_timings else []), measured)
-    return Recommendation(**vars(choose(comparison, priority, quality, measured, setup)))
+    choice = choose(comparison, priority, quality, measured, setup)
+    failed = stored_failures(command=choice.setup, given=setup)
+    return Recommendation(**vars(replace(choice, reason_notes=[*failed, *choice.reason_notes])))
 
 
 def stored_verdicts() -> list[VerdictRow]:

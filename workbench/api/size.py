@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, TypedDict, Unpack
 
 from workbench.api.load import make_load
 from workbench.api.measurements import stored_points
-from workbench.api.memory import ModelReference
+from workbench.api.memory import ModelReference, stored_failures
 from workbench.api.recommendation import checkpoint_of, stored_verdicts
 from workbench.api.speed import compare_pairs, corrected, speed_setup
 from workbench.catalog import Gpu, find_gpu
@@ -21,7 +21,7 @@ from workbench.decision.cost import Pricing
 from workbench.decision.easing import servable
 from workbench.decision.fleet import Binding
 from workbench.decision.fleet import Targets as Targets
-from workbench.decision.fleet_options import Fleets, Option, rank_fleets
+from workbench.decision.fleet_options import CAPS, Fleets, Option, rank_fleets
 from workbench.decision.verdicts import VerdictRow, quality_by_variant
 from workbench.memory.setup import Setup
 from workbench.memory.weights import reweighed
@@ -37,6 +37,7 @@ if TYPE_CHECKING:
 # Searched when no GPU is named: one card of each class that clouds commonly rent.
 USUAL_GPUS = ("H100 SXM", "H200 SXM", "B200 SXM", "A100 80GB SXM", "L40S", "L4")
 _PARALLELISM = ("tensor_parallel_size", "pipeline_parallel_size", "data_parallel_size")
+_SEARCHED = (*_PARALLELISM, *(name for names in CAPS.values() for name in names))
 
 
 class OptionRow(TypedDict):
@@ -158,7 +159,8 @@ def size(
         vllm_version: By default the installed release, else the newest known.
         weights_gib: The weights on each GPU, in place of the estimate.
         measured_overhead: Use the overhead of imported start-ups on each GPU and this release.
-        **flags: vLLM's flags. A parallel size that is given is kept, and not searched.
+        **flags: vLLM's flags. A parallel size, `max_num_seqs` or a cache size that is given here
+            is kept. A deployment's own is searched again.
 
     Returns:
         `options`, the best first, and a `sentence` that says what FP8 changes. There may be none.
@@ -204,8 +206,8 @@ def size(
         prefix_share=prefix_share,
         prompts=prompts,
     )
-    # How a deployment file splits the model today is part of the question, not a constraint.
-    searched = [name for name in _PARALLELISM if flags.get(name) is None]
+    # How a deployment file splits and caps the server today is part of the question.
+    searched = [name for name in _SEARCHED if flags.get(name) is None]
     setups = [any_split(each, searched) for each in setups]
     stored = (stored_points() if own_timings else [], stored_verdicts())
     return size_for(setups, load, targets, by_name, stored)
@@ -241,6 +243,9 @@ def size_for(
     fleets = rank_fleets(questions, load, targets, prices)
     if any(servable(each) is not each for each in given):
         fleets = replace(fleets, assumption_notes=(notes.info("command_without_speculation"),))
+    if fleets.best:
+        failed = stored_failures(command=fleets.best.setup)
+        fleets = replace(fleets, assumption_notes=(*failed, *fleets.assumption_notes))
     return FleetSize(**vars(fleets))
 
 
@@ -252,7 +257,7 @@ def _default_gpus(model: object) -> Sequence[str | Gpu]:
 
 
 def any_split(setup: Setup, names: Sequence[str] = _PARALLELISM) -> Setup:
-    """The set-up without these parallel sizes, so that `size_for` searches them."""
+    """The set-up without these flags, so that `size_for` searches them."""
     return reweighed(setup, setup.with_flags(**dict.fromkeys(names)))
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Unpack
 
 from workbench.api.load import make_load
-from workbench.api.memory import ModelReference, make_setup
+from workbench.api.memory import ModelReference, make_setup, stored_failures
 from workbench.api.own_timings import corrected as corrected
 from workbench.catalog import Gpu
 from workbench.core import notes
@@ -33,11 +33,12 @@ class SpeedPrediction(Speed):
 
     variant: str
     comparison: SpeedComparison
+    failure_notes: tuple[Note, ...] = ()  # how a stored start-up of this set-up failed
 
     @property
     def warning_notes(self) -> list[Note]:
         roofline = self.comparison.rooflines[self.variant]
-        found = self.comparison.advice_notes([self.variant])
+        found = [*self.failure_notes, *self.comparison.advice_notes([self.variant])]
         if roofline.plan.verdict == "fails":
             found.append(notes.stop("speed_would_not_start", problem=roofline.plan.problems[0]))
         if parts := thin_evidence(roofline):
@@ -189,7 +190,10 @@ def predict(setup: Setup, load: Load, own_timings: bool = False) -> SpeedPredict
     if own_timings:
         comparison = corrected(comparison)
     figures = vars(comparison.speeds[variant.name])
-    return SpeedPrediction(**figures, variant=variant.name, comparison=comparison)
+    failed = stored_failures(this=comparison.rooflines[variant.name].plan.setup, given=setup)
+    return SpeedPrediction(
+        **figures, variant=variant.name, comparison=comparison, failure_notes=failed
+    )
 
 
 def published_beside(setup: Setup) -> list[Published]:

@@ -9,6 +9,7 @@ from workbench import catalog
 from workbench.catalog import Gpu, Model
 from workbench.core import notes, releases
 from workbench.core.errors import InputError
+from workbench.core.notes import Note
 from workbench.core.options import OptionError
 from workbench.core.paths import home, startups_mark
 from workbench.memory.against_log import same_machine, same_server
@@ -154,12 +155,18 @@ def failed_before(setup: Setup, in_hand: Review | None = None) -> str | None:
         if in_hand.model_assumed:
             return notes.stop("evidence.assumed", cause=stop.cause_note).text
         return notes.stop("evidence.log", cause=stop.cause_note).text
+    return failure.text if (failure := stored_failure(setup)) else None
+
+
+def stored_failure(setup: Setup, subject: str = "this") -> Note | None:
+    """`subject` says which set-up it is: "this", the one "given", or that of a "command"."""
     if not (row := stored.last_failure(setup, stored_rows(gpu=setup.gpu.name))):
         return None
     return notes.stop(
         "evidence.stored",
+        subject=subject,
         name=row["name"],
         day=f"{row['created_at']:%Y-%m-%d}",
         cause=row["failure"],
         remedy=row["remedy"],
-    ).text
+    )

@@ -10,7 +10,7 @@ _OPTIONS = {
     "input_len": (int, "N", "tokens in a prompt, on average"),
     "output_len": (int, "M", "tokens in an output, on average"),
     "concurrency": (int, "C", "requests at once (default: 1); with a rate, an optional cap"),
-    "request_rate": (float, "Q", "requests that arrive in a second"),
+    "request_rate": (float, "Q", "requests that arrive in a second; inf sends all at once"),
     "burstiness": (float, "B", "of arrivals: 1 is random (the default), and less is burstier"),
     "num_prompts": (int, "N", "requests in all, as in a benchmark (default: the load goes on)"),
     "random_range_ratio": (float, "R", "lengths vary evenly within this share of their mean"),

@@ -9,6 +9,7 @@ from workbench.cli._setup import add_setup_arguments, change_from, model_from
 from workbench.core.errors import InputError
 from workbench.core.flags import VllmFlags
 from workbench.core.load import LoadOptions
+from workbench.core.options import as_flag, naming
 from workbench.core.outside_text import printable
 
 _PASSED_ON = (
@@ -25,7 +26,7 @@ def register(commands: Commands) -> None:
     parser = commands.add_parser(
         "size", help=summary, description=summary, conflict_handler="resolve"
     )
-    parser.set_defaults(handler=_size)
+    parser.set_defaults(handler=naming(as_flag)(_size))
     add = parser.add_argument
     add("--json", action="store_true", help="print one JSON value")
     add("--ttft-ms", type=float, metavar="T", required=True, help="p95 time to the first token")

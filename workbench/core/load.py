@@ -11,6 +11,7 @@ DEFAULT_ACCEPTANCE_RATE = 0.7
 MAX_TOKENS = 2**24
 MAX_CONCURRENCY = 2**16
 MAX_PROMPTS = 10**7
+_BENCH_PROMPTS = 1000  # the default of `vllm bench serve --num-prompts`
 # Long-tailed lengths are log-normal, and are cut at their 99th percentile.
 LONGEST_DEVIATIONS = 2.326
 
@@ -51,8 +52,10 @@ class Load:
 
     def __post_init__(self) -> None:
         if self.request_rate == math.inf:  # vLLM's way to say that there is no rate
-            if self.concurrency is None and self.num_prompts:
-                object.__setattr__(self, "concurrency", min(self.num_prompts, MAX_CONCURRENCY))
+            if self.concurrency is None:
+                count = _BENCH_PROMPTS if self.num_prompts is None else self.num_prompts
+                object.__setattr__(self, "num_prompts", count)
+                object.__setattr__(self, "concurrency", min(count, MAX_CONCURRENCY))
             object.__setattr__(self, "request_rate", None)
         if self.concurrency is None:
             clients = 1 if self.request_rate is None else MAX_CONCURRENCY

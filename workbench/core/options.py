@@ -66,6 +66,12 @@ def named(option: str) -> str:
     return _SPELLING.get()(option)
 
 
+def worded_for(*, shell: str, python: str, page: str) -> str:
+    """For a message that points elsewhere: the words that suit the place that shows it."""
+    spelling = _SPELLING.get()
+    return shell if spelling is as_flag else python if spelling is as_keyword else page
+
+
 @contextmanager
 def naming(spelling: Callable[[str], str]) -> Iterator[None]:
     token = _SPELLING.set(spelling)

@@ -9,6 +9,7 @@ from workbench.core.load import Load
 from workbench.core.notes import Note
 from workbench.memory.pairs import setup_for
 from workbench.memory.plan import Plan
+from workbench.memory.settings import resolve
 from workbench.memory.setup import Setup
 from workbench.performance.predict.comparison import SpeedComparison, plan_for
 from workbench.performance.predict.roofline import build_roofline
@@ -81,13 +82,28 @@ def _changes(plan: Plan, load: Load) -> Iterator[FlagOptions]:
         yield {"max_num_seqs": size}
 
 
+def with_more_seats(plan: Plan, load: Load) -> Plan:
+    """`--max-num-seqs` doubled for as long as it sets the highest rate, and the server starts."""
+    while predict_ceiling(build_roofline(plan), load).limit == "max_num_seqs":
+        larger = Plan(plan.setup.with_flags(max_num_seqs=2 * plan.settings.max_num_seqs))
+        if not larger.surely_fits:
+            break
+        plan = larger
+    return plan
+
+
 def easing_notes(asked: Setup, served: Setup) -> list[Note]:
     added = {
         name: value
         for name, value in served.flags.given().items()
         if name in _EASED and name not in asked.flags.given()
     }
-    return [notes.info("eased", flags=VllmFlags(**added), version=served.version)] if added else []
+    found = []
+    if "max_num_seqs" in added and added["max_num_seqs"] > (usual := resolve(asked).max_num_seqs):
+        found.append(notes.info("seats_raised", seats=added.pop("max_num_seqs"), usual=usual))
+    if added:
+        found.append(notes.info("eased", flags=VllmFlags(**added), version=served.version))
+    return found
 
 
 def with_long_requests(asked: Setup, plan: Plan, load: Load) -> Plan:

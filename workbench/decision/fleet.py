@@ -12,7 +12,7 @@ from workbench.core.errors import InputError
 from workbench.core.flags import FlagOptions
 from workbench.core.load import Load
 from workbench.core.notes import Note
-from workbench.decision.easing import eased_plans, with_long_requests
+from workbench.decision.easing import eased_plans, with_long_requests, with_more_seats
 from workbench.memory.plan import Plan
 from workbench.memory.setup import Setup
 from workbench.memory.splitting import splits
@@ -99,7 +99,7 @@ def smallest_fleet(
                 best = replace(found, limit=narrower) if found.replicas == 1 else found
                 narrower = found.limit
             elif found:
-                narrower = targets.missed_by(found) or narrower
+                narrower = _binding(roofline, found, targets) or narrower
                 idle.append(found)
     return best or _why_none(idle, None if started else refusal, targets)
 
@@ -133,7 +133,10 @@ def _worth_trying(asked: Setup, starting: list[Plan], load: Load) -> Iterator[Ro
     first = build_roofline(with_long_requests(asked, starting[0], load))
     yield first
     ceiling = predict_ceiling(first, load)
-    if ceiling.limit == "cache":
+    if ceiling.limit == "max_num_seqs" and not asked.flags.max_num_seqs:
+        if (larger := with_more_seats(starting[0], load)) is not starting[0]:
+            yield build_roofline(with_long_requests(asked, larger, load))
+    elif ceiling.limit == "cache":
         rates = {
             index: predict_ceiling(build_roofline(plan), load).request_rate
             for index, plan in enumerate(starting)
@@ -170,8 +173,17 @@ def _fewest_replicas(
     while not meets(high):
         low, high = high + 1, min(math.ceil(high * 1.5), most)
     replicas = low + bisect.bisect_left(range(low, high), True, key=meets)
-    limit = targets.missed_by(speed(replicas - 1)) if replicas > fewest else None
+    limit = _binding(roofline, speed(replicas - 1), targets) if replicas > fewest else None
     return Fleet(roofline, replicas, speed(replicas), limit or ceiling.limit)
+
+
+def _binding(roofline: Roofline, speed: Speed, targets: Targets) -> Binding | None:
+    """A first token that is late for want of a seat is the cap's doing, and not the target's."""
+    missed, settings = targets.missed_by(speed), roofline.plan.settings
+    running = speed.running_requests / settings.dp
+    # The count in flight is about Poisson, so one arrival in twenty finds this many or more.
+    busy = running + 2 * math.sqrt(running) + 0.5
+    return "max_num_seqs" if missed == "ttft" and busy >= settings.max_num_seqs else missed
 
 
 def _why_none(idle: list[Speed], refusal: Plan | None, targets: Targets) -> Note:

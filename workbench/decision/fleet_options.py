@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from workbench.core import notes
+from workbench.core import flags, notes
 from workbench.core.load import Load
 from workbench.core.notes import Note
 from workbench.core.variants import Variant
@@ -17,6 +17,12 @@ from workbench.memory.setup import Setup
 from workbench.performance.predict.comparison import SpeedComparison
 from workbench.performance.predict.speed import Speed, predict_speed
 from workbench.performance.predict.speed_advice import load_advice
+
+# The flags by which a user can set each limit.
+CAPS = {
+    "max_num_seqs": ("max_num_seqs",),
+    "cache": ("kv_cache_memory_bytes", "num_gpu_blocks_override"),
+}
 
 
 @dataclass(frozen=True)
@@ -122,6 +128,11 @@ class Fleets:
                 max_request_rate=speed.max_request_rate,
                 limit=best.limit,
             )
+        ]
+        found += [
+            notes.warning("fleet_capped", flag=flags.option(name), value=value)
+            for name in CAPS.get(best.limit, ())
+            if (value := getattr(best.asked.flags, name))
         ]
         if ttft[1] > self.targets.ttft_ms or tpot[1] > self.targets.tpot_ms:
             found.append(notes.warning("fleet_may_miss", ttft_ms=ttft, tpot_ms=tpot))

@@ -58,6 +58,17 @@ def _gain(traffic: Traffic, setup: Setup) -> float:
     return Plan(sized).request_gib / Plan(sized.with_flags(kv_cache_dtype="fp8")).request_gib
 
 
+def _unplanned(plan: Plan) -> Note:
+    """The server runs, so what fails is its description here, or else its FP8 cache."""
+    setup, problem = plan.setup, plan.problems[0]
+    if not is_plain(plan.settings.kv_dtype):
+        return notes.warning("observed_fp8.would_not_start", problem=problem)
+    if plan.refusals or problem.code in ("state_blocks", "unequal_pages"):
+        return notes.warning("observed_fp8.other_flags", problem=problem)
+    gpus = plan.settings.tp * plan.settings.pp
+    return notes.warning("observed_fp8.too_few_gpus", gpu=setup.gpu.name, gpus=gpus)
+
+
 def _speed(traffic: Traffic, setup: Setup) -> list[Note]:
     load, last = traffic.load, traffic.last
     assert load
@@ -74,7 +85,7 @@ def _speed(traffic: Traffic, setup: Setup) -> list[Note]:
     plain, fp8 = comparison.speeds.values()
     for roofline in comparison.rooflines.values():
         if roofline.plan.verdict == "fails":
-            return [notes.warning("observed_fp8.unplanned", problem=roofline.plan.problems[0])]
+            return [_unplanned(roofline.plan)]
     return [
         notes.info(
             "observed_fp8.speed",

@@ -96,8 +96,9 @@ def _block_size(
 ) -> Iterator[Note]:
     if not (size := flags.block_size):
         return
-    # Later releases fall back to FlexAttention, and recurrent state enlarges the block anyway.
-    pinned = version < releases.BACKEND_FLAG or flags.attention_backend in _BACKENDS_OF_16
+    # Some releases fall back to FlexAttention, and recurrent state enlarges the block anyway.
+    falls_back = releases.BACKEND_FLAG <= version < releases.FLEX_BLOCKS_OF_16
+    pinned = not falls_back or flags.attention_backend in _BACKENDS_OF_16
     nvidia = gpu is not None and gpu.vendor == "nvidia"
     if version < releases.ANY_BLOCK_SIZE and size not in _OLD_BLOCK_SIZES:
         yield notes.stop("block_size.unlisted", version=version, size=size)

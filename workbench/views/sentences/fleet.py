@@ -71,6 +71,14 @@ SENTENCES: dict[str, Sentence] = {
     "fleet.fp8_saves": _saves,
     "fleet.no_change": _no_change,
     "fleet_layout": _layout,
+    "fleet_capped": (
+        "Your {flag} {value} holds each replica back. Raise it, or leave it out to have it chosen, "
+        "and fewer GPUs may do."
+    ),
+    "seats_raised": (
+        "The command raises --max-num-seqs to {seats}, as vLLM's default of {usual} requests at "
+        "once would need more GPUs."
+    ),
     "fleet_may_miss": (
         "A real run may miss a target: its p95 is likely to be {ttft_ms[0]:,.0f} to "
         "{ttft_ms[1]:,.0f} ms for the first token, and {tpot_ms[0]:,.1f} to {tpot_ms[1]:,.1f} ms "

@@ -3,6 +3,12 @@
 from workbench.core import remedies
 from workbench.views.sentences.words import Sentence
 
+_SUBJECTS = {
+    "this": "This set-up",
+    "given": "The set-up that you gave",
+    "command": "The command's set-up",
+}
+
 LOGS: dict[str, Sentence] = {
     "failure.context": (
         "The context does not fit: one request of {tokens:,} tokens needs {needed_gib} GiB of KV "
@@ -168,7 +174,9 @@ LOGS: dict[str, Sentence] = {
     ),
     "evidence.log": "This set-up failed in your log. {cause}",
     "evidence.assumed": "If your log is of this model, this set-up failed in it. {cause}",
-    "evidence.stored": "This set-up failed in {name}, which was stored on {day}. {cause} {remedy}",
+    "evidence.stored": lambda subject, name, day, cause, remedy: (
+        f"{_SUBJECTS[subject]} failed in {name}, which was stored on {day}. {cause} {remedy}"
+    ),
     "log_review.unpredicted": "There is no prediction to compare. {problem}",
     "log_review.earlier_crash": "The last start-up was read. Before it: {cause} {remedy}",
     "log_review.left_out": "Add these back to a command that you take from here: {flags}.",

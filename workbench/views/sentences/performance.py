@@ -1,14 +1,23 @@
 """The sentences about predicted speed, and about break-evens of any origin."""
 
 from workbench.core.notes import Note
-from workbench.views.sentences.words import Sentence, in_words
+from workbench.core.variants import parse_variant
+from workbench.views.sentences.words import Sentence, continued, in_words
 
 OVERRULED = "the checkpoint forces an FP8 cache"
 
 
-def _does(variant: str, verb: str) -> str:
-    """`FP8 cache decodes`, but `FP8 weights decode`."""
+def _with_article(variant: str) -> str:
+    """`An FP8 cache`, but `FP8 weights` and `BF16`. A dtype is read out letter by letter."""
     words = in_words(variant)
+    if words.split()[1:2] != ["cache"] or parse_variant(variant).label:
+        return words
+    return f"{'An' if words[0].upper() in 'AEFHILMNORSX' else 'A'} {words}"
+
+
+def _does(variant: str, verb: str) -> str:
+    """`An FP8 cache decodes`, but `FP8 weights decode`."""
+    words = _with_article(variant)
     return f"{words} {verb}{'' if ' weights' in words else 's'}"
 
 
@@ -17,8 +26,9 @@ def _no_break_even(
 ) -> str:
     pace = {True: "faster than", False: "slower than", None: "no differently from"}[faster]
     return (
-        f"{_does(variant, 'decode')} {pace} {in_words(baseline)} at every context from "
-        f"{span_tokens[0]:,.0f} to {span_tokens[1]:,.0f} tokens (break-even: none in this range)."
+        f"{_does(variant, 'decode')} {pace} {continued(_with_article(baseline))} at every context "
+        f"from {span_tokens[0]:,.0f} to {span_tokens[1]:,.0f} tokens "
+        "(break-even: none in this range)."
     )
 
 
@@ -38,7 +48,7 @@ def _break_even(
             f"to {f'over {last:,.0f}' if high is None else _rounded(high)}"
         )
     return (
-        f"{_does(variant, 'decode')} faster than {in_words(baseline)} "
+        f"{_does(variant, 'decode')} faster than {continued(_with_article(baseline))} "
         f"{'above' if faster_above else 'below'} about {_rounded(tokens)} tokens of context "
         f"({interval})."
     )
@@ -50,8 +60,6 @@ def _rounded(tokens: float) -> str:
 
 
 def _longer(change: float) -> str:
-    if round(change, 3) == 0:
-        return "no longer"
     return f"{abs(change):.1%} {'longer' if change > 0 else 'shorter'}"
 
 
@@ -63,10 +71,18 @@ def _prefill_and_decode(
         outcome = " No reply is long enough to make up for the later start."
     elif payback_tokens:
         outcome = f" A reply of {payback_tokens:,} tokens or more makes up for the later start."
-    return (
-        f"{_does(variant, 'make')} the wait for the first token {_longer(ttft_change)}, and the "
-        f"gap between tokens {_longer(itl_change)}.{outcome}"
-    )
+    wait, gap = "the wait for the first token", "the gap between tokens"
+    makes, leaves = _does(variant, "make"), _does(variant, "leave")
+    match round(ttft_change, 3) != 0, round(itl_change, 3) != 0:
+        case True, True:
+            effect = f"{makes} {wait} {_longer(ttft_change)}, and {gap} {_longer(itl_change)}"
+        case True, False:
+            effect = f"{makes} {wait} {_longer(ttft_change)}, with no change in {gap}"
+        case False, True:
+            effect = f"{makes} {gap} {_longer(itl_change)}, with no change in {wait}"
+        case _:
+            effect = f"{leaves} {wait} and {gap} as they are"
+    return f"{effect}.{outcome}"
 
 
 LIMITS = {
@@ -106,11 +122,11 @@ SENTENCES: dict[str, Sentence] = {
     "break_even.none": _no_break_even,
     "break_even.found": _break_even,
     "prefill_and_decode": _prefill_and_decode,
-    "speed_answer.break_even": "For one request, {answer}",
-    "speed_answer.tradeoff": "At {input_len:,} tokens in, {answer}",
-    "speed_view.one_request": "Predicted: for one request, {answer}",
-    "speed_view.loaded": "Predicted: with {concurrency:,} requests at once, {answer}",
-    "speed_view.from": lambda origin, answer: f"{origin.capitalize()}: {answer}",
+    "speed_answer.break_even": "For one request, {answer:continued}",
+    "speed_answer.tradeoff": "At {input_len:,} tokens in, {answer:continued}",
+    "speed_view.one_request": "Predicted: for one request, {answer:continued}",
+    "speed_view.loaded": "Predicted: with {concurrency:,} requests at once, {answer:continued}",
+    "speed_view.from": lambda origin, answer: f"{origin.capitalize()}: {continued(answer)}",
     "speed_view.claim": "Published ({source}): {claim}",
     "speed_view.other_lengths": (
         "Measured and published points are drawn when their prompt and output lengths match "

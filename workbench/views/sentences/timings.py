@@ -43,7 +43,7 @@ def _other_release(wanted: Version, release: Version | None) -> str:
 
 _FINDINGS: dict[str, Sentence] = {
     "timed_load": _load,
-    "timed_change": "At {load}, {tradeoff} Throughput {change:+.1%}{spread}.",
+    "timed_change": "At {load}, {tradeoff:continued} Throughput {change:+.1%}{spread}.",
     "timed_spread.paced": ", though the request rate sets it unless the server falls behind",
     "timed_spread.unknown": " (one run each, so the spread is unknown)",
     "timed_spread.within": " (within the spread of {spread:.1%})",

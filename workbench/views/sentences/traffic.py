@@ -74,7 +74,16 @@ SENTENCES: dict[str, Sentence] = {
         "More room would shorten no queue: the cache's peak would fall from {use:.0%} to "
         "{fp8_use:.0%}. Decoding long contexts can still get faster."
     ),
-    "observed_fp8.unplanned": "Speed is not predicted, as the planned server fails: {problem}",
+    "observed_fp8.too_few_gpus": (
+        "Speed is not predicted, as the model and its cache do not fit on {gpus}× {gpu}. The "
+        "server must have more GPUs, or larger ones: give its tensor-parallel size, which "
+        "is the number of GPUs for each engine."
+    ),
+    "observed_fp8.other_flags": (
+        "Speed is not predicted, as vLLM would not start with the GPU and flags given here. Give "
+        "those that the server runs with. {problem}"
+    ),
+    "observed_fp8.would_not_start": "vLLM would not start with an FP8 cache. {problem}",
     "observed_fp8.speed": (
         "Predicted on {gpus}× {gpu}: {tokens_per_s[1]:,.0f} output tokens a second in place of "
         "{tokens_per_s[0]:,.0f}, the first token after {ttft_ms[1]:,.0f} ms in place of "

@@ -32,6 +32,12 @@ def capital(text: str) -> str:
     return text[:1].upper() + text[1:]
 
 
+def continued(sentence: object) -> str:
+    """For the middle of another sentence. An article loses its capital, and a name keeps it."""
+    first, space, rest = str(sentence).partition(" ")
+    return (first.lower() if first in ("A", "An") else first) + space + rest
+
+
 def percent(share: float, decimals: int = 0) -> str:
     """With more decimals where fewer would round it to all or nothing."""
     while decimals < 6 and 0 < share < 1 and round(share * 100, decimals) in (0, 100):
@@ -96,6 +102,8 @@ class _Formatter(string.Formatter):
                 return listed(value)
             case ("commas", _, _):
                 return ", ".join(map(str, value))
+            case ("continued", _, _):
+                return continued(value)
             case ("words", _, _):
                 return in_words(value)
             case ("coded", _, _):
