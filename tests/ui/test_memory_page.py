@@ -144,7 +144,7 @@ def test_a_deployment_offers_its_servers_and_takes_changes_as_a_diff():
     paste(app, COMPOSE)
     assert "Qwen3-4B" in text_of(app.success)
     app.selectbox(key="pasted_server").set_value(1).run()
-    assert "Qwen3-14B" in text_of(app.success) and "3 replicas" in text_of(app.markdown)
+    assert "Qwen3-14B" in text_of(app.success) and "3 replicas" in text_of(app.caption)
     app.number_input(key="widget_max_model_len").set_value(8192).run()
     assert "+      - --max-model-len=8192" in app.code[-1].value
 
