@@ -92,10 +92,11 @@ def launch_from_the_run_page(page, url, folder):
 def read_in_compare_and_the_report(page, run, folder):
     page.get_by_role("link", name="Open in Compare").click()
     settle(page)
-    expect(page.get_by_text(run["verdict_reason"])).to_be_visible()
-    expect(page.get_by_test_id("stMain")).to_contain_text(f"Measured for {SMALL_MODEL}")
     expect(page.locator(".kv-detail")).to_contain_text("KL at least")
     page.screenshot(path=folder / "compare.png")
+    page.get_by_role("radio", name="Verdicts").click()
+    expect(page.get_by_text(run["verdict_reason"])).to_be_visible()
+    expect(page.get_by_test_id("stMain")).to_contain_text(f"Measured for {SMALL_MODEL}")
     with page.expect_download() as download:
         page.get_by_role("button", name="Report").click()
     download.value.save_as(folder / "report.html")
