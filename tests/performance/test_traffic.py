@@ -223,7 +223,7 @@ def test_a_real_server_whose_cache_runs_out(cpu_vllm, tmp_path):
     # Five blocks of 128 tokens, of which vLLM keeps one: four requests start, and two can finish.
     command += ["--max-model-len", "256", "--num-gpu-blocks-override", "5"]
     command += ["--kv-cache-memory-bytes", str(2**26), "--gpu-memory-utilization", "0.1"]
-    environment = os.environ | cpu_vllm_environment(cpu_vllm) | {"VLLM_LOG_STATS_INTERVAL": "1"}
+    environment = os.environ | cpu_vllm_environment(cpu_vllm) | {"VLLM_LOG_STATS_INTERVAL": "0.2"}
 
     def complete(number):
         body = {"prompt": [100 + number] * 120, "max_tokens": 16, "ignore_eos": True}
@@ -242,11 +242,12 @@ def test_a_real_server_whose_cache_runs_out(cpu_vllm, tmp_path):
             with ThreadPoolExecutor(6) as clients:
                 list(clients.map(complete, range(1, 7)))
             found = workbench.inspect(url).to_dict()
-            wait_for(lambda: "Preemptions:" in log.read_text())
         finally:
             server.terminate()
             server.wait()
     assert (found["bottleneck"], found["model"]) == ("cache", SMALL_MODEL)
     assert (found["mean_input_len"], found["mean_output_len"]) == (120, 16)
     assert found["preemptions"] >= 1 and 512 <= found["kv_tokens"] <= 640
-    assert workbench.inspect(log).bottleneck == "cache"
+    logged = workbench.inspect(log).to_dict()
+    assert (logged["model"], logged["kv_tokens"]) == (SMALL_MODEL, found["kv_tokens"])
+    assert logged["peak_cache_use"] >= 0.5

@@ -54,11 +54,10 @@ def _gains(line: str) -> dict[str, float]:
         "output_tokens": (_figure("generation throughput", line) or 0) * _INTERVAL_S,
         "computed_prompt_tokens": (_figure("prompt throughput", line) or 0) * _INTERVAL_S,
     }
-    if (finished := _figure("Finished", line)) is not None:
-        # A release that logs this logs its preemptions too, whenever there are any.
-        gains |= {"requests": finished, "preemptions": 0}
-    if (preemptions := _figure("Preemptions", line)) is not None:
-        gains["preemptions"] = preemptions
+    # Some releases never log preemptions, so their absence is not a zero.
+    for label, name in {"Finished": "requests", "Preemptions": "preemptions"}.items():
+        if (gained := _figure(label, line)) is not None:
+            gains[name] = gained
     return gains
 
 
