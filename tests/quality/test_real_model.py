@@ -118,11 +118,14 @@ def test_truncation_and_not_rounding_to_nearest_matches_vllms_cpu_kernel(engine)
                 f"{name}, {rounding}: correlation {correlation:.2f}, mean loss "
                 f"{loss_nats.mean():.4f} nats against {real_nats.mean():.4f} measured"
             )
+            # The arithmetic's last bits decide how some values round. The mean's standard error
+            # is about 8% of the measured loss.
             if rounding == "truncate":
                 assert correlation > 0.7
-                assert loss_nats.mean() == pytest.approx(real_nats.mean(), rel=0.15)
+                assert loss_nats.mean() == pytest.approx(real_nats.mean(), rel=0.35)
             else:
                 assert correlation < 0.4
+                assert loss_nats.mean() < 0.5 * real_nats.mean()
 
 
 @pytest.mark.slow
