@@ -11,6 +11,7 @@ from workbench import jobs, store
 from workbench.api.chat import chat, conversation
 from workbench.api.prompts import read_prompts
 from workbench.core.errors import InputError
+from workbench.quality.live.stored import save_turn
 
 
 def test_a_conversation_from_its_first_message_to_a_prompt_set(tmp_path):
@@ -24,6 +25,8 @@ def test_a_conversation_from_its_first_message_to_a_prompt_set(tmp_path):
         next(now for now in stopped.stream() if set(now.values()) == {"dzw"})
         with pytest.raises(InputError, match="still replying"):
             talk.send("Again")
+        with pytest.raises(InputError, match="still replying"):
+            talk.delete()
         assert conversation(talk.conversation_id).turns[0].active
         stopped.stop()
         assert stopped.wait().replies == {"bf16/bf16": "dzw", "bf16/fp8": "dzw"}
@@ -64,6 +67,14 @@ def test_a_conversation_from_its_first_message_to_a_prompt_set(tmp_path):
     (tmp_path / "chat.jsonl").write_text(talk.prompts_jsonl())
     assert [len(p.messages) for p in read_prompts(tmp_path / "chat.jsonl")] == [1, 3, 3]
     assert len(talk.verdict_spec().prompts) == 3 < len(talk.verdict_spec("quick").prompts)
+
+    # Another conversation's turn, which is still in the spool, stays.
+    save_turn("other", blind.spec.changed(conversation_id="other"), blind.record)
+    talk.delete()
+    left = [store.read(f"live_{table}")["turn_id"] for table in ("turns", "replies", "votes")]
+    assert [each.tolist() for each in left] == [["other"], ["other"] * 2, []]
+    with pytest.raises(InputError, match="no conversation"):
+        conversation(talk.conversation_id)
 
 
 def test_a_read_only_page_launches_nothing_whatever_its_script_asks(monkeypatch):

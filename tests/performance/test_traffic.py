@@ -157,6 +157,20 @@ def test_snapshots_are_kept_once_and_open_again(inspected):
     assert "is the bottleneck" in page.error[0].value
 
 
+def test_an_inspection_is_deleted_alone_and_can_be_kept_again(inspected):
+    inspected(metrics(requests=100))
+    inspected(metrics(requests=200))
+    newer, older = snapshots.stored_inspections()
+    page = open_page("inspect_server", inspection=older.inspection_id)
+    # An open reader keeps the deletion in the spool, where it counts all the same.
+    with workbench.connect():
+        page.button(f"delete-{older.inspection_id}").click().run()
+        assert not page.exception and snapshots.stored_inspections() == [newer]
+    assert snapshots.stored_inspections() == [newer]
+    inspected(metrics(requests=100))
+    assert len(snapshots.stored_inspections()) == 2
+
+
 @pytest.fixture
 def server():
     asked = []

@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Unpack
 
-from workbench import jobs
+from workbench import jobs, store
 from workbench.api.chat_turn import Turn, waiting_words
 from workbench.api.experiment import Experiment
 from workbench.api.launch import engine_fields, run_job
@@ -36,6 +36,7 @@ __all__ = [
 ]
 
 _ENGINE_FIELDS = set(EngineSpec.model_fields) - {"kind", "name"}
+_STILL_REPLYING = "The variants are still replying. Wait for them, or stop them."
 
 
 class Conversation:
@@ -132,11 +133,21 @@ class Conversation:
             **fields | {"prompts": [*own, *more["prompts"]], "workload": workload}
         )
 
+    def delete(self) -> None:
+        """Remove every turn, reply and vote for good. Experiments made from it stay."""
+        queued = [job for job in jobs.list_jobs() if job.title == _title(self.conversation_id)]
+        if any(job.active for job in queued):
+            raise InputError(_STILL_REPLYING)
+        store.delete(self.conversation_id)
+        for job in queued:
+            jobs.forget(job.job_id)
+        self.turns = []
+
     def _start(self, spec: LiveSpec, wait: bool) -> Turn:
         for earlier in self.turns:
             earlier.refresh()
             if not earlier.done:
-                raise InputError("The variants are still replying. Wait for them, or stop them.")
+                raise InputError(_STILL_REPLYING)
         order = list(range(len(spec.variants)))
         if spec.blind:
             random.SystemRandom().shuffle(order)

@@ -14,7 +14,7 @@ from workbench.performance.traffic.traffic import Traffic
 _JSON = TypeAdapter(Snapshot)
 _LISTING = """
 SELECT inspection_id, source, created_at FROM server_snapshots WHERE position = 0
-ORDER BY created_at DESC LIMIT 50
+ORDER BY created_at DESC
 """
 
 
@@ -55,6 +55,12 @@ def save_snapshots(source: str, traffic: Traffic) -> str:
     inspection_id = str(rows[0]["inspection_id"])
     store.save(f"inspection-{inspection_id}", {"server_snapshots": rows})
     return inspection_id
+
+
+def delete_inspection(inspection_id: str) -> None:
+    """Remove an inspection's snapshots for good."""
+    stored_traffic(inspection_id)
+    store.delete(inspection_id)
 
 
 def stored_inspections() -> list[StoredInspection]:

@@ -60,10 +60,10 @@ def show(connection: duckdb.DuckDBPyConnection, copy: bool = False) -> None:
     pending = find(connection)
     if not pending.commits:
         return
-    for table in schema.layouts():
+    for table, layout in schema.layouts().items():
         parts = [stored := f"FROM results.main.{table}"]
-        if pending.deleted_ids and table in schema.experiment_tables():
-            parts[0] += f" WHERE experiment_id NOT IN {_literals(pending.deleted_ids)}"
+        if pending.deleted_ids and (owner := schema.owner_column(layout)):
+            parts[0] += f" WHERE {owner} NOT IN {_literals(pending.deleted_ids)}"
         if pending.deleted_startup_ids and table == "startups":
             parts[0] += f" WHERE startup_id NOT IN {_literals(pending.deleted_startup_ids)}"
         if files := pending.files(table):
@@ -80,8 +80,9 @@ def take_in(connection: duckdb.DuckDBPyConnection, version: int) -> None:
     pending = find(connection)
     connection.begin()
     for gone in pending.deleted_ids:
-        for table in schema.experiment_tables(version):
-            connection.execute(f"DELETE FROM {table} WHERE experiment_id = ?", [gone])
+        for table, layout in schema.layouts(version).items():
+            if owner := schema.owner_column(layout):
+                connection.execute(f"DELETE FROM {table} WHERE {owner} = ?", [gone])
         connection.execute("UPDATE commits SET key = NULL WHERE owner_id = ?", [gone])
     for gone in pending.deleted_startup_ids:
         connection.execute("DELETE FROM startups WHERE startup_id = ?", [gone])

@@ -73,9 +73,7 @@ def write(
     deletes_id: str | None,
     deletes_startup_id: str | None = None,
 ) -> None:
-    owners = (
-        rows["experiment_id"] for rows in tables.values() if "experiment_id" in rows.schema.names
-    )
+    owners = (rows[name] for rows in tables.values() if (name := schema.owner_column(rows.schema)))
     facts = {
         "version": schema.VERSION,
         "key": key,

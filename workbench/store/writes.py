@@ -16,7 +16,7 @@ from workbench.store.rows import Rows, conform
 def save(key: str, tables: Mapping[str, Rows], take_in: bool = True) -> bool:
     """Add rows to several tables at once. Returns False, adding none, if `key` is already saved.
 
-    The rows belong to at most one experiment. Deleting it makes the key free again.
+    The rows have at most one owner. Deleting it makes the key free again.
     Without `take_in` they wait in the spool, as safe, until the caller has let go of its copy.
     """
     typed = {name: conform(name, rows) for name, rows in tables.items() if len(rows)}
@@ -25,9 +25,9 @@ def save(key: str, tables: Mapping[str, Rows], take_in: bool = True) -> bool:
     return saved
 
 
-def delete(experiment_id: str) -> None:
-    """Remove an experiment's rows from every table."""
-    _commit(None, {}, deletes_id=experiment_id)
+def delete(owner_id: str) -> None:
+    """Remove the rows of an experiment, a conversation or an inspection from every table."""
+    _commit(None, {}, deletes_id=owner_id)
     database.take_in_spool()
 
 

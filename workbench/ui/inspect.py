@@ -11,7 +11,7 @@ from workbench.api import inspection, memory, snapshots
 from workbench.api.inspection import Inspection, Snapshot, Traffic
 from workbench.core.errors import InputError, WorkbenchError
 from workbench.core.text import decode
-from workbench.ui.common import access, blocks, state
+from workbench.ui.common import access, blocks, deletion, state
 from workbench.ui.common.text import errors_shown, plain
 from workbench.views.performance.traffic import traffic_chart, traffic_rows
 
@@ -97,16 +97,23 @@ def _watching(watch: _Watch) -> None:
 
 def _chosen() -> tuple[str, Traffic] | None:
     chosen = state.get("inspection")
-    if stored := {each.inspection_id: each for each in snapshots.stored_inspections()}:
-        st.sidebar.selectbox(
-            "Earlier inspections",
-            stored,
-            index=None,
-            format_func=lambda key: (
-                f"{stored[key].created_at:%b %d %H:%M} UTC, {stored[key].source}"
-            ),
-            **state.bound("inspection", chosen if chosen in stored else None),
-        )
+    titles = {
+        each.inspection_id: f"{each.created_at:%b %d %H:%M} UTC, {each.source}"
+        for each in snapshots.stored_inspections()
+    }
+    with st.sidebar:
+        if titles:
+            st.selectbox(
+                "Earlier inspections",
+                titles,
+                index=None,
+                format_func=titles.__getitem__,
+                **state.bound("inspection", chosen if chosen in titles else None),
+            )
+        if chosen in titles and deletion.confirmed("inspection", chosen, titles[chosen]):
+            snapshots.delete_inspection(chosen)
+            state.put(inspection=None)
+            st.rerun()
     return snapshots.stored_traffic(chosen) if chosen else st.session_state.get(_UNSTORED)
 
 

@@ -11,7 +11,7 @@ from workbench.quality.live.spec import LiveSpec
 
 _LISTING = """
 SELECT conversation_id, arg_min(message, created_at), max(created_at) AS latest FROM live_turns
-GROUP BY conversation_id ORDER BY latest DESC LIMIT 30
+GROUP BY conversation_id ORDER BY latest DESC
 """
 
 

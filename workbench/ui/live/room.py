@@ -8,7 +8,7 @@ import streamlit as st
 
 from workbench.api.chat import Conversation, LiveSpec, Turn, conversation, stored_conversations
 from workbench.core.errors import InputError, WorkbenchError
-from workbench.ui.common import state
+from workbench.ui.common import deletion, state
 from workbench.ui.common.access import READ_ONLY_HELP, read_only
 from workbench.ui.common.text import errors_shown
 from workbench.ui.run import job_panel
@@ -17,6 +17,7 @@ from workbench.views.live.room_view import room_data
 
 # A rerun waits this long for the worker, so that a token is passed on as soon as it is written.
 _WAIT_FOR_NEWS_S = 0.3
+_DELETING = "Its replies and votes go too. This cannot be undone."
 # The room is as tall as the window, and reruns many times a second.
 _STYLE = """<style>
 [data-testid="stMainBlockContainer"] { padding-bottom: 0 !important; }
@@ -47,6 +48,11 @@ def show_earlier() -> None:
         }
         chosen = state.get("chat") if state.get("chat") in titles else None
         st.selectbox("Open", titles, format_func=titles.__getitem__, **state.bound("chat", chosen))
+        if chosen and deletion.confirmed("chat", chosen, titles[chosen], _DELETING):
+            conversation(chosen).delete()
+            st.session_state.pop("live_room", None)
+            state.put(chat=None)
+            st.rerun()
 
 
 def show_room(settings: LiveSpec, obstacle: str | None) -> None:

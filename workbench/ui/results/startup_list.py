@@ -5,7 +5,7 @@ import streamlit as st
 from workbench.api import kept_startups
 from workbench.api.memory import gpu_names
 from workbench.core.options import offering
-from workbench.ui.common import access, uploads
+from workbench.ui.common import access, deletion, uploads
 from workbench.ui.common.text import errors_shown, plain
 from workbench.views.memory.startup import ListedStartup, startup_title
 
@@ -31,11 +31,10 @@ def show_startups() -> None:
         st.info(access.READ_ONLY_HELP)
         return
     _correct(row)
-    with st.popover("Delete"):
-        st.markdown("It will bear on no later plan. To undo that, import its log again.")
-        if st.button("Delete this start-up", key=f"delete-{row['startup_id']}"):
-            kept_startups.delete_startup(row["startup_id"])
-            _done(f"Deleted: {startup_title(row)}.")
+    effect = "It will bear on no later plan. To undo that, import its log again."
+    if deletion.confirmed("start-up", row["startup_id"], titles[row["startup_id"]], effect):
+        kept_startups.delete_startup(row["startup_id"])
+        _done(f"Deleted: {startup_title(row)}.")
 
 
 def _cells(row: ListedStartup) -> dict[str, str | float | None]:
