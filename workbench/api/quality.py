@@ -337,5 +337,4 @@ def experiment(experiment_id: str) -> Experiment:
     names += ["cache_trials", "cache_ranges"] * (info["kind"] == "diagnosis")
     # First, so that DuckDB has let go of its pages before the rest is read.
     tokens = store.read_packed("tokens", experiment_id)
-    tables = {name: store.read(name, experiment_id=experiment_id) for name in names}
-    return Experiment(info, tokens=tokens, **tables)
+    return Experiment(info, tokens=tokens, **store.read_each(names, experiment_id))

@@ -90,11 +90,12 @@ class RunRow(TypedDict, total=False):
 
 def records(frame: "pd.DataFrame") -> list[dict[str, Any]]:
     """Rows of plain values, with None for what is unknown."""
-    rows = frame.astype(object).where(frame.notna(), None).to_dict("records")
+    names = [str(name) for name in frame.columns]
+    rows = frame.to_numpy(object, na_value=None)  # type: ignore[arg-type]
     return [
         {
-            str(key): value.tolist() if hasattr(value, "tolist") else value
-            for key, value in row.items()
+            name: value.tolist() if hasattr(value, "tolist") else value
+            for name, value in zip(names, row, strict=True)
         }
         for row in rows
     ]

@@ -1,6 +1,6 @@
 """Reading tables."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -15,6 +15,23 @@ _BATCH_ROWS = 16_384
 
 def read(table: str, columns: Sequence[str] | None = None, **equals: Any) -> pd.DataFrame:
     """The rows whose columns equal the given values, in the order saved. A list means any of."""
+    with holding(equals.get("experiment_id")) as connection:
+        return _select(connection, table, columns, equals)
+
+
+def read_each(tables: Sequence[str], experiment_id: str) -> dict[str, pd.DataFrame]:
+    """An experiment's rows in several tables. Opening the file costs more than most reads."""
+    with holding(experiment_id) as connection:
+        equals = {"experiment_id": experiment_id}
+        return {table: _select(connection, table, None, equals) for table in tables}
+
+
+def _select(
+    connection: duckdb.DuckDBPyConnection,
+    table: str,
+    columns: Sequence[str] | None,
+    equals: Mapping[str, Any],
+) -> pd.DataFrame:
     conditions, parameters = ["true"], []
     for column, value in equals.items():
         if value is None:
@@ -25,8 +42,7 @@ def read(table: str, columns: Sequence[str] | None = None, **equals: Any) -> pd.
         parameters += [item.item() if hasattr(item, "item") else item for item in values]
     chosen = ", ".join(map(_quoted, columns)) if columns else "*"
     statement = f"SELECT {chosen} FROM {_quoted(table)} WHERE {' AND '.join(conditions)}"
-    with holding(equals.get("experiment_id")) as connection:
-        return connection.execute(statement, parameters).df()
+    return connection.execute(statement, parameters).df()
 
 
 def read_packed(table: str, experiment_id: str) -> pa.Table:
