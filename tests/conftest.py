@@ -10,6 +10,10 @@ from tests.support import running_app, skip_outside_ci
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("quick")
 
+if "PYTEST_XDIST_WORKER" in os.environ:
+    # The workers fill the cores. More threads each would only spin while they wait for one.
+    os.environ["OMP_NUM_THREADS"] = "1"
+
 
 def pytest_xdist_auto_num_workers(config):
     """Only the whole fast set runs in parallel. The others time things, or fill every core."""
