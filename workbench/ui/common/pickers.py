@@ -25,7 +25,8 @@ def pick_setup(default_model: str = DEFAULT_MODEL) -> Setup | None:
     return memory.make_setup(model, gpu, vllm_version=version, weights_gib=weights_gib, **flags)
 
 
-def pick_model(default: str = DEFAULT_MODEL) -> Model | None:
+def pick_model(default: str = DEFAULT_MODEL, roomy: bool = False) -> Model | None:
+    """`roomy` is for a wide field in a row, which shows a whole name and has no space below."""
     chosen = state.get("model", default)
     chosen = memory.catalogue_name(chosen) or chosen
     st.selectbox(
@@ -35,6 +36,8 @@ def pick_model(default: str = DEFAULT_MODEL) -> Model | None:
         help="Choose one, or type a Hugging Face id, a folder or the path of a config.json.",
         **state.bound("model", chosen),
     )
+    if len(chosen) > _SIDEBAR_LETTERS and not roomy:
+        st.caption(plain(chosen))
     with errors_shown():
         # A visitor from another machine may not read this one's files.
         return memory.load_model(chosen, local_files=not access.read_only())
@@ -42,7 +45,6 @@ def pick_model(default: str = DEFAULT_MODEL) -> Model | None:
 
 
 def pick_gpu(roomy: bool = False) -> Gpu | None:
-    """`roomy` is for a wide field in a row, which shows a whole name and has no space below."""
     detected = {gpu.name: gpu for gpu in memory.detected_gpus()}
     chosen = state.get("gpu") or next(iter(detected), DEFAULT_GPU)
     try:

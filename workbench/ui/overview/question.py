@@ -47,7 +47,7 @@ def ask() -> Question | None:
     targets = state.number("ttft_ms", 1, 1e7) or 2000, state.number("tpot_ms", 1, 1e5) or 50
     columns = st.columns([3.9, 2.5, 1.0, 1.6, 1.7, 1.3])
     with columns[0]:
-        model = pickers.pick_model()
+        model = pickers.pick_model(roomy=True)
     with columns[1]:
         gpu = pickers.pick_gpu(roomy=True)
     flags = state.flags()
