@@ -82,5 +82,18 @@ def test_a_conversation_in_a_room(page, app_url):
         expect(page.locator(".chip")).to_have_count(3)
         press("New chat")
         expect(page.locator(".example").first).to_be_visible()
+
+        page.get_by_text("Earlier chats").click()
+        chats = page.get_by_role("combobox", name="Open")
+        # A scroll closes the list.
+        chats.scroll_into_view_if_needed()
+        settle(page)
+        chats.fill("Hi")
+        page.get_by_role("option").first.click()
+        expect(page.locator(".chip")).to_have_count(3)
+        press("Delete")
+        press("Delete this chat")
+        expect(page.locator(".example").first).to_be_visible()
+        assert store.read("live_turns").empty
     jobs.release()
     assert errors == []
