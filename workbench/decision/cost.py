@@ -124,7 +124,10 @@ def users_per_server(roofline: Roofline, load: Load, min_tokens_per_s: float = 0
         speed = predict_speed(roofline, replace(load.with_clients(users), num_prompts=None))
         return speed.running_requests < users or 1000 / speed.tpot_ms < min_tokens_per_s
 
-    return bisect.bisect_left(range(1, most + 1), True, key=too_slow)
+    # The usual answer, and each try is a simulation.
+    if most and not too_slow(most):
+        return most
+    return bisect.bisect_left(range(1, most), True, key=too_slow)
 
 
 @dataclass(frozen=True)
