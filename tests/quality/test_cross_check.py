@@ -20,6 +20,7 @@ from workbench.core.variants import parse_variant
 from workbench.engines.base import Needs
 from workbench.engines.pool import EnginePool
 from workbench.engines.torch.engine import TorchEngine
+from workbench.engines.torch.support import ARITHMETIC_VARIABLE
 from workbench.jobs.cross_check import run_cross_check
 from workbench.quality.analysis.format_or_kernel import Shifts, behaviours, explain, shift
 from workbench.quality.measure.runner import run_quality
@@ -64,7 +65,10 @@ def checked():
         pytest.param("bf16/bf16", "smaller", None, marks=pytest.mark.slow),
     ],
 )
-def test_a_planted_kernel_is_named(tmp_path, really, outcome, behaviour):
+def test_a_planted_kernel_is_named(tmp_path, monkeypatch, really, outcome, behaviour):
+    if behaviour == "fp8_query":
+        # It adds so little error that BF16 arithmetic, where a CPU has it, can hide it.
+        monkeypatch.setenv(ARITHMETIC_VARIABLE, "float32")
     measured(tmp_path / "model", really)
     found = checked()
     [variant] = found.variants
