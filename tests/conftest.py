@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 from pathlib import Path
@@ -19,6 +20,11 @@ def pytest_xdist_auto_num_workers(config):
     """Only the whole fast set runs in parallel. The others time things, or fill every core."""
     whole = config.option.markexpr.startswith("not slow") and not config.option.file_or_dir
     return min(os.cpu_count() or 1, 4) if whole else 0
+
+
+def pytest_collection_finish():
+    # The garbage collector would otherwise walk all of torch and transformers again and again.
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)
