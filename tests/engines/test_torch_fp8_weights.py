@@ -207,8 +207,9 @@ def test_the_fast_rounding_is_torchs_cast():
     assert torch.equal(nearest_e4m3(values.clone()), through(values, 1))
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 @pytest.mark.parametrize("size", [1e-12, 1, 1e9])
-def test_a_packed_matrix_holds_bf16_weights_exactly(size):
+def test_a_packed_matrix_holds_bf16_weights_exactly(size, dtype):
     torch.manual_seed(0)
     weight = (torch.randn(9, 40) * torch.logspace(-6, 0, 40) * size).bfloat16()
-    assert torch.equal(Matrix(weight, torch.float32)(torch.eye(40)), weight.float().T)
+    assert torch.equal(Matrix(weight, dtype)(torch.eye(40)), weight.to(dtype).T)

@@ -11,6 +11,13 @@ from workbench.engines.torch.rounding import widen
 _TYPICAL_ROWS = 16
 
 
+def _onednn_multiplies(dtype: torch.dtype) -> bool:
+    if not torch.backends.mkldnn.is_available():
+        return False
+    native_bf16 = dtype == torch.bfloat16 and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+    return dtype == torch.float32 or bool(native_bf16)
+
+
 class Matrix:
     def __init__(self, weight: Tensor, dtype: torch.dtype) -> None:
         self.dtype = dtype
@@ -21,9 +28,8 @@ class Matrix:
         if not weight.is_cpu:
             return
         wide = (widen(weight) if weight.itemsize == 1 else weight).to(dtype)
-        if dtype != torch.float32:
-            self.weight = wide
-        elif weight.itemsize < 4 and torch.backends.quantized.engine in ("x86", "fbgemm"):
+        has_fbgemm = torch.backends.quantized.engine in ("x86", "fbgemm")
+        if dtype == torch.float32 and weight.itemsize < 4 and has_fbgemm:
             # FBGEMM keeps weights in float16 and computes in float32, so a decoding step reads
             # half as much. Moved to the top of float16's range, a BF16 weight is held exactly
             # unless it is under 2^-31 of the largest.
@@ -33,8 +39,8 @@ class Matrix:
                 wide.div_(self.factor)
             self.form = "fbgemm"
             self.weight = torch.ops.quantized.linear_prepack_fp16(wide.contiguous(), None)
-        elif torch.backends.mkldnn.is_available():
-            # Packed once, where MKL would repack at every call.
+        elif _onednn_multiplies(dtype):
+            # Packed once, where a plain product would repack at every call.
             self.form = "onednn"
             self.weight = torch.ops.mkldnn._reorder_linear_weight(wide.contiguous(), _TYPICAL_ROWS)
         else:
