@@ -1,10 +1,8 @@
 """HTTP to one server, from many threads, through the passing faults of a gateway."""
 
 import email.utils
-import functools
 import os
 import queue
-import ssl
 import sys
 import time
 from collections.abc import Iterator
@@ -42,19 +40,13 @@ def auth_headers() -> dict[str, str]:
     return {"Authorization": f"Bearer {key}"} if key else {}
 
 
-@functools.cache
-def tls_context() -> ssl.SSLContext:
-    """Shared, as each one reads every certificate that the system trusts."""
-    return httpx.create_ssl_context()
-
-
 class Transport:
     def __init__(self, url: str) -> None:
         self.url = url
         # A proxy in the environment must not get this machine's own traffic.
         self.uses_proxy_settings = httpx.URL(url).host not in ("127.0.0.1", "localhost", "::1")
         self._headers = auth_headers()
-        self._tls = tls_context()
+        self._tls = httpx.create_ssl_context()
         self._idle: queue.LifoQueue[httpx.Client] = queue.LifoQueue()
         self._has_answered = self._closed = False
 

@@ -13,7 +13,6 @@ import httpx
 
 from workbench.core.outside_text import quoted
 from workbench.engines.vllm.client import GREEDY, Client, auth_headers
-from workbench.engines.vllm.transport import tls_context
 from workbench.performance.analysis.latency import Timing, summarize
 from workbench.performance.measure.spec import SpeedLoad
 from workbench.performance.points import LoadFigures
@@ -70,13 +69,14 @@ async def _send(
 
     queue = iter([json.dumps(body).encode() for body in bodies])
     # One connection pool for each client: httpx searches a shared pool on every request.
+    tls = httpx.create_ssl_context()
     connections = [
         httpx.AsyncClient(
             base_url=client.url,
             headers=auth_headers() | {"Content-Type": "application/json"},
             timeout=_TIMEOUT,
             trust_env=client.uses_proxy_settings,
-            verify=tls_context(),
+            verify=tls,
         )
         for _ in range(concurrency)
     ]
