@@ -36,7 +36,7 @@ def test_a_kind_of_load_stands_in_the_url_as_its_figures():
         ({"gpu": "mine", "gpu_memory_gib": "48"}, "bandwidth"),
         ({"input_len": "many"}, "input_len must be a number"),
         ({"gpu_per_hour": "-1"}, "gpu_per_hour must be a number"),
-        ({"input_len": "200000"}, "longer than its limit"),
+        ({"input_len": "9000000"}, "longer than its limit"),
         ({"model": "gpt-oss-20b", "gpu": "T4"}, "MXFP4"),
     ],
 )
