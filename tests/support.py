@@ -63,6 +63,16 @@ def settle(page):
     assert page.get_by_test_id("stException").all_inner_texts() == []
 
 
+def choose(page, label, typed):
+    box = page.get_by_role("combobox", name=label).first
+    # A scroll closes the list.
+    box.scroll_into_view_if_needed()
+    settle(page)
+    box.fill(typed)
+    page.get_by_role("option").first.click()
+    settle(page)
+
+
 def open_page(name, **query):
     """Run one page without a browser. `app.py` is an ASGI app, which AppTest cannot run."""
     from streamlit.testing.v1 import AppTest

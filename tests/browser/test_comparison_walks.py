@@ -5,7 +5,7 @@ import pytest
 from playwright.sync_api import expect
 
 import workbench
-from tests.support import running_app, settle
+from tests.support import choose, running_app, settle
 from workbench import jobs
 
 pytestmark = pytest.mark.slow
@@ -20,12 +20,6 @@ Write a Python function that adds two numbers.
 
 def go(page, name):
     page.get_by_test_id("stTopNavLink").filter(has_text=name).click()
-    settle(page)
-
-
-def choose(page, label, typed):
-    page.get_by_role("combobox", name=label).first.fill(typed)
-    page.get_by_role("option").first.click()
     settle(page)
 
 

@@ -7,7 +7,7 @@ from playwright.sync_api import expect
 
 from tests.engines.toy_server import MODEL, serving
 from tests.engines.toy_streams import StreamingToy
-from tests.support import settle
+from tests.support import choose, settle
 from workbench import jobs, store
 
 pytestmark = pytest.mark.slow
@@ -84,12 +84,7 @@ def test_a_conversation_in_a_room(page, app_url):
         expect(page.locator(".example").first).to_be_visible()
 
         page.get_by_text("Earlier chats").click()
-        chats = page.get_by_role("combobox", name="Open")
-        # A scroll closes the list.
-        chats.scroll_into_view_if_needed()
-        settle(page)
-        chats.fill("Hi")
-        page.get_by_role("option").first.click()
+        choose(page, "Open", "Hi")
         expect(page.locator(".chip")).to_have_count(3)
         press("Delete")
         press("Delete this chat")

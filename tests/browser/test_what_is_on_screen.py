@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 import workbench
 from tests.made_up import save_comparison
 from tests.stand_ins import save_tiny_model
-from tests.support import running_app, settle
+from tests.support import choose, running_app, settle
 from workbench import jobs
 from workbench.api.queries import save_query, saved_queries
 from workbench.api.results import label_experiment
@@ -50,16 +50,6 @@ def press(page, name, role="button"):
 def go(page, name):
     page.get_by_test_id("stTopNavLink").filter(has_text=name).click()
     page.wait_for_url(f"**/{name.lower()}*")
-    settle(page)
-
-
-def choose(page, label, typed):
-    box = page.get_by_role("combobox", name=label).first
-    # A scroll closes the list.
-    box.scroll_into_view_if_needed()
-    settle(page)
-    box.fill(typed)
-    page.get_by_role("option").first.click()
     settle(page)
 
 
