@@ -45,6 +45,7 @@ def pick_model(default: str = DEFAULT_MODEL, roomy: bool = False) -> Model | Non
 
 
 def pick_gpu(roomy: bool = False) -> Gpu | None:
+    """`roomy` is as for `pick_model`."""
     detected = {gpu.name: gpu for gpu in memory.detected_gpus()}
     chosen = state.get("gpu") or next(iter(detected), DEFAULT_GPU)
     try:
