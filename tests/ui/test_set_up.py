@@ -13,6 +13,7 @@ from workbench.api.deployments import read_deployments
 from workbench.api.startups import import_log
 from workbench.cli import main
 from workbench.core.flags import VllmFlags
+from workbench.ui.common.text import plain
 
 YARN = '{"rope_scaling": {"rope_type": "yarn", "factor": 4.0}}'
 
@@ -25,6 +26,13 @@ def test_fp8_weights_stay_only_where_they_apply(model, kept):
     app.selectbox(key="widget_model").set_value(model).run()
     assert ("--quantization" in app.code[-1].value) == kept
     assert "--hf-overrides" not in app.code[-1].value
+
+
+@pytest.mark.parametrize("name", ["memory", "run", "live"])
+def test_a_long_model_name_is_shown_whole(name):
+    app = open_page(name, model="HuggingFaceTB/SmolLM2-135M-Instruct")
+    shown = [caption.value for caption in app.sidebar.caption]
+    assert plain("HuggingFaceTB/SmolLM2-135M-Instruct") in shown
 
 
 def test_flags_pasted_without_a_model_wait_for_one():

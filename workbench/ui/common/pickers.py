@@ -36,8 +36,8 @@ def pick_model(default: str = DEFAULT_MODEL, roomy: bool = False) -> Model | Non
         help="Choose one, or type a Hugging Face id, a folder or the path of a config.json.",
         **state.bound("model", chosen),
     )
-    if len(chosen) > _SIDEBAR_LETTERS and not roomy:
-        st.caption(plain(chosen))
+    if not roomy:
+        spell_out(chosen)
     with errors_shown():
         # A visitor from another machine may not read this one's files.
         return memory.load_model(chosen, local_files=not access.read_only())
@@ -63,8 +63,8 @@ def pick_gpu(roomy: bool = False) -> Gpu | None:
     state.put(gpu=chosen)
     if chosen in detected:
         st.caption(plain(f"{chosen}, detected on this machine."))
-    elif len(chosen) > _SIDEBAR_LETTERS and not roomy:
-        st.caption(plain(chosen))
+    elif not roomy:
+        spell_out(chosen)
     memory_gib = state.number("gpu_memory_gib", 0.1, 100_000)
     if known is None or memory_gib is not None or (known.memory_estimated and not roomy):
         st.number_input(
@@ -95,6 +95,12 @@ def pick_version() -> Version | None:
     with errors_shown():
         return releases.parse_version(chosen)
     return None
+
+
+def spell_out(name: str) -> None:
+    """Repeats a name below its field, if a narrow field would cut it off."""
+    if len(name) > _SIDEBAR_LETTERS:
+        st.caption(plain(name))
 
 
 def _with(options: list[str], chosen: str) -> list[str]:

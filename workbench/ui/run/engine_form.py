@@ -22,6 +22,7 @@ from workbench.core.flags import VllmFlags
 from workbench.core.variants import FOUR_PAIRS, SET_BY_VARIANTS, parse_variant
 from workbench.ui.common import flags_in_force, state
 from workbench.ui.common.access import read_only
+from workbench.ui.common.pickers import spell_out
 from workbench.ui.common.text import plain
 
 _ENGINES = {
@@ -75,6 +76,7 @@ def _model() -> str:
         help="Choose one, or type a Hugging Face id or a folder.",
         **state.bound("model", chosen, clears=("variants", "weights_gib")),
     )
+    spell_out(chosen)
     _check_visible(chosen)
     return chosen
 
