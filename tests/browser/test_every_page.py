@@ -6,6 +6,7 @@ from tests.support import ROOT, running_app, settle
 
 pytestmark = pytest.mark.slow
 PAGES = sorted(path.stem for path in (ROOT / "pages").glob("*.py"))
+ROUTES = {"overview": "", "inspect_server": "inspect"}
 
 
 def test_every_view(page, capfd):
@@ -14,11 +15,12 @@ def test_every_view(page, capfd):
     views_seen = 0
     with running_app() as url:
         for name in PAGES:
-            page.goto(f"{url}/{name}".removesuffix("overview"))
+            page.goto(f"{url}/{ROUTES.get(name, name)}")
             page.get_by_test_id("stMainBlockContainer").locator(
                 "h1, h3, p:visible"
             ).first.wait_for()
             settle(page)
+            assert page.get_by_text("Page not found").count() == 0, name
             if name == "overview":
                 assert page.get_by_role("rowheader").count() == 4
             views = page.get_by_test_id("stButtonGroup").first.get_by_role("radio")
