@@ -56,11 +56,19 @@ def running_app(command=None, cwd=ROOT):
 
 
 def settle(page):
-    """Wait until Streamlit has finished drawing, and check that it drew no traceback."""
+    """Wait until Streamlit has finished, and check that it drew the page and no traceback."""
     page.wait_for_timeout(400)
     page.wait_for_selector('[data-testid="stApp"][data-test-script-state="notRunning"]')
     page.wait_for_selector('[data-testid="stSkeleton"]', state="detached")
     assert page.get_by_test_id("stException").all_inner_texts() == []
+    assert page.get_by_text("Page not found").count() == 0
+
+
+def go(page, name):
+    """Open a page from the bar at the top."""
+    page.get_by_test_id("stTopNavLink").filter(has_text=name).click()
+    page.wait_for_url(f"**/{name.lower()}*")
+    settle(page)
 
 
 def choose(page, label, typed):

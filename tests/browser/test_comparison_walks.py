@@ -5,7 +5,7 @@ import pytest
 from playwright.sync_api import expect
 
 import workbench
-from tests.support import choose, running_app, settle
+from tests.support import choose, go, running_app, settle
 from workbench import jobs
 
 pytestmark = pytest.mark.slow
@@ -16,11 +16,6 @@ Describe a quiet harbour at night.
 부산을 소개해 주세요.
 Write a Python function that adds two numbers.
 """
-
-
-def go(page, name):
-    page.get_by_test_id("stTopNavLink").filter(has_text=name).click()
-    settle(page)
 
 
 def test_from_memory_to_sql_across_a_restart(page):

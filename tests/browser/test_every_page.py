@@ -20,7 +20,6 @@ def test_every_view(page, capfd):
                 "h1, h3, p:visible"
             ).first.wait_for()
             settle(page)
-            assert page.get_by_text("Page not found").count() == 0, name
             if name == "overview":
                 assert page.get_by_role("rowheader").count() == 4
             views = page.get_by_test_id("stButtonGroup").first.get_by_role("radio")

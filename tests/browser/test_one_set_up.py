@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 
 from tests.browser.test_memory_walks import choose, enter, paste, verdict
 from tests.performance.test_traffic import metrics
-from tests.support import running_app, settle
+from tests.support import go, running_app, settle
 
 pytestmark = pytest.mark.slow
 
@@ -24,12 +24,6 @@ def url(tmp_path_factory):
 def visit(page, address):
     page.goto(address)
     page.get_by_test_id("stTopNavLink").first.wait_for()
-    settle(page)
-
-
-def open_from_the_top(page, name):
-    page.get_by_test_id("stTopNavLink").filter(has_text=name).click()
-    page.wait_for_url(f"**/{name.lower()}*")
     settle(page)
 
 
@@ -56,8 +50,8 @@ def test_back_undoes_one_action(page, url):
     assert entries(page) == blank + 1 and "gpu" in query(page)
     enter(page, "Context (tokens)", 4096)
     paste(page, "vllm serve Qwen/Qwen3-32B -tp 2 --max-num-seqs 8")
-    open_from_the_top(page, "Compare")
-    open_from_the_top(page, "Speed")
+    go(page, "Compare")
+    go(page, "Speed")
     expect(page.get_by_role("button", name="--max-num-seqs 8")).to_be_visible()
     assert entries(page) == blank + 5 and query(page)["model"] == "Qwen/Qwen3-32B"
 
@@ -71,7 +65,7 @@ def test_back_undoes_one_action(page, url):
     page.go_forward()
     expect(page.get_by_role("spinbutton", name="Context (tokens)")).to_have_value("4096")
     back(page)
-    open_from_the_top(page, "Speed")
+    go(page, "Speed")
     assert not {"model", "max_model_len", "max_num_seqs"} & query(page).keys()
 
 
@@ -110,7 +104,7 @@ def test_a_stand_in_leaves_the_model_chosen(page, url):
     visit(page, f"{url}/live?engine=torch&model=meta-llama/Meta-Llama-3.1-70B")
     page.get_by_role("button", name="Use SmolLM2").click()
     expect(page.get_by_text("is a stand-in for")).to_be_visible()
-    open_from_the_top(page, "Memory")
+    go(page, "Memory")
     expect(verdict(page)).to_contain_text("Llama-3.1-70B")
 
 

@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 import workbench
 from tests.made_up import save_comparison
 from tests.stand_ins import save_tiny_model
-from tests.support import choose, running_app, settle
+from tests.support import choose, go, running_app, settle
 from workbench import jobs
 from workbench.api.queries import save_query, saved_queries
 from workbench.api.results import label_experiment
@@ -44,12 +44,6 @@ def visit(page, shared_home, home, monkeypatch):
 
 def press(page, name, role="button"):
     page.get_by_role(role, name=name).last.click()
-    settle(page)
-
-
-def go(page, name):
-    page.get_by_test_id("stTopNavLink").filter(has_text=name).click()
-    page.wait_for_url(f"**/{name.lower()}*")
     settle(page)
 
 
