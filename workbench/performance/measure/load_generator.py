@@ -68,8 +68,8 @@ async def _send(
                 timings.append(await _time_request(http, content))
 
     queue = iter([json.dumps(body).encode() for body in bodies])
-    # One connection pool for each client: httpx searches a shared pool on every request.
     tls = httpx.create_ssl_context()
+    # One connection pool for each client: httpx searches a shared pool on every request.
     connections = [
         httpx.AsyncClient(
             base_url=client.url,
