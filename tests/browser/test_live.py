@@ -7,7 +7,7 @@ from playwright.sync_api import expect
 
 from tests.engines.toy_server import MODEL, serving
 from tests.engines.toy_streams import StreamingToy
-from tests.support import choose, settle
+from tests.support import choose, go, settle
 from workbench import jobs, store
 
 pytestmark = pytest.mark.slow
@@ -76,7 +76,7 @@ def test_a_conversation_in_a_room(page, app_url):
         settle(page)
         [verdict] = [job for job in jobs.list_jobs() if job.kind == "quality"]
         jobs.cancel(verdict.job_id)
-        page.get_by_test_id("stTopNavLink").filter(has_text="Live").click()
+        go(page, "Live")
         expect(page.locator(".chip")).to_have_count(3)
         page.reload()
         expect(page.locator(".chip")).to_have_count(3)
