@@ -8,13 +8,13 @@ import streamlit as st
 from workbench.api.finding_out import STAND_IN, emulation_check, same_model, stand_in_variants
 from workbench.api.jobs import EngineSpec
 from workbench.api.launch import engine_fields, launch_advice
+from workbench.core.words import in_words
 from workbench.ui.common import choices, state, ways_forward
 from workbench.ui.common.checkup import show_checkup
 from workbench.ui.common.text import errors_shown, plain
 from workbench.ui.run import job_panel, quality_form
 from workbench.ui.run.engine_form import engine_form, show_machine_note
 from workbench.ui.run.speed_form import speed_form
-from workbench.views.sentences.words import in_words
 
 FORMS: dict[str, Callable[[dict[str, Any]], EngineSpec | None]] = {
     "One prompt": quality_form.one_prompt_form,

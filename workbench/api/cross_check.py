@@ -173,9 +173,25 @@ def _note(checked: CheckedVariant, row: Finding) -> Note:
                 correlations=(checked["behaviour_correlation"], checked["format_correlation"]),
             )
         case "smaller":
-            return notes.warning("cross_check.smaller", name=name)
+            return notes.warning(
+                "cross_check.smaller",
+                "{name:coded}: the measured error is far smaller than this format causes when "
+                "emulated. Check that the server really ran these settings, and which scales it "
+                "had.",
+                name=name,
+            )
         case "unsure":
             return notes.info("cross_check.unsure", name=name, share=share, prompts=row["prompts"])
         case "other_model":
-            return notes.warning("cross_check.other_model", name=name)
-    return notes.info("cross_check.not_emulated", name=name, obstacle=row["obstacle"])
+            return notes.warning(
+                "cross_check.other_model",
+                "{name:coded} cannot be cross-checked: even the baseline gives other logprobs "
+                "here than it did on vLLM. The server may have had other weights or settings.",
+                name=name,
+            )
+    return notes.info(
+        "cross_check.not_emulated",
+        "{name:coded} was not cross-checked. {obstacle}",
+        name=name,
+        obstacle=row["obstacle"],
+    )

@@ -11,11 +11,11 @@ from workbench.catalog import Gpu
 from workbench.core import text
 from workbench.core.errors import InputError
 from workbench.core.flags import VllmFlags
+from workbench.core.words import listed
 from workbench.memory.deployments.reading import Deployment, read_deployments
 from workbench.memory.logs.review import findable_name
 from workbench.memory.plan import Plan
 from workbench.memory.setup import Setup
-from workbench.views.sentences.words import listed
 
 __all__ = ["Deployment", "change_to", "gpu_of", "model_of", "read_deployment", "read_deployments"]
 

@@ -168,7 +168,11 @@ def _quality_obstacle(setup: Setup) -> Note | None:
     try:
         model_source(model)
     except InputError:
-        return notes.info("not_here.no_weights", model=model)
+        return notes.info(
+            "not_here.no_weights",
+            "{model} is only a config, so this machine has no weights to run.",
+            model=model,
+        )
     if default_engine() != "vllm":
         return _too_large(model)
     gpus = catalog.detect_gpus()

@@ -77,15 +77,42 @@ class Inspection:
     def warnings(self) -> list[Note]:
         traffic, found = self.traffic, []
         if traffic.restarts:
-            found.append(notes.info("traffic_restarted", times=traffic.restarts))
+            found.append(
+                notes.info(
+                    "traffic_restarted",
+                    "The server restarted {times:count time}. Counts go on through restarts.",
+                    times=traffic.restarts,
+                )
+            )
         if traffic.from_log and traffic.mean_input_len:
-            found.append(notes.info("traffic_from_log"))
+            found.append(
+                notes.info(
+                    "traffic_from_log",
+                    "Lengths are estimated from the log's throughput, at one line every 10 s.",
+                )
+            )
         elif not (traffic.from_log or traffic.is_window):
-            found.append(notes.info("traffic_since_start"))
+            found.append(
+                notes.info(
+                    "traffic_since_start",
+                    "Counts are since the server started, and the queue is as it is now.",
+                )
+            )
         if self.load and not self.setup:
-            found.append(notes.info("traffic_model_unknown"))
+            found.append(
+                notes.info(
+                    "traffic_model_unknown",
+                    "The model is not known, so speed is not predicted. Name the model to have it "
+                    "predicted.",
+                )
+            )
         elif self.load and not self.gpu_known:
-            found.append(notes.info("traffic_gpu_unknown"))
+            found.append(
+                notes.info(
+                    "traffic_gpu_unknown",
+                    "Metrics do not name the GPU. Name it to have the speed predicted too.",
+                )
+            )
         return found
 
     def chart(self) -> "go.Figure":

@@ -57,7 +57,12 @@ def decision_for(
             flags = replace(flags, kv_cache_memory_bytes=None, num_gpu_blocks_override=None)
         baseline = replace(baseline, need=need(first, baseline, flags))
     except WorkbenchError as problem:
-        why = notes.warning("report.not_sized", gpu=card.name, problem=str(problem))
+        why = notes.warning(
+            "report.not_sized",
+            "The saving on the {gpu} could not be worked out. {problem}",
+            gpu=card.name,
+            problem=str(problem),
+        )
         return decide(baseline, others, None), [why]
     for index, ((run, _), arm) in enumerate(zip(rest, others, strict=True)):
         try:
@@ -65,7 +70,17 @@ def decision_for(
         except WorkbenchError as problem:
             found = notes.warning("report.arm_not_sized", problem=str(problem))
         others[index] = replace(arm, need=found)
-    left_out = [notes.info("report.unweighed", arguments=unweighed)] if unweighed else []
+    left_out = (
+        [
+            notes.info(
+                "report.unweighed",
+                "Passed to vLLM, but left out of the saving: {arguments:commas}.",
+                arguments=unweighed,
+            )
+        ]
+        if unweighed
+        else []
+    )
     return decide(baseline, others, production), left_out
 
 

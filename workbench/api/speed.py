@@ -40,7 +40,13 @@ class SpeedPrediction(Speed):
         roofline = self.comparison.rooflines[self.variant]
         found = [*self.failure_notes, *self.comparison.advice_notes([self.variant])]
         if roofline.plan.verdict == "fails":
-            found.append(notes.stop("speed_would_not_start", problem=roofline.plan.problems[0]))
+            found.append(
+                notes.stop(
+                    "speed_would_not_start",
+                    "vLLM would not start. {problem}",
+                    problem=roofline.plan.problems[0],
+                )
+            )
         if parts := thin_evidence(roofline):
             found.append(notes.info("speed_wide_ranges", parts=tuple(parts)))
         return found
@@ -57,8 +63,15 @@ class SpeedPrediction(Speed):
         break_even = comparison.break_even(other).note(other, comparison.baseline)
         tradeoff = comparison.tradeoff(other).note(other)
         return [
-            notes.info("speed_answer.break_even", answer=break_even),
-            notes.info("speed_answer.tradeoff", input_len=input_len, answer=tradeoff),
+            notes.info(
+                "speed_answer.break_even", "For one request, {answer:continued}", answer=break_even
+            ),
+            notes.info(
+                "speed_answer.tradeoff",
+                "At {input_len:,} tokens in, {answer:continued}",
+                input_len=input_len,
+                answer=tradeoff,
+            ),
         ]
 
     @property

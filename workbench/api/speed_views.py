@@ -43,15 +43,31 @@ def context_answers(comparison: SpeedComparison, evidence: Evidence) -> list[str
     def predicted(name: str, requests: int = 1) -> Note:
         return comparison.break_even(name, requests).note(name, baseline)
 
-    found = [notes.info("speed_view.one_request", answer=predicted(variant))]
+    found = [
+        notes.info(
+            "speed_view.one_request",
+            "Predicted: for one request, {answer:continued}",
+            answer=predicted(variant),
+        )
+    ]
     found += [_from("predicted", predicted(name)) for name in other_caches]
     if concurrency > 1:
         loaded = predicted(variant, concurrency)
-        found.append(notes.info("speed_view.loaded", concurrency=concurrency, answer=loaded))
+        found.append(
+            notes.info(
+                "speed_view.loaded",
+                "Predicted: with {concurrency:,} requests at once, {answer:continued}",
+                concurrency=concurrency,
+                answer=loaded,
+            )
+        )
     out = _refused(comparison)
     if variant in out:
         # A break-even would promote a cache that cannot be had.
-        found = [out.pop(variant), notes.info("speed_what_if")]
+        found = [
+            out.pop(variant),
+            notes.info("speed_what_if", "The figures for a pair that is out are only a what-if."),
+        ]
     found += out.values()
     if evidence.points:
         stored = measurements.pooled(evidence.points)
@@ -81,7 +97,13 @@ def concurrency_answers(comparison: SpeedComparison, evidence: Evidence) -> list
     found = [comparison.most_throughput(), *_refused(comparison).values(), *map(_claim, same)]
     answers = [note.text for note in found] + evidence.assumptions
     if any(each.points for each in evidence.published if each not in same):
-        answers.append(notes.info("speed_view.other_lengths").text)
+        answers.append(
+            notes.info(
+                "speed_view.other_lengths",
+                "Measured and published points are drawn when their prompt and output lengths "
+                "match the sidebar's. The Measurements and Published views have the others.",
+            ).text
+        )
     return answers
 
 
@@ -89,7 +111,12 @@ def bandwidth_answer(comparison: SpeedComparison) -> str:
     achieved = comparison.at(1)[comparison.baseline].achieved_bandwidth_gb_s
     share = achieved / (comparison.setup.gpu.bandwidth_gb_s or achieved)
     return notes.info(
-        "speed_view.bandwidth", variant=comparison.baseline, achieved_gb_s=achieved, share=share
+        "speed_view.bandwidth",
+        "Predicted: decoding one request with {variant:words} reads {achieved_gb_s:,.0f} GB/s, "
+        "{share:.0%} of the card's peak.",
+        variant=comparison.baseline,
+        achieved_gb_s=achieved,
+        share=share,
     ).text
 
 
@@ -110,4 +137,9 @@ def _from(origin: str, answer: Note) -> Note:
 
 
 def _claim(published: Published) -> Note:
-    return notes.info("speed_view.claim", source=published.source, claim=published.claim)
+    return notes.info(
+        "speed_view.claim",
+        "Published ({source}): {claim}",
+        source=published.source,
+        claim=published.claim,
+    )

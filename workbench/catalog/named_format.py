@@ -27,6 +27,18 @@ def format_mismatch(model: Model) -> Note | None:
     if not named or any(_FORMATS[word] & stored for word in named):
         return None
     if model.checkpoint_quantization is None:
-        return notes.warning("named_format.plain", named=named[0].upper())
+        return notes.warning(
+            "named_format.plain",
+            "The name says {named}, but the config describes 16-bit weights, so the plan may count "
+            "far too much for them. NVIDIA keeps the format in hf_quant_config.json, beside the "
+            "config. Plan from the model's folder or Hugging Face id, or give the weights.",
+            named=named[0].upper(),
+        )
     found = model.checkpoint_quantization.upper()
-    return notes.warning("named_format.other", named=named[0].upper(), stored=found)
+    return notes.warning(
+        "named_format.other",
+        "The name says {named}, but the config describes {stored} weights, and the plan follows "
+        "the config. Check that it is this model's, or give the weights.",
+        named=named[0].upper(),
+        stored=found,
+    )

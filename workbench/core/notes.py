@@ -1,8 +1,10 @@
-"""What arithmetic has to say, as data. `views.sentences` has the words for it."""
+"""Something to tell the user: a code for programs, and a sentence for people."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
+
+from workbench.core.words import Sentence, fill
 
 Severity = Literal["stop", "warning", "info"]
 
@@ -11,9 +13,11 @@ Severity = Literal["stop", "warning", "info"]
 class Note:
     """Build one with `stop`, `warning` or `info`. Compare codes and values, never `text`."""
 
-    # Names the sentence: a code, and after a dot the case, where a code has several.
+    # A code, and after a dot the case, where a code has several.
     key: str
     severity: Severity
+    # A format string for `words.fill`, or a function that takes the values as keywords.
+    template: Sentence | None = field(compare=False, repr=False)
     items: tuple[tuple[str, Hashable], ...] = ()
 
     @property
@@ -32,22 +36,24 @@ class Note:
     @property
     def text(self) -> str:
         """The note in words."""
-        # The one import that points up, so that results can word themselves in a notebook.
-        from workbench.views.sentences import say
+        from workbench.views.sentences import SENTENCES
 
-        return say(self)
+        template = self.template or SENTENCES[self.key]
+        if isinstance(template, str):
+            return fill(template, **self.values)
+        return template(**self.values)
 
     def __str__(self) -> str:
         return self.text
 
 
-def stop(key: str, /, **values: Hashable) -> Note:
-    return Note(key, "stop", tuple(values.items()))
+def stop(key: str, template: Sentence | None = None, /, **values: Hashable) -> Note:
+    return Note(key, "stop", template, tuple(values.items()))
 
 
-def warning(key: str, /, **values: Hashable) -> Note:
-    return Note(key, "warning", tuple(values.items()))
+def warning(key: str, template: Sentence | None = None, /, **values: Hashable) -> Note:
+    return Note(key, "warning", template, tuple(values.items()))
 
 
-def info(key: str, /, **values: Hashable) -> Note:
-    return Note(key, "info", tuple(values.items()))
+def info(key: str, template: Sentence | None = None, /, **values: Hashable) -> Note:
+    return Note(key, "info", template, tuple(values.items()))

@@ -88,6 +88,8 @@ def caching_bill(
     if prefix_tokens < (prices.minimum_tokens or 0):
         note = notes.warning(
             "caching_bill.too_short",
+            "Nothing is cached: the prefix has {prefix_tokens:,} tokens, "
+            "and caching starts at {minimum_tokens:,.0f}.",
             prefix_tokens=prefix_tokens,
             minimum_tokens=prices.minimum_tokens,
         )
@@ -95,11 +97,11 @@ def caching_bill(
     cached = uncached - prefix_tokens * prices.saving_per_million_hour(requests_per_hour) / 1e6
     rate = prices.break_even_requests_per_hour
     if rate is None:
-        outcome = notes.warning("caching_pays.never")
+        outcome = notes.warning("caching_pays.never", "At these prices it never pays.")
     elif rate:
         outcome = notes.info("caching_pays.from_rate", requests_per_hour=rate)
     else:
-        outcome = notes.info("caching_pays.at_once")
+        outcome = notes.info("caching_pays.at_once", "It pays from the first reuse.")
     note = notes.info(
         "caching_bill", cached_per_hour=cached, uncached_per_hour=uncached, outcome=outcome
     )

@@ -88,7 +88,10 @@ def cost_note(costs: list[ServingCost], comparison: SpeedComparison) -> Note:
     if not priced:
         if why := next((cost.refusal for cost in reversed(costs) if cost.refusal), None):
             return notes.warning("serving_cost.refused", gpu=gpu, gpus=gpus, why=why)
-        return notes.warning("serving_cost.nothing_fits")
+        return notes.warning(
+            "serving_cost.nothing_fits",
+            "One request does not fit under any variant. See what would fit on the Memory page.",
+        )
     return notes.info(
         "serving_cost",
         gpu=gpu,
@@ -110,7 +113,14 @@ def cost_caveats(costs: list[ServingCost], comparison: SpeedComparison) -> list[
     if len({each.refusal for each in costs}) == 1:
         found = []  # the headline gives the one reason
     if comparison.load.request_rate:
-        found.append(notes.info("cost_at_rate"))
+        found.append(
+            notes.info(
+                "cost_at_rate",
+                "At a fixed rate, every pair that keeps up makes the same tokens, so it costs the "
+                "same. FP8 saves money by needing fewer GPUs: see kv-workbench size, or the Size "
+                "page.",
+            )
+        )
     return [*found, *dict.fromkeys(note for each in costs for note in each.caveat_notes)]
 
 

@@ -100,7 +100,15 @@ def easing_notes(asked: Setup, served: Setup) -> list[Note]:
     }
     found = []
     if "max_num_seqs" in added and added["max_num_seqs"] > (usual := resolve(asked).max_num_seqs):
-        found.append(notes.info("seats_raised", seats=added.pop("max_num_seqs"), usual=usual))
+        found.append(
+            notes.info(
+                "seats_raised",
+                "The command raises --max-num-seqs to {seats}, as vLLM's default of {usual} "
+                "requests at once would need more GPUs.",
+                seats=added.pop("max_num_seqs"),
+                usual=usual,
+            )
+        )
     if added:
         found.append(notes.info("eased", flags=VllmFlags(**added), version=served.version))
     return found
@@ -123,7 +131,13 @@ def with_long_requests(asked: Setup, plan: Plan, load: Load) -> Plan:
 
 
 def length_note(plan: Plan, load: Load) -> Note:
-    return notes.info("longest_request", tokens=plan.max_model_len, total_len=load.total_len)
+    return notes.info(
+        "longest_request",
+        "The server rejects any request of more than {tokens:,} tokens (--max-model-len). The "
+        "load's mean is {total_len:,}.",
+        tokens=plan.max_model_len,
+        total_len=load.total_len,
+    )
 
 
 def servable(setup: Setup) -> Setup:

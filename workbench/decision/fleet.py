@@ -193,10 +193,16 @@ def _why_none(idle: list[Speed], refusal: Plan | None, targets: Targets) -> Note
             return notes.warning("no_fleet.tight", gpus=gpus)
         return notes.stop("no_fleet.would_not_start", gpus=gpus, problem=refusal.problems[0])
     if all(each.saturated for each in idle):
-        return notes.warning("no_fleet.capped")
+        return notes.warning(
+            "no_fleet.capped", "so few requests at once cannot reach this rate. Raise --concurrency"
+        )
     nearest = min(
         idle, key=lambda e: max(e.p95_ttft_ms / targets.ttft_ms, e.p95_tpot_ms / targets.tpot_ms)
     )
     return notes.warning(
-        "no_fleet.too_slow", ttft_ms=nearest.p95_ttft_ms, tpot_ms=nearest.p95_tpot_ms
+        "no_fleet.too_slow",
+        "even a nearly idle server misses a target. Its p95 is {ttft_ms:,.0f} ms for the first "
+        "token, and {tpot_ms:,.1f} ms for each one after",
+        ttft_ms=nearest.p95_ttft_ms,
+        tpot_ms=nearest.p95_tpot_ms,
     )

@@ -79,7 +79,10 @@ class Fleets:
     def answer_note(self) -> Note:
         """What FP8 changes, on the best option's kind of GPU."""
         if not (best := self.best):
-            return notes.warning("fleet.none")
+            return notes.warning(
+                "fleet.none",
+                "No fleet that was tried carries this load within both targets (predicted).",
+            )
         same = [each for each in self.options if each.gpu == best.gpu]
         plain = next((each for each in same if each.variant == each.baseline), None)
         gpu, gpus, variant, baseline = best.gpu, best.gpus, best.variant, best.baseline
@@ -105,9 +108,21 @@ class Fleets:
         if len({each.gpu for each in self.options}) > 1:
             unpriced = tuple(dict.fromkeys(e.gpu for e in self.options if e.gpu_per_hour is None))
             if self.options[0].gpu_per_hour is None:
-                found.append(notes.info("fleet_ranked.by_count"))
+                found.append(
+                    notes.info(
+                        "fleet_ranked.by_count",
+                        "Without prices, options are ranked by their number of GPUs, which "
+                        "favours large cards.",
+                    )
+                )
             elif unpriced:
-                found.append(notes.info("fleet_ranked.unpriced", gpus=unpriced))
+                found.append(
+                    notes.info(
+                        "fleet_ranked.unpriced",
+                        "Options on {gpus:and} have no price, so they come last.",
+                        gpus=unpriced,
+                    )
+                )
         alike: dict[tuple[str, Variant, Note], list[Variant]] = {}
         for each in self.left_out:
             alike.setdefault((each.gpu, each.baseline, each.why), []).append(each.variant)
@@ -130,12 +145,28 @@ class Fleets:
             )
         ]
         found += [
-            notes.warning("fleet_capped", flag=flags.option(name), value=value)
+            notes.warning(
+                "fleet_capped",
+                "Your {flag} {value} holds each replica back. Raise it, or leave it out to have "
+                "it chosen, and fewer GPUs may do.",
+                flag=flags.option(name),
+                value=value,
+            )
             for name in CAPS.get(best.limit, ())
             if (value := getattr(best.asked.flags, name))
         ]
         if ttft[1] > self.targets.ttft_ms or tpot[1] > self.targets.tpot_ms:
-            found.append(notes.warning("fleet_may_miss", ttft_ms=ttft, tpot_ms=tpot))
+            found.append(
+                notes.warning(
+                    "fleet_may_miss",
+                    "A real run may miss a target: its p95 is likely to be {ttft_ms[0]:,.0f} to "
+                    "{ttft_ms[1]:,.0f} ms for the first token, and {tpot_ms[0]:,.1f} to "
+                    "{tpot_ms[1]:,.1f} ms for each one after. Time one replica before you commit "
+                    "to the fleet.",
+                    ttft_ms=ttft,
+                    tpot_ms=tpot,
+                )
+            )
         if best.quality_gaps:
             found.append(notes.warning("fleet_unverified", gaps=best.quality_gaps))
         elif best.quality and best.variant != best.baseline:

@@ -15,9 +15,20 @@ def fp8_cache_notes(traffic: Traffic, setup: Setup | None, gpu_known: bool) -> l
     """`setup` has the server's model. Without `gpu_known` it gives only the cache's layout."""
     dtype = traffic.last.kv_cache_dtype
     if setup and dtype in (None, "auto") and not is_plain(Plan(setup).settings.kv_dtype):
-        return [notes.info("observed_fp8.by_checkpoint")]
+        return [
+            notes.info(
+                "observed_fp8.by_checkpoint",
+                "This checkpoint asks for an FP8 cache, so it has one already.",
+            )
+        ]
     if dtype and dtype != "auto" and not is_plain(dtype):
-        return [notes.info("observed_fp8.already", dtype=dtype)]
+        return [
+            notes.info(
+                "observed_fp8.already",
+                "The cache is {dtype} already, so that gain has been taken.",
+                dtype=dtype,
+            )
+        ]
     found = []
     gain = _gain(traffic, setup) if setup else 2.0
     tokens, load = traffic.last.kv_tokens, traffic.load
@@ -33,12 +44,29 @@ def fp8_cache_notes(traffic: Traffic, setup: Setup | None, gpu_known: bool) -> l
     if tokens and traffic.mean_input_len and traffic.mean_output_len:
         length = round(traffic.mean_input_len + traffic.mean_output_len)
         held = tokens / max(length, 1)
-        found.append(notes.info("observed_fp8.holds", length=length, now=held, then=held * gain))
+        found.append(
+            notes.info(
+                "observed_fp8.holds",
+                "That is {then:,.0f} requests of the usual {length:,} tokens, in place of "
+                "{now:,.0f}.",
+                length=length,
+                now=held,
+                then=held * gain,
+            )
+        )
     bottleneck, use = traffic.finding[0], traffic.peak_cache_use or 0
     if bottleneck == "cache":
         found.append(notes.info("observed_fp8.relieves", needed=_needed(traffic), gain=gain))
     elif bottleneck != "unknown":
-        found.append(notes.info("observed_fp8.no_relief", use=use, fp8_use=use / gain))
+        found.append(
+            notes.info(
+                "observed_fp8.no_relief",
+                "More room would shorten no queue: the cache's peak would fall from {use:.0%} to "
+                "{fp8_use:.0%}. Decoding long contexts can still get faster.",
+                use=use,
+                fp8_use=use / gain,
+            )
+        )
     if setup and gpu_known and load:
         found += _speed(traffic, setup)
     return found
@@ -62,11 +90,27 @@ def _unplanned(plan: Plan) -> Note:
     """The server runs, so what fails is its description here, or else its FP8 cache."""
     setup, problem = plan.setup, plan.problems[0]
     if not is_plain(plan.settings.kv_dtype):
-        return notes.warning("observed_fp8.would_not_start", problem=problem)
+        return notes.warning(
+            "observed_fp8.would_not_start",
+            "vLLM would not start with an FP8 cache. {problem}",
+            problem=problem,
+        )
     if plan.refusals or problem.code in ("state_blocks", "unequal_pages"):
-        return notes.warning("observed_fp8.other_flags", problem=problem)
+        return notes.warning(
+            "observed_fp8.other_flags",
+            "Speed is not predicted, as vLLM would not start with the GPU and flags given here. "
+            "Give those that the server runs with. {problem}",
+            problem=problem,
+        )
     gpus = plan.settings.tp * plan.settings.pp
-    return notes.warning("observed_fp8.too_few_gpus", gpu=setup.gpu.name, gpus=gpus)
+    return notes.warning(
+        "observed_fp8.too_few_gpus",
+        "Speed is not predicted, as the model and its cache do not fit on {gpus}× {gpu}. The "
+        "server must have more GPUs, or larger ones: give its tensor-parallel size, which "
+        "is the number of GPUs for each engine.",
+        gpu=setup.gpu.name,
+        gpus=gpus,
+    )
 
 
 def _speed(traffic: Traffic, setup: Setup) -> list[Note]:
@@ -89,6 +133,10 @@ def _speed(traffic: Traffic, setup: Setup) -> list[Note]:
     return [
         notes.info(
             "observed_fp8.speed",
+            "Predicted on {gpus}× {gpu}: {tokens_per_s[1]:,.0f} output tokens a second in place "
+            "of {tokens_per_s[0]:,.0f}, the first token after {ttft_ms[1]:,.0f} ms in place of "
+            "{ttft_ms[0]:,.0f}, and then one every {tpot_ms[1]:.1f} ms in place of "
+            "{tpot_ms[0]:.1f}.",
             gpu=setup.gpu.name,
             gpus=setup.flags.gpu_count,
             tokens_per_s=(plain.output_tokens_per_s, fp8.output_tokens_per_s),

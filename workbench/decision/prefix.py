@@ -61,8 +61,10 @@ class PrefixCheck:
     @property
     def counted_by(self) -> str:
         if self.tokenizer_of:
-            return notes.info("prefix_counted.tokenizer", model=self.tokenizer_of).text
-        return notes.info("prefix_counted.estimate").text
+            return notes.info(
+                "prefix_counted.tokenizer", "the tokenizer of {model}", model=self.tokenizer_of
+            ).text
+        return notes.info("prefix_counted.estimate", "an estimate of four bytes a token").text
 
     def __repr__(self) -> str:
         return self.sentence

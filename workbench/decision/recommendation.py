@@ -224,10 +224,15 @@ def _answer(
             origin=choice.timed.origin,
         )
     if not choice.passed:
-        return notes.info("recommended.once_passed", pair=pair, why=why)
+        return notes.info(
+            "recommended.once_passed",
+            "Use {pair}, once a quality run on your prompts has passed it: {why}.",
+            pair=pair,
+            why=why,
+        )
     if gaps := tuple(_untested(choice, comparison)):
         return notes.info("recommended.once_passed_here", pair=pair, gaps=gaps, why=why)
-    return notes.info("recommended.move", pair=pair, why=why)
+    return notes.info("recommended.move", "Use {pair}: {why}.", pair=pair, why=why)
 
 
 def _evidence(choice: Candidate, baseline: Candidate, comparison: SpeedComparison) -> list[Note]:
@@ -258,8 +263,19 @@ def _unmeasured(choice: Candidate, baseline: Candidate, comparison: SpeedCompari
     elif choice is not baseline and choice.quality:
         gaps += choice.quality.untested(comparison)
         if choice.quality.origin == "emulated":
-            gaps.append(notes.info("unmeasured.kernels"))
+            gaps.append(
+                notes.info(
+                    "unmeasured.kernels",
+                    "Its quality on vLLM's own kernels: the verdict comes from emulated FP8.",
+                )
+            )
     gaps += choice.timed.caveat_notes
     if choice.timed.origin == "predicted":
         gaps.append(notes.info("unmeasured.speed", unvalidated=comparison.unvalidated_notes))
-    return [*gaps, notes.info("unmeasured.capacity")]
+    return [
+        *gaps,
+        notes.info(
+            "unmeasured.capacity",
+            "Cache capacity is predicted here. A start-up log checks it on the Memory page.",
+        ),
+    ]

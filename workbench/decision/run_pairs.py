@@ -142,12 +142,18 @@ def compare(first: Side, second: Side, same_model: bool, judging: Judging | None
     )
     timed = [side.run["kind"] == "speed" for side in (first, second)]
     if first.run["run_id"] == second.run["run_id"]:
-        return _refused(notes.stop("pair.same_run"), differences)
+        return _refused(notes.stop("pair.same_run", "they are the same run"), differences)
     if timed[0] != timed[1]:
-        return _refused(notes.stop("pair.kinds"), differences)
+        return _refused(
+            notes.stop("pair.kinds", "one measured speed, and the other compared outputs"),
+            differences,
+        )
     if not same_model:
         models = first.run["model"], second.run["model"]
-        return _refused(notes.stop("pair.models", models=models), differences)
+        return _refused(
+            notes.stop("pair.models", "they ran different models, {models:and}", models=models),
+            differences,
+        )
     if timed[0]:
         return _speeds(first, second, differences)
     return _outputs(first, second, differences, judging)
@@ -160,16 +166,38 @@ def _setting(side: Side, key: str) -> str:
 
 
 def _refused(reason: Note, differences: pd.DataFrame) -> RunPair:
-    return RunPair(False, notes.stop("pair.not_comparable", reason=reason), differences)
+    return RunPair(
+        False,
+        notes.stop(
+            "pair.not_comparable", "These runs are not comparable: {reason}.", reason=reason
+        ),
+        differences,
+    )
 
 
 def _cautions(first: Side, second: Side) -> list[Note]:
     causes = ("model", "variant", "device", "engine_version", "backend")
     changed = tuple(_SETTINGS[k].lower() for k in causes if first.run.get(k) != second.run.get(k))
-    cautions = [notes.warning("pair.several_causes", changed=changed)] if len(changed) > 1 else []
+    cautions = (
+        [
+            notes.warning(
+                "pair.several_causes",
+                "Several things differ ({changed:commas}), so none alone explains a change.",
+                changed=changed,
+            )
+        ]
+        if len(changed) > 1
+        else []
+    )
     origins = first.run["origin"], second.run["origin"]
     if origins[0] != origins[1]:
-        cautions.append(notes.warning("pair.origins", origins=origins))
+        cautions.append(
+            notes.warning(
+                "pair.origins",
+                "The first is {origins[0]} and the second {origins[1]}.",
+                origins=origins,
+            )
+        )
     return cautions
 
 
@@ -194,7 +222,11 @@ def _speeds(first: Side, second: Side, differences: pd.DataFrame) -> RunPair:
     summary = _speed_summary(pairs)
     cautions = _cautions(first, second)
     if any(point["failed_requests"] for point in first.points + second.points):
-        cautions.append(notes.warning("pair.failed_requests"))
+        cautions.append(
+            notes.warning(
+                "pair.failed_requests", "Some requests failed, and are left out of these figures."
+            )
+        )
     return RunPair(True, summary, differences, cautions, figures)
 
 
@@ -227,11 +259,28 @@ def _outputs(
     shared = ones.merge(others, on="prompt_sha256", suffixes=("", "_2"))
     if shared.empty:
         if set(ones["prompt"]) & set(others["prompt"]):
-            return _refused(notes.stop("pair.other_tokens"), differences)
-        return _refused(notes.stop("pair.no_shared_prompt"), differences)
+            return _refused(
+                notes.stop(
+                    "pair.other_tokens",
+                    "their prompts read the same but became different tokens, through another "
+                    "tokenizer, chat template, system prompt or date in the template",
+                ),
+                differences,
+            )
+        return _refused(
+            notes.stop("pair.no_shared_prompt", "they have no prompt in common"), differences
+        )
     for order, side in (("first", first), ("second", second)):
         if broken := int(side.tokens["kl_nats"].isna().sum()):
-            return _refused(notes.stop("pair.broken", order=order, tokens=broken), differences)
+            return _refused(
+                notes.stop(
+                    "pair.broken",
+                    "the {order} has no finite logprobs for {tokens:,} of its tokens",
+                    order=order,
+                    tokens=broken,
+                ),
+                differences,
+            )
     replays = [dict(iter(side.tokens.groupby("prompt_index"))) for side in (first, second)]
     rows = shared.to_dict("records")
     tokens = [
@@ -253,9 +302,20 @@ def _outputs(
     )
     cautions = _cautions(first, second)
     if len(shared) < max(len(ones), len(others)):
-        cautions.append(notes.warning("pair.other_prompts", counts=(len(ones), len(others))))
+        cautions.append(
+            notes.warning(
+                "pair.other_prompts",
+                "The runs have {counts:and} prompts; only shared ones count.",
+                counts=(len(ones), len(others)),
+            )
+        )
     if first.run["kl_method"] != second.run["kl_method"]:
-        cautions.append(notes.warning("pair.kl_methods"))
+        cautions.append(
+            notes.warning(
+                "pair.kl_methods",
+                "The two runs found KL from their own baselines by different methods.",
+            )
+        )
     figures = _own_figures(shared, replays)
     verdicts = (_setting(side, "verdict").replace("_", " ") for side in (first, second))
     figures.loc[len(figures)] = ["Verdict on all its prompts", *verdicts]

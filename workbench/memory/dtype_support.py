@@ -18,7 +18,16 @@ def dtype_refusals(model: Model, gpu: Gpu | None, flags: VllmFlags, version: Ver
     if row is None:
         return []
     if row.missing_from(version):
-        return [notes.stop("kv_dtype.release", kv_dtype=row.name, version=version, since=row.since)]
+        return [
+            notes.stop(
+                "kv_dtype.release",
+                "vLLM {version} has no {kv_dtype} cache. Upgrade to {since}, or choose another KV "
+                "dtype.",
+                kv_dtype=row.name,
+                version=version,
+                since=row.since,
+            )
+        ]
     cause = (gpu and _card(row, gpu)) or _attention(row, model) or _backend(row, model, gpu, flags)
     if not cause and version >= releases.CACHE_DTYPE_LAYER_LIMITS:
         cause = _layers(row, model, gpu, flags)
@@ -29,16 +38,31 @@ def _card(row: KvDtype, gpu: Gpu) -> Note | None:
     if row.vendor not in (None, gpu.vendor):
         return notes.stop("kv_dtype.vendor", kv_dtype=row.name, vendor=row.vendor, gpu=gpu.name)
     if row.sparse_latent and row.blackwell_only and generation(gpu) != 10:
-        return notes.stop("kv_dtype.blackwell", kv_dtype=row.name, gpu=gpu.name)
+        return notes.stop(
+            "kv_dtype.blackwell",
+            "The {kv_dtype} cache needs compute capability 10, as on a B200, so it does not run on "
+            "the {gpu}. Use fp8.",
+            kv_dtype=row.name,
+            gpu=gpu.name,
+        )
     return None
 
 
 def _attention(row: KvDtype, model: Model) -> Note | None:
     if row.sparse_latent and not model.architecture.latent.index_topk:
-        return notes.stop("kv_dtype.sparse", kv_dtype=row.name)
+        return notes.stop(
+            "kv_dtype.sparse",
+            "The {kv_dtype} cache is for sparse latent attention, which this model does not use. "
+            "Use fp8.",
+            kv_dtype=row.name,
+        )
     # `refusals` has NVFP4's own rule.
     if model.has_latent_attention and row.backend and row.encoding != "nvfp4":
-        return notes.stop("kv_dtype.latent", kv_dtype=row.name)
+        return notes.stop(
+            "kv_dtype.latent",
+            "No backend for latent attention reads the {kv_dtype} cache. Use fp8.",
+            kv_dtype=row.name,
+        )
     return None
 
 
@@ -48,9 +72,21 @@ def _backend(row: KvDtype, model: Model, gpu: Gpu | None, flags: VllmFlags) -> N
     if not asked or not row.backend or (gpu and gpu.vendor != "nvidia"):
         return None
     if asked != row.backend:
-        return notes.stop("kv_dtype.backend", kv_dtype=row.name, asked=asked, backend=row.backend)
+        return notes.stop(
+            "kv_dtype.backend",
+            "{asked} cannot read the {kv_dtype} cache; only {backend} can. Leave "
+            "--attention-backend out.",
+            kv_dtype=row.name,
+            asked=asked,
+            backend=row.backend,
+        )
     if _edges(row, model):
-        return notes.stop("kv_dtype.edges", kv_dtype=row.name)
+        return notes.stop(
+            "kv_dtype.edges",
+            "With the {kv_dtype} cache, vLLM keeps the first and last layers in 16 bits, and they "
+            "need another backend than the rest. Leave --attention-backend out.",
+            kv_dtype=row.name,
+        )
     return None
 
 
@@ -63,11 +99,21 @@ def _layers(row: KvDtype, model: Model, gpu: Gpu | None, flags: VllmFlags) -> No
     if row.encoding != "packed" or not row.backend:
         return None
     if model.architecture.family == "gpt_oss":
-        return notes.stop("kv_dtype.sinks", kv_dtype=row.name)
+        return notes.stop(
+            "kv_dtype.sinks",
+            "The backend that reads the {kv_dtype} cache has no attention sinks, which this model "
+            "needs. Choose another KV dtype.",
+            kv_dtype=row.name,
+        )
     skipped = {*(flags.kv_cache_dtype_skip_layers or ()), *map(str, _edges(row, model))}
     windows = {str(index) for index, layer in enumerate(model.layers) if layer.kind == "sliding"}
     if windows - skipped and "sliding_window" not in skipped:
-        return notes.stop("kv_dtype.windows", kv_dtype=row.name)
+        return notes.stop(
+            "kv_dtype.windows",
+            "The backend that reads the {kv_dtype} cache has no sliding windows, which this model "
+            "uses. Add --kv-cache-dtype-skip-layers sliding_window, or choose another KV dtype.",
+            kv_dtype=row.name,
+        )
     if images and gpu:
         return notes.stop("kv_dtype.images", kv_dtype=row.name, gpu=gpu.name)
     return None

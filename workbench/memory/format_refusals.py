@@ -30,15 +30,38 @@ def format_refusals(
     method = stored.method if stored else "fp8" if flags.online_fp8 else flags.quantization
     asked = flags.quantization_in(version)
     if stored and asked and asked not in _NAMES.get(stored.method, (asked,)):
-        yield notes.stop("other_format", stored=stored.method, asked=asked)
+        yield notes.stop(
+            "other_format",
+            "This checkpoint is stored as {stored}, and vLLM refuses --quantization {asked} for "
+            "it. Drop the flag: vLLM reads the format from the checkpoint.",
+            stored=stored.method,
+            asked=asked,
+        )
     elif asked and version < _FIRST_RELEASE.get(asked, version):
-        yield notes.stop("unknown_recipe", version=version, asked=asked)
+        yield notes.stop(
+            "unknown_recipe",
+            "vLLM {version} has no --quantization {asked}. Use fp8.",
+            version=version,
+            asked=asked,
+        )
     if method in _ONLY_16_BIT and resolve_dtype(model, gpu, flags) == "float32":
-        yield notes.stop("float32_weights", method=method)
+        yield notes.stop(
+            "float32_weights",
+            "vLLM runs {method} weights in 16 bits only, and not in float32.",
+            method=method,
+        )
     if method and gpu and gpu.vendor == "nvidia" and gpu.compute_capability:
         least = _least_capability(method, version)
         if gpu.compute_capability < least:
-            yield notes.stop("old_card", method=method, version=version, gpu=gpu.name, least=least)
+            yield notes.stop(
+                "old_card",
+                "The {gpu} is too old for {method} weights: vLLM {version} needs a compute "
+                "capability of {least} or more.",
+                method=method,
+                version=version,
+                gpu=gpu.name,
+                least=least,
+            )
 
 
 def _least_capability(method: str, version: Version) -> float:

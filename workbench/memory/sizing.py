@@ -141,6 +141,8 @@ class Sizing:
             budget_gib = min(budget.requested_gib, budget.total_gib - self.setup.others_gib)
             yield notes.stop(
                 "no_memory",
+                "Weights ({weights_gib:.1f} GiB) and overhead ({overhead_gib:.1f} GiB) leave "
+                "nothing for the cache in a budget of {budget_gib:.1f} GiB.",
                 weights_gib=budget.weights_gib,
                 overhead_gib=budget.overhead_gib,
                 budget_gib=budget_gib,
@@ -149,13 +151,21 @@ class Sizing:
         if self._usable(blocks) < self.layout.request_blocks(self.max_model_len):
             yield notes.stop(
                 "context",
+                "One request of {tokens:,} tokens needs {request_gib:.2f} GiB of cache, and the "
+                "pool has {pool_gib:.2f} GiB.",
                 tokens=self.max_model_len,
                 request_gib=self.request_gib,
                 pool_gib=blocks * self.block_bytes / GIB,
             )
         checked = self.setup.version >= releases.STATE_BLOCK_CHECK and not self.settings.eager
         if checked and self.setup.model.has_recurrent_layers and blocks < sequences:
-            yield notes.stop("state_blocks", sequences=sequences, blocks=blocks)
+            yield notes.stop(
+                "state_blocks",
+                "Too few state blocks: each of {sequences:,} sequences needs one, and the pool has "
+                "{blocks:,}. Lower --max-num-seqs.",
+                sequences=sequences,
+                blocks=blocks,
+            )
 
     def _obstacles(self) -> Iterator[Note]:
         setup, budget = self.setup, self.budget
@@ -164,11 +174,17 @@ class Sizing:
             a for a in loading_peak(setup.model, setup.gpu, setup.flags, setup.version) if a.stops
         )
         if self.layout.unequal_pages and setup.version < releases.UNEQUAL_PAGES:
-            yield notes.stop("unequal_pages", version=setup.version)
+            yield notes.stop(
+                "unequal_pages",
+                "vLLM {version} cannot mix layers whose cache pages differ in size.",
+                version=setup.version,
+            )
         free_at_start = budget.total_gib - setup.others_gib - budget.overhead.context_gib
         if not self.settings.extensible and budget.requested_gib > free_at_start:
             yield notes.stop(
                 "utilization",
+                "A utilization of {utilization} asks for {requested_gib:.1f} GiB, and about "
+                "{free_gib:.1f} GiB is free once CUDA has started.",
                 utilization=self.settings.utilization,
                 requested_gib=budget.requested_gib,
                 free_gib=free_at_start,
@@ -177,7 +193,13 @@ class Sizing:
         for each in self.budgets:
             needed = each.weights_gib + self.kv_pool_gib * bool(fixed)
             if needed > free_at_start and (fixed or self.num_blocks):
-                yield notes.stop("over_the_card", needed_gib=needed, free_gib=free_at_start)
+                yield notes.stop(
+                    "over_the_card",
+                    "The weights and the cache need {needed_gib:.1f} GiB, and the GPU has "
+                    "{free_gib:.1f} GiB free.",
+                    needed_gib=needed,
+                    free_gib=free_at_start,
+                )
                 return
 
 

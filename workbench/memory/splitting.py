@@ -29,15 +29,32 @@ def split_refusals(model: Model, flags: VllmFlags, version: Version) -> Iterator
     experts, shards = model.architecture.experts, _expert_shards(flags)
     if what := _indivisible(model, tp):
         sizes = tuple(valid_tensor_parallel_sizes(model))
-        yield notes.stop("tensor_parallel", tp=tp, what=what, sizes=sizes)
+        yield notes.stop(
+            "tensor_parallel",
+            "A tensor-parallel size of {tp} is invalid: it does not divide the model's {what}. "
+            "Valid sizes are {sizes:commas}. Pipeline parallelism takes any number of GPUs.",
+            tp=tp,
+            what=what,
+            sizes=sizes,
+        )
     elif experts.size % shards:
-        yield notes.stop("expert_width", width=experts.size, gpus=shards)
+        yield notes.stop(
+            "expert_width",
+            "Each expert is {width:,} wide, which {gpus} GPUs cannot share evenly. Use "
+            "--enable-expert-parallel, which keeps each expert whole.",
+            width=experts.size,
+            gpus=shards,
+        )
     elif cut := next(_cut_scales(model, flags, version), None):
         yield cut
     if pp > len(model.layers):
-        yield notes.stop("pipeline_parallel", pp=pp)
+        yield notes.stop(
+            "pipeline_parallel", "{pp} pipeline stages are more than the model has layers.", pp=pp
+        )
     if flags.enable_expert_parallel and not experts.count:
-        yield notes.stop("no_experts")
+        yield notes.stop(
+            "no_experts", "vLLM refuses --enable-expert-parallel for a model without experts."
+        )
 
 
 def valid_tensor_parallel_sizes(model: Model) -> list[int]:
@@ -71,16 +88,26 @@ def _indivisible(model: Model, tp: int) -> Note | None:
     shape = model.architecture
     kv_heads = 1 if model.has_latent_attention else shape.attention.kv_heads
     if shape.attention.heads % tp:
-        return notes.info("indivisible.heads", count=shape.attention.heads)
+        return notes.info(
+            "indivisible.heads", "{count} attention heads", count=shape.attention.heads
+        )
     if kv_heads and max(kv_heads, tp) % min(kv_heads, tp):
-        return notes.info("indivisible.kv_heads", count=kv_heads)
+        return notes.info("indivisible.kv_heads", "{count} KV heads", count=kv_heads)
     if shape.state.heads % tp:
-        return notes.info("indivisible.state_heads", count=shape.state.heads)
+        return notes.info("indivisible.state_heads", "{count} state heads", count=shape.state.heads)
     if shape.state.groups > 1 and shape.state.groups % tp:
-        return notes.info("indivisible.state_groups", count=shape.state.groups)
+        return notes.info(
+            "indivisible.state_groups", "{count} groups of state heads", count=shape.state.groups
+        )
     if -(-shape.vocab_size // _VOCABULARY_STEP) * _VOCABULARY_STEP % tp:
-        return notes.info("indivisible.vocabulary", count=shape.vocab_size)
-    return notes.info("indivisible.mlp", count=shape.mlp_size) if shape.mlp_size % tp else None
+        return notes.info(
+            "indivisible.vocabulary", "vocabulary of {count:,}", count=shape.vocab_size
+        )
+    return (
+        notes.info("indivisible.mlp", "MLP width of {count:,}", count=shape.mlp_size)
+        if shape.mlp_size % tp
+        else None
+    )
 
 
 def _cut_scales(model: Model, flags: VllmFlags, version: Version) -> Iterator[Note]:

@@ -32,26 +32,60 @@ def support_refusals(
     model: Model, gpu: Gpu | None, flags: VllmFlags, version: Version
 ) -> Iterator[Note]:
     if gpu and _is_too_old(gpu) and version >= _CUDA_13:
-        yield notes.stop("unsupported.card", gpu=gpu.name, version=version, since=_CUDA_13)
+        yield notes.stop(
+            "unsupported.card",
+            "vLLM {version} does not run on the {gpu}. Its builds since {since} use CUDA 13, "
+            "which has no kernels for cards older than the T4. Use a newer card, or try an "
+            "earlier release.",
+            gpu=gpu.name,
+            version=version,
+            since=_CUDA_13,
+        )
     shape = model.architecture
     kimi_k3 = shape.family == "kimi_linear" and shape.experts.latent_size
     first = _KIMI_K3 if kimi_k3 else _FIRST_RELEASE.get(shape.family, version)
     if version < first:
-        yield notes.stop("unsupported.family", version=version, first=first)
+        yield notes.stop(
+            "unsupported.family",
+            "vLLM {version} does not know this model. Use {first} or later.",
+            version=version,
+            first=first,
+        )
     if not model.has_compressed_attention:
         return
     if gpu and gpu.vendor == "nvidia" and gpu.compute_capability and generation(gpu) < 9:
-        yield notes.stop("unsupported.compressed_card", gpu=gpu.name)
+        yield notes.stop(
+            "unsupported.compressed_card",
+            "DeepSeek-V4's attention needs a Hopper or Blackwell card, and the {gpu} is older.",
+            gpu=gpu.name,
+        )
     asked = flags.kv_cache_dtype or "auto"
     if asked != "auto" and not asked.startswith("fp8") and not flags.attention_backend:
-        yield notes.stop("unsupported.compressed_dtype", kv_dtype=asked)
+        yield notes.stop(
+            "unsupported.compressed_dtype",
+            "DeepSeek-V4's default backend keeps only an FP8 cache, and refuses {kv_dtype}. Leave "
+            "--kv-cache-dtype out.",
+            kv_dtype=asked,
+        )
 
 
 def support_caveats(model: Model, gpu: Gpu, version: Version) -> Iterator[Note]:
     if _is_too_old(gpu) and version < _CUDA_13:
-        yield notes.warning("unsupported.card_unchecked", gpu=gpu.name, version=version)
+        yield notes.warning(
+            "unsupported.card_unchecked",
+            "Few of vLLM's kernels run on the {gpu}, and the planner has not checked that "
+            "{version} starts on it.",
+            gpu=gpu.name,
+            version=version,
+        )
     if model.has_compressed_attention:
-        yield notes.info("compressed_cache", checked=_COMPRESSED_LAYOUT)
+        yield notes.info(
+            "compressed_cache",
+            "DeepSeek-V4's cache is FP8 already. It is planned as vLLM {checked} lays it out with "
+            "its default backend, whichever release or backend you name. Its overhead and speed "
+            "have not been compared with a real server.",
+            checked=_COMPRESSED_LAYOUT,
+        )
 
 
 def _is_too_old(gpu: Gpu) -> bool:

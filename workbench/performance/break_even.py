@@ -8,8 +8,15 @@ from workbench.core.notes import Note
 
 _NOTICEABLY_SLOWER = 1.005
 
-CAPACITY_NOTE = notes.info("speed_follows_cache")
-EAGER_NOTE = notes.warning("eager_hides_fp8")
+CAPACITY_NOTE = notes.info(
+    "speed_follows_cache", "Speed follows only when reading the cache dominates a step."
+)
+EAGER_NOTE = notes.warning(
+    "eager_hides_fp8",
+    "These are eager-mode timings. Without CUDA graphs a step waits on the CPU to launch each "
+    "kernel, which hides what FP8 saves and charges for the kernels that it adds. Drop "
+    "--enforce-eager before you decide.",
+)
 
 
 @dataclass(frozen=True)

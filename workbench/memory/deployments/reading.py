@@ -77,7 +77,11 @@ class Deployment:
         if diff and flags.gpu_count != self.flags.gpu_count:
             # `patch` and `git apply` skip what comes before the diff.
             note = notes.warning(
-                "deployment_gpus_change", before=self.flags.gpu_count, after=flags.gpu_count
+                "deployment_gpus_change",
+                "This takes {after:count GPU} in place of {before}. Change the GPUs that are "
+                "reserved for the server too, which this diff leaves as they are.",
+                before=self.flags.gpu_count,
+                after=flags.gpu_count,
             )
             diff = f"# {note.text}\n{diff}"
         return without_secrets(_SECRET.sub(r"\1***", diff))
@@ -150,18 +154,53 @@ def _deployment(server: Server, text: str, name: str, variables: Mapping[str, st
         for setting, variable in unset.items()
     ]
     if server.image and not release:
-        found.append(notes.warning("deployment_release_unknown", image=server.image))
+        found.append(
+            notes.warning(
+                "deployment_release_unknown",
+                "The image {image} does not say which vLLM release it holds.",
+                image=server.image,
+            )
+        )
     if server.image and release and release not in server.image:
-        found.append(notes.info("deployment_release_newest", image=server.image, release=release))
+        found.append(
+            notes.info(
+                "deployment_release_newest",
+                "The image {image} is taken as the newest release, {release}.",
+                image=server.image,
+                release=release,
+            )
+        )
     if server.unread:
         found.append(notes.warning("deployment_unread", settings=server.unread))
     if command.unexpanded:
-        found.append(notes.warning("deployment_unexpanded", variables=command.unexpanded))
+        found.append(
+            notes.warning(
+                "deployment_unexpanded",
+                "The command includes {variables:and}, which the file gives no value. Any flags "
+                "in it are left out.",
+                variables=command.unexpanded,
+            )
+        )
     if (server.replicas or 1) > 1:
-        found.append(notes.info("deployment_replicas", replicas=server.replicas))
+        found.append(
+            notes.info(
+                "deployment_replicas",
+                "The file runs {replicas} replicas. Memory and speed are predicted for one, so "
+                "give one replica's share of a load. Sizing a fleet takes the whole load.",
+                replicas=server.replicas,
+            )
+        )
     if server.gpu_count and server.gpu_count != command.flags.gpu_count and not unset:
         used = command.flags.gpu_count
-        found.append(notes.warning("deployment_gpus", reserved=server.gpu_count, used=used))
+        found.append(
+            notes.warning(
+                "deployment_gpus",
+                "The file reserves {reserved:count GPU} for each replica, and vLLM's flags use "
+                "{used}.",
+                reserved=server.gpu_count,
+                used=used,
+            )
+        )
     figures = command.model, release, command.flags, server.replicas, server.gpu
     others = tuple(flag for flag in command.ignored if flag not in command.unplanned)
     source = name, text, server, variables

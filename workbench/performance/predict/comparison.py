@@ -155,12 +155,16 @@ class SpeedComparison:
         best = max(speeds, key=lambda name: (speeds[name].fits, speeds[name].output_tokens_per_s))
         rate = speeds[best].output_tokens_per_s
         if not speeds[best].fits:
-            return notes.warning("most_throughput.none")
+            return notes.warning(
+                "most_throughput.none", "One request does not fit under any variant."
+            )
         if self.load.request_rate:
             # Below saturation, the rate sets every variant's throughput.
             best = max(speeds, key=lambda name: (speeds[name].fits, speeds[name].max_request_rate))
             return notes.info(
                 "most_throughput.rate",
+                "Predicted: the server carries the most with {variant:words}, about "
+                "{max_request_rate:,g} such requests a second. This load sends {request_rate:,g}.",
                 variant=best,
                 max_request_rate=float(f"{speeds[best].max_request_rate:.2g}"),
                 request_rate=self.load.request_rate,

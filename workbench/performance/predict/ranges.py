@@ -30,20 +30,33 @@ def thin_evidence(roofline: Roofline) -> list[Note]:
     setup, settings = roofline.plan.setup, roofline.plan.settings
     model, gpu = setup.model, setup.gpu
     parts = {
-        notes.info("thin.gpu"): gpu.vendor != "nvidia" or (gpu.compute_capability or 0) < 8,
-        notes.info("thin.compute"): not gpu.bf16_tflops,
-        notes.info("thin.release", since=_EVIDENCE_FROM): setup.version[:2] < _EVIDENCE_FROM,
-        notes.info("thin.gpus"): settings.tp > 1,
-        notes.info("thin.pipeline"): settings.pp > 1,
-        notes.info("thin.experts"): model.num_experts > 0,
-        notes.info("thin.latent"): model.has_latent_attention,
-        notes.info("thin.four_bits"): roofline.weights.dense_format.bits < 8
+        notes.info("thin.gpu", "this kind of GPU"): gpu.vendor != "nvidia"
+        or (gpu.compute_capability or 0) < 8,
+        notes.info(
+            "thin.compute", "its compute rate, which is unknown and guessed from its bandwidth"
+        ): not gpu.bf16_tflops,
+        notes.info(
+            "thin.release", "releases before {since[0]}.{since[1]}", since=_EVIDENCE_FROM
+        ): setup.version[:2] < _EVIDENCE_FROM,
+        notes.info("thin.gpus", "tensor parallelism"): settings.tp > 1,
+        notes.info("thin.pipeline", "pipeline stages"): settings.pp > 1,
+        notes.info("thin.experts", "mixtures of experts"): model.num_experts > 0,
+        notes.info("thin.latent", "latent attention"): model.has_latent_attention,
+        notes.info("thin.four_bits", "4-bit weights"): roofline.weights.dense_format.bits < 8
         or (model.num_experts > 0 and roofline.weights.expert_format.bits < 8),
-        notes.info("thin.eager"): settings.eager,
-        notes.info("thin.speculation"): settings.speculative_tokens > 0,
-        notes.info("thin.expert_parallel"): bool(setup.flags.enable_expert_parallel),
-        notes.info("thin.unplanned", flags=setup.flags.unplanned): bool(setup.flags.unplanned),
-        notes.info("thin.offload"): bool(setup.flags.cpu_offload_gb),
+        notes.info("thin.eager", "eager mode, which depends on the CPU"): settings.eager,
+        notes.info("thin.speculation", "speculation"): settings.speculative_tokens > 0,
+        notes.info(
+            "thin.expert_parallel", "expert parallelism, whose exchange of tokens is left out"
+        ): bool(setup.flags.enable_expert_parallel),
+        notes.info(
+            "thin.unplanned",
+            "{flags:and}, which the prediction leaves out",
+            flags=setup.flags.unplanned,
+        ): bool(setup.flags.unplanned),
+        notes.info("thin.offload", "weights offloaded to the CPU"): bool(
+            setup.flags.cpu_offload_gb
+        ),
     }
     return [part for part, applies in parts.items() if applies]
 

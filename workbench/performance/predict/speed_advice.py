@@ -15,7 +15,12 @@ from workbench.performance.predict.speed import Speed
 _CACHE_MATTERS = 0.2
 
 WIDE_HEAD_NOTE = notes.warning(
-    "wide_head_prefill", head_size=WIDE_HEAD, slowdown=WIDE_HEAD_PREFILL_SLOWDOWN
+    "wide_head_prefill",
+    "At head size {head_size}, an FP8 cache is known to slow prefill on FlashAttention 3: "
+    "attention takes about {slowdown} times as long. With long prompts and short outputs, it "
+    "can be slower end to end although it decodes faster.",
+    head_size=WIDE_HEAD,
+    slowdown=WIDE_HEAD_PREFILL_SLOWDOWN,
 )
 
 
@@ -31,6 +36,8 @@ def load_advice(roofline: Roofline, load: Load, speed: Speed) -> list[Note]:
         advice.append(
             notes.warning(
                 "load_too_long",
+                "vLLM would refuse these requests: they have {total_len:,} tokens, and the limit "
+                "for {model} is {limit_tokens:,}.",
                 total_len=load.total_len,
                 model=roofline.plan.setup.model.name,
                 limit_tokens=settings.max_model_len,
@@ -40,14 +47,26 @@ def load_advice(roofline: Roofline, load: Load, speed: Speed) -> list[Note]:
         advice.append(
             notes.warning(
                 "load_tail_too_long",
+                "vLLM would refuse the longest of these requests: they may reach {longest_len:,} "
+                "tokens, and the limit is {limit_tokens:,}. The figures count them as served.",
                 longest_len=load.longest_len,
                 limit_tokens=settings.max_model_len,
             )
         )
     if load.lens_estimated:
-        advice.append(notes.info("load_lengths_estimated"))
+        advice.append(
+            notes.info(
+                "load_lengths_estimated",
+                "The model's tokenizer could not be loaded, so the prompts' lengths are estimates.",
+            )
+        )
     if load.prefix_share and not settings.prefix_caching:
-        advice.append(notes.info("prefix_share_unused"))
+        advice.append(
+            notes.info(
+                "prefix_share_unused",
+                "Prefix caching is off here, so the shared prefix saves nothing.",
+            )
+        )
     if correction := roofline.correction:
         advice.append(
             notes.info(
@@ -63,7 +82,15 @@ def load_advice(roofline: Roofline, load: Load, speed: Speed) -> list[Note]:
         advice.append(WIDE_HEAD_NOTE)
     if drafts := settings.speculative_tokens:
         rate = load.acceptance_rate
-        advice.append(notes.info("speculation_what_if", draft_tokens=drafts, acceptance_rate=rate))
+        advice.append(
+            notes.info(
+                "speculation_what_if",
+                "Speculation is a what-if: {draft_tokens} draft tokens a step, each accepted "
+                "{acceptance_rate:.0%} of the time. A gap holds several tokens.",
+                draft_tokens=drafts,
+                acceptance_rate=rate,
+            )
+        )
     return advice
 
 
@@ -74,7 +101,14 @@ def _waiting(load: Load, speed: Speed) -> list[Note]:
         round(speed.capacity_requests, 1),
     )
     if not speed.fits:
-        return [notes.warning("load_does_not_fit", total_len=load.total_len)]
+        return [
+            notes.warning(
+                "load_does_not_fit",
+                "One request of {total_len:,} tokens does not fit in memory, so these figures are "
+                "a what-if. The memory plan shows what would fit.",
+                total_len=load.total_len,
+            )
+        ]
     if speed.saturated:
         most = float(f"{speed.max_request_rate:.2g}")
         return [
@@ -86,12 +120,35 @@ def _waiting(load: Load, speed: Speed) -> list[Note]:
             )
         ]
     if speed.limited_by_cache and (load.request_rate or held >= clients):
-        return [notes.warning("load_waits.peaks", capacity_requests=held)]
+        return [
+            notes.warning(
+                "load_waits.peaks",
+                "The cache fills at times, so requests wait or are preempted. It holds "
+                "{capacity_requests:,.1f} requests of the mean length.",
+                capacity_requests=held,
+            )
+        ]
     if speed.limited_by_cache:
-        return [notes.warning("load_waits.cache", capacity_requests=held, concurrency=clients)]
+        return [
+            notes.warning(
+                "load_waits.cache",
+                "Cache capacity limits this load: the cache holds {capacity_requests:,.1f} of the "
+                "{concurrency:,} requests, and the others wait or are preempted.",
+                capacity_requests=held,
+                concurrency=clients,
+            )
+        ]
     if speed.running_requests < clients and not load.request_rate:
         running = round(speed.running_requests)
-        return [notes.info("load_waits.admission", running_requests=running, concurrency=clients)]
+        return [
+            notes.info(
+                "load_waits.admission",
+                "About {running_requests:,} of the {concurrency:,} requests run at once, and the "
+                "others wait: --max-num-seqs or the rate of prefill admits no more.",
+                running_requests=running,
+                concurrency=clients,
+            )
+        ]
     return []
 
 
@@ -102,6 +159,8 @@ def capacity_advice(plain: Speed, fp8: Speed) -> list[Note]:
     return [
         notes.info(
             "capacity_over_speed",
+            "Here an FP8 cache buys capacity ({capacity_ratio:.1f} times the requests) more than "
+            "speed. {why} Under this load, reading it is {cache_share:.0%} of each step.",
             capacity_ratio=fp8.capacity_requests / plain.capacity_requests,
             why=CAPACITY_NOTE,
             cache_share=plain.cache_share,

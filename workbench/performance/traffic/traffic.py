@@ -138,16 +138,41 @@ class Traffic:
             requests = round(self.requests or 0)
             return "cache", notes.warning("traffic.preempted", times=preemptions, requests=requests)
         if len(starved) >= often:
-            return "cache", notes.warning("traffic.starved", waiting=waiting, use=use)
+            return "cache", notes.warning(
+                "traffic.starved",
+                "The KV cache is the bottleneck. Up to {waiting:count request} waited for room "
+                "while it was {use:.0%} full.",
+                waiting=waiting,
+                use=use,
+            )
         if len(queued) >= often:
             roomy = [each.cache_use for each in queued if each not in starved]
-            return "other", notes.warning("traffic.queued", waiting=waiting, use=max(roomy))
+            return "other", notes.warning(
+                "traffic.queued",
+                "Requests wait, but not for the KV cache: up to {waiting:,} waited while it was "
+                "at most {use:.0%} full. The limit is --max-num-seqs, --max-num-batched-tokens or "
+                "the GPU's speed.",
+                waiting=waiting,
+                use=max(roomy),
+            )
         if not seen:
-            return "unknown", notes.info("traffic.no_gauges")
+            return "unknown", notes.info(
+                "traffic.no_gauges",
+                "It is not known what limits this server, as the metrics lack the cache's use or "
+                "the queue.",
+            )
         if not (self.peak_requests or self.requests or self.counts.get("output_tokens")):
-            return "unknown", notes.info("traffic.idle")
+            return "unknown", notes.info(
+                "traffic.idle",
+                "It is not known what limits this server, as it has had no requests yet.",
+            )
         if (queue_s := self.mean("queue_s") or 0) >= _LONG_QUEUE_S:
-            return "unknown", notes.info("traffic.queued_earlier", queue_s=queue_s)
+            return "unknown", notes.info(
+                "traffic.queued_earlier",
+                "Nothing waits now, but earlier requests queued for {queue_s:.1f} s on average. "
+                "Watch the server while it is busy to see whether the cache is the cause.",
+                queue_s=queue_s,
+            )
         return "none", notes.info("traffic.keeps_up", use=use, nearly_full=use >= _FULL)
 
     def _lacks_room(self, engine: EngineState) -> bool:

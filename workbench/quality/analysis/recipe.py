@@ -51,10 +51,22 @@ def findings(trials: pd.DataFrame, ranges: pd.DataFrame) -> list[Note]:
             saturated_share=ranges["saturated_share"].mean(),
             underflow_share=ranges["underflow_share"].mean(),
         ),
-        notes.info("cache_parts", keys_nats=kl["keys only"], values_nats=kl["values only"]),
+        notes.info(
+            "cache_parts",
+            "Rounding the keys alone gives a mean KL of {keys_nats:.2g} nats, and the values alone "
+            "{values_nats:.2g}.",
+            keys_nats=kl["keys only"],
+            values_nats=kl["values only"],
+        ),
         _scales_finding(trials),
         _skip_finding(trials),
-        notes.info("cache_formats", int8_nats=kl["int8"], e5m2_nats=kl["e5m2"]),
+        notes.info(
+            "cache_formats",
+            "For reference, an integer 8-bit cache gives {int8_nats:.2g} and e5m2 gives "
+            "{e5m2_nats:.2g}. FP8 is not llama.cpp's Q8, which is an integer format.",
+            int8_nats=kl["int8"],
+            e5m2_nats=kl["e5m2"],
+        ),
     ]
 
 
@@ -64,11 +76,14 @@ def _scales_finding(trials: pd.DataFrame) -> Note:
     if best["label"] == plain["label"]:
         return notes.info(
             "cache_scales.no_help",
+            "Calibration does not help: mean KL is {before_nats:.2g} without it, and "
+            "{after_nats:.2g} at best with it.",
             before_nats=plain["mean_kl_nats"],
             after_nats=scales["mean_kl_nats"].iloc[1:].min(),
         )
     return notes.info(
         "cache_scales.help",
+        "Calibration helps: mean KL falls from {before_nats:.2g} to {after_nats:.2g} with {trial}.",
         before_nats=plain["mean_kl_nats"],
         after_nats=best["mean_kl_nats"],
         trial=best["label"],

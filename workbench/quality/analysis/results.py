@@ -126,7 +126,12 @@ class Results:
     def warnings(self) -> list[str]:
         noted = [text for texts in self.runs["warnings"].dropna() for text in texts]
         if unfinished := tuple(self.info["variants"])[len(self.runs) :]:
-            noted.insert(0, notes.warning("runs_unfinished", variants=unfinished).text)
+            noted.insert(
+                0,
+                notes.warning(
+                    "runs_unfinished", "Not finished: {variants:commas}.", variants=unfinished
+                ).text,
+            )
         return list(dict.fromkeys(noted))
 
     def tokens_of(self, run: RunRow) -> pd.DataFrame:

@@ -105,7 +105,12 @@ def judge(
     damage = [check.note("above") for check in outside if not check.within_noise]
     damage += [
         notes.warning(
-            "task_fell", task=t.task, before=t.baseline_right, after=t.right, prompts=t.prompts
+            "task_fell",
+            "{task} fell from {before} to {after} right of {prompts}",
+            task=t.task,
+            before=t.baseline_right,
+            after=t.right,
+            prompts=t.prompts,
         )
         for t in figures.tasks
         if t.status == "degraded"
@@ -124,7 +129,14 @@ def judge(
         why = notes.warning("bad_baseline.blank", blank=blank, outputs=baseline.outputs)
         return Verdict("inconclusive", why)
     if damage or any(check.baseline_outside for check in outside):
-        return Verdict("inconclusive", notes.warning("bad_baseline.noisy"))
+        return Verdict(
+            "inconclusive",
+            notes.warning(
+                "bad_baseline.noisy",
+                "The baseline differs from itself by more than the margins allow, so more prompts "
+                "will not settle this. Widen the margins, or use batch-invariant kernels.",
+            ),
+        )
     remarks = _remarks(figures)
     if all(check.inside for check in checks) and figures.prompts >= margins.min_prompts:
         clauses = (*(check.note("inside") for check in checks), *remarks)
@@ -170,7 +182,12 @@ def _inconclusive(
     if prompts < margins.min_prompts:
         reasons.insert(0, notes.info("too_few_prompts", prompts=prompts, least=margins.min_prompts))
     if not reasons:
-        return Verdict("inconclusive", notes.warning("verdict.too_few_logprobs"))
+        return Verdict(
+            "inconclusive",
+            notes.warning(
+                "verdict.too_few_logprobs", "The engine returned too few logprobs to judge."
+            ),
+        )
     # One check outside its margin decides; approval needs every check inside.
     over = [check for check in open_checks if check.interval.value > check.margin]
     proving = [check.prompts_to_decide(prompts) for check in over if check.can_degrade]
@@ -206,13 +223,27 @@ def _collapsed(figures: Figures, margins: Margins) -> bool:
 def _collapse_note(figures: Figures) -> Note:
     new = figures.new_collapses
     kinds = tuple(kind for kind, _ in Counter(new).most_common())
-    return notes.warning("collapsed", count=len(new), outputs=figures.outputs, kinds=kinds)
+    return notes.warning(
+        "collapsed",
+        "{count} of {outputs:count output} collapsed ({kinds:commas}) where the baseline's did not",
+        count=len(new),
+        outputs=figures.outputs,
+        kinds=kinds,
+    )
 
 
 def _remarks(figures: Figures) -> list[Note]:
     remarks = [_collapse_note(figures)] if figures.new_collapses else []
     if names := tuple(task.task for task in figures.tasks if task.status == "undecided"):
-        remarks.append(notes.info("tasks_open.undecided", names=names))
+        remarks.append(
+            notes.info("tasks_open.undecided", "tasks still undecided: {names:commas}", names=names)
+        )
     if names := tuple(task.task for task in figures.tasks if task.status == "uninformative"):
-        remarks.append(notes.info("tasks_open.uninformative", names=names))
+        remarks.append(
+            notes.info(
+                "tasks_open.uninformative",
+                "uninformative, as the baseline fails them: {names:commas}",
+                names=names,
+            )
+        )
     return remarks

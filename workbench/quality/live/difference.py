@@ -16,13 +16,36 @@ def describe(record: Record, variants: list[Variant], sampled: bool) -> list[Not
         reading = baseline.readings.get(position)
         if reading and None in reading.kl_nats:
             broken = reading.kl_nats.count(None)
-            found.append(notes.warning("live.broken", variant=variant, count=broken))
+            found.append(
+                notes.warning(
+                    "live.broken",
+                    "For {count:count token}, {variant:words} or the baseline gave probabilities "
+                    "that are not numbers.",
+                    variant=variant,
+                    count=broken,
+                )
+            )
         elif reading and (sampled or reply.split_from(baseline) is not None):
             total = len(reading.flipped)
             same = total - sum(reading.flipped)
-            found.append(notes.info("live.agreement", baseline=variants[0], same=same, total=total))
+            found.append(
+                notes.info(
+                    "live.agreement",
+                    "Given {baseline:words}'s text, it favours the same next token at {same:,} "
+                    "of {total:count position}.",
+                    baseline=variants[0],
+                    same=same,
+                    total=total,
+                )
+            )
     if not record.replays:
-        found.append(notes.info("live.no_replay"))
+        found.append(
+            notes.info(
+                "live.no_replay",
+                "The text is not shaded: with latent attention or this kind of cache, vLLM's "
+                "replay does not read the cache, and would hide its error.",
+            )
+        )
     return found
 
 
@@ -30,7 +53,13 @@ def _outcome(baseline: Reply, reply: Reply, first: Variant, variant: Variant) ->
     split = reply.split_from(baseline)
     if split is None:
         count = min(len(reply.token_ids), len(baseline.token_ids))
-        return notes.info("live.same", variant=variant, baseline=first, count=count)
+        return notes.info(
+            "live.same",
+            "{variant:words} wrote the same {count:count token} as {baseline:words}.",
+            variant=variant,
+            baseline=first,
+            count=count,
+        )
     ours, theirs = (_token(each, split) for each in (reply, baseline))
     return notes.info(
         "live.split", variant=variant, baseline=first, number=split + 1, ours=ours, theirs=theirs

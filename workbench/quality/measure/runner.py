@@ -110,7 +110,13 @@ def compare(
         else:
             warnings = _backend_warnings(variant, resolved.backend, baseline_backend)
         if workload.needs.shares_prefixes and resolved.prefix_caching is False:
-            warnings.append(notes.warning("turns_uncached"))
+            warnings.append(
+                notes.warning(
+                    "turns_uncached",
+                    "Prefix caching was off, so each turn of a transcript was read from its "
+                    "start. That only costs time.",
+                )
+            )
         run["warnings"] += [note.text for note in warnings]
         run |= _summary(info, prompts, baseline_tables, tables | {"runs": pd.DataFrame([run])})
         tables["runs"] = pd.DataFrame([run])
@@ -205,13 +211,30 @@ def _summary(
 def _workload_warnings(spec: QualitySpec, workload: Prepared, outputs: pd.DataFrame) -> list[Note]:
     found = []
     if spec.chat_template and not workload.renderer.templated:
-        found.append(notes.warning("no_chat_template"))
+        found.append(
+            notes.warning(
+                "no_chat_template",
+                "The model has no chat template, so the prompts were sent as plain text.",
+            )
+        )
     if any(case.tool_format == "system prompt" for case in workload.cases):
-        found.append(notes.warning("tools_as_text"))
+        found.append(
+            notes.warning(
+                "tools_as_text",
+                "The chat template does not render tools, so a system prompt listed them.",
+            )
+        )
     if names := own_categories(case.prompt for case in workload.cases):
         found.append(notes.warning("own_categories", names=names, tasks=tuple(TASKS)))
     if turns := rewritten_turns(workload.cases):
-        found.append(notes.warning("turns_rewritten", turns=turns))
+        found.append(
+            notes.warning(
+                "turns_rewritten",
+                "The chat template rewrites earlier turns, so {turns:count turn} could not be "
+                "scored in one pass with the turn before. That costs time, and changes no figure.",
+                turns=turns,
+            )
+        )
     if spec.temperature:
         found.append(
             notes.info(
@@ -219,10 +242,24 @@ def _workload_warnings(spec: QualitySpec, workload: Prepared, outputs: pd.DataFr
             )
         )
     if spec.parses_on_server:
-        found.append(notes.info("parsed_on_server"))
+        found.append(
+            notes.info(
+                "parsed_on_server",
+                "Tool calls were asked of /v1/chat/completions, and scored as vLLM's own parser "
+                "read them.",
+            )
+        )
     cut_off = ((outputs["finish_reason"] == "length") & ~outputs["correct"].fillna(True)).sum()
     if cut_off:
-        found.append(notes.warning("answers_cut_off", max_tokens=spec.max_tokens, count=cut_off))
+        found.append(
+            notes.warning(
+                "answers_cut_off",
+                "The limit of {max_tokens} tokens cut off {count} of the baseline's wrong "
+                "answers. For a fair score, allow more output tokens or turn thinking off.",
+                max_tokens=spec.max_tokens,
+                count=cut_off,
+            )
+        )
     return found
 
 
@@ -230,5 +267,12 @@ def _backend_warnings(variant: Variant, backend: str | None, baseline: str | Non
     if backend == baseline or not (backend and baseline):
         return []
     return [
-        notes.warning("kernels_differ", variant=variant, backend=backend, baseline_backend=baseline)
+        notes.warning(
+            "kernels_differ",
+            "{variant} ran on {backend} and the baseline on {baseline_backend}, so the difference "
+            "includes the kernel's. On vLLM, pin one with --attention-backend.",
+            variant=variant,
+            backend=backend,
+            baseline_backend=baseline,
+        )
     ]

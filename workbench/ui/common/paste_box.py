@@ -16,9 +16,9 @@ from workbench.api.memory import Gpu, gpu_names, load_model
 from workbench.core.errors import InputError, WorkbenchError
 from workbench.core.flags import VllmFlags
 from workbench.core.text import decoded
+from workbench.core.words import listed
 from workbench.ui.common import access, state, uploads
 from workbench.ui.common.text import plain
-from workbench.views.sentences.words import listed
 
 # Pages look for this key before they load this module.
 LOADED = "pasted_result"

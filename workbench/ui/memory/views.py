@@ -9,12 +9,12 @@ from workbench.api import memory
 from workbench.api.memory import Plan
 from workbench.core.errors import InputError
 from workbench.core.variants import Variant
+from workbench.core.words import counted, in_words
 from workbench.ui.common import choices, state
 from workbench.ui.common.text import errors_shown, plain
 from workbench.views.memory import charts
 from workbench.views.memory.breakdown import breakdown, requests_per_slice
 from workbench.views.memory.formula import formula_lines
-from workbench.views.sentences.words import counted, in_words
 
 _MOST_USERS = 2048
 _MIX_PART = re.compile(r"(\d{1,9}):(\d{1,6}(?:\.\d{1,6})?)%?")

@@ -12,6 +12,7 @@ from workbench.api.finding_out import Check
 from workbench.api.launch import default_engine
 from workbench.api.speed import with_rates
 from workbench.core.paths import home
+from workbench.core.words import in_words
 from workbench.ui.common import paste_box, speed_inputs, state, ways_forward
 from workbench.ui.common.blocks import bullets
 from workbench.ui.common.text import plain
@@ -19,7 +20,6 @@ from workbench.ui.overview.question import Question
 from workbench.views.decision.answer_table import answer_html
 from workbench.views.memory.caveats import is_background
 from workbench.views.sentences.decision import PRIORITY_WORDS
-from workbench.views.sentences.words import in_words
 
 
 def show(question: Question) -> None:

@@ -3,9 +3,9 @@
 from html import escape
 from typing import NamedTuple
 
+from workbench.core.words import counted, in_words
 from workbench.decision.answer import Answer, Column
 from workbench.views.sentences.cost import price
-from workbench.views.sentences.words import counted, in_words
 from workbench.views.theme import variant_colour
 
 _VERDICTS = {

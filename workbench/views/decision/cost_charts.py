@@ -2,12 +2,12 @@
 
 import plotly.graph_objects as go
 
+from workbench.core.words import name_in_words
 from workbench.decision.api_caching import CachePrices, caching_bill
 from workbench.decision.cost import Reload, ServingCost
 from workbench.decision.prefix import PrefixCheck
 from workbench.views import theme
 from workbench.views.sentences.cost import price
-from workbench.views.sentences.words import name_in_words
 
 # None of these is a variant, so they keep clear of the variants' colours.
 _ACCENT = "#7A6FC4"

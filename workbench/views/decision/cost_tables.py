@@ -1,10 +1,10 @@
 """The Cost page's table and quotations."""
 
+from workbench.core.words import with_code
 from workbench.decision.cost import ServingCost
 from workbench.decision.prefix import PrefixBreak
 from workbench.views.decision.fleet import text_table
 from workbench.views.sentences.cost import price
-from workbench.views.sentences.words import with_code
 
 
 def serving_row(cost: ServingCost) -> dict[str, str]:

@@ -2,10 +2,10 @@
 
 from html import escape
 
+from workbench.core.words import in_words
 from workbench.decision.fleet_options import Fleets, Option
 from workbench.views.html_blocks import html_list, html_table
 from workbench.views.sentences.fleet import LIMIT_WORDS
-from workbench.views.sentences.words import in_words
 
 _MOST_ROWS_PRINTED = 12
 

@@ -6,9 +6,9 @@ from typing import Literal
 import plotly.graph_objects as go
 
 from workbench.core.errors import InputError
+from workbench.core.words import in_words
 from workbench.decision.fleet_options import Fleets
 from workbench.views import theme
-from workbench.views.sentences.words import in_words
 
 Latency = Literal["ttft", "tpot"]
 

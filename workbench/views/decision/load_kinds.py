@@ -1,8 +1,8 @@
 """What a load assumes, for a reader who is new to serving."""
 
 from workbench.core.load import Load
+from workbench.core.words import counted, listed
 from workbench.views.sentences.choices import per_second
-from workbench.views.sentences.words import counted, listed
 
 
 def assumed_words(load: Load) -> str:

@@ -6,13 +6,13 @@ from dataclasses import replace
 
 from workbench.core.errors import InputError
 from workbench.core.flags import VllmFlags, for_variant
+from workbench.core.words import counted
 from workbench.decision.move import Arm, Decision, Need
 from workbench.memory.command import serve_command
 from workbench.quality.analysis.margins import Margins
 from workbench.quality.analysis.results import Assessment
 from workbench.views.decision.report import Advice
 from workbench.views.decision.report_saving import name_of, need_words, opening
-from workbench.views.sentences.words import counted
 
 # This experiment's own assessments, by run id.
 Assessed = Mapping[str, Assessment]

@@ -1,10 +1,10 @@
 """What a report's decision saves, in words."""
 
 from workbench.core.notes import Note
+from workbench.core.words import counted
 from workbench.decision.cost import Pricing
 from workbench.decision.move import Arm, Decision, Need, Production, saves
 from workbench.views.sentences.choices import called, cards
-from workbench.views.sentences.words import counted
 
 _HOURS_IN_A_MONTH = 730
 

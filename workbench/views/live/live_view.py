@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import TypedDict
 
 from workbench.core.scores import common_prefix_length
+from workbench.core.words import in_words
 from workbench.quality.live.record import Record, Reply
 from workbench.quality.live.spec import LiveSpec
-from workbench.views.sentences.words import in_words
 from workbench.views.theme import NEUTRAL, variant_colour
 
 

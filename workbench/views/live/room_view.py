@@ -3,11 +3,11 @@
 import hashlib
 from typing import TypedDict
 
+from workbench.core.words import in_words, listed
 from workbench.engines.spec import EngineSpec
 from workbench.quality.live.record import Record
 from workbench.quality.live.spec import LiveSpec
 from workbench.views.live.live_view import TurnData, turn_data
-from workbench.views.sentences.words import in_words, listed
 
 EXAMPLES = (
     "Explain why the sky is blue, for a child.",

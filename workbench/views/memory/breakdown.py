@@ -7,10 +7,10 @@ from collections.abc import Iterable, Mapping
 import plotly.graph_objects as go
 
 from workbench.core.variants import Variant
+from workbench.core.words import in_words
 from workbench.memory.pairs import variant_of
 from workbench.memory.plan import Plan
 from workbench.views.memory.plan_text import PART_LABELS
-from workbench.views.sentences.words import in_words
 from workbench.views.theme import NEUTRAL, figure, literal
 
 # Tol's muted colours, apart from those of the variants.

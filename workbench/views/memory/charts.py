@@ -5,12 +5,12 @@ from collections.abc import Mapping
 import plotly.graph_objects as go
 
 from workbench.core.variants import Variant
+from workbench.core.words import in_words
 from workbench.memory.layers import cache_layers
 from workbench.memory.plan import Plan
 from workbench.memory.what_if import Allocation
 from workbench.views.memory.breakdown import LEGEND, PART_COLOURS
 from workbench.views.memory.plan_text import dtype_words
-from workbench.views.sentences.words import in_words
 from workbench.views.theme import ORIGIN_DASH, figure, literal, variant_colour
 
 _KINDS = {

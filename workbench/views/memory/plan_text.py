@@ -4,11 +4,11 @@ import textwrap
 from typing import TYPE_CHECKING
 
 from workbench.core.dtypes import short_dtype
+from workbench.core.words import counted
 from workbench.memory.pairs import variant_of
 from workbench.memory.plan import Plan
 from workbench.memory.setup import Setup
 from workbench.views.memory.caveats import split_caveats
-from workbench.views.sentences.words import counted
 
 if TYPE_CHECKING:
     from workbench.views.memory.startup import LogFacts

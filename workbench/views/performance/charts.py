@@ -8,6 +8,7 @@ from typing import Any
 import plotly.graph_objects as go
 
 from workbench.core.load import MAX_CONCURRENCY
+from workbench.core.words import name_in_words
 from workbench.performance.analysis import speed_findings
 from workbench.performance.analysis.matching import columns_of, in_flight
 from workbench.performance.analysis.speed_findings import (
@@ -21,7 +22,6 @@ from workbench.performance.predict.comparison import SpeedComparison
 from workbench.performance.published import PublishedLine, PublishedPoint
 from workbench.views import theme
 from workbench.views.performance.overlay import Series, break_even_marks, overlay
-from workbench.views.sentences.words import name_in_words
 
 # The name in a prediction or a published point: the stored column, and the axis title.
 LOAD_FIGURES = {

@@ -7,9 +7,9 @@ from typing import Any
 import plotly.graph_objects as go
 
 from workbench.core.origin import Origin
+from workbench.core.words import name_in_words
 from workbench.performance.break_even import BreakEven
 from workbench.views import theme
-from workbench.views.sentences.words import name_in_words
 
 _MARKERS = {"measured": "circle", "imported": "square", "published": "diamond-open"}
 

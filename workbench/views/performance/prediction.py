@@ -4,11 +4,11 @@ import math
 from html import escape
 
 from workbench.core.load import Load
+from workbench.core.words import in_words
 from workbench.performance.predict.comparison import SpeedComparison
 from workbench.performance.predict.speed import Speed
 from workbench.views.html_blocks import html_list, html_table
 from workbench.views.sentences.performance import LIMITS
-from workbench.views.sentences.words import in_words
 
 HOW_TO_READ = (
     "Times are medians, and p95 is the time that 95% of requests stay within. "

@@ -12,6 +12,7 @@ from workbench.core.flags import VllmFlags, for_variant
 from workbench.core.origin import Origin
 from workbench.core.rows import VerdictName
 from workbench.core.variants import parse_variants
+from workbench.core.words import percent, with_code
 from workbench.quality.analysis.accumulation import ACCUMULATOR_BITS
 from workbench.quality.analysis.intervals import Interval
 from workbench.quality.analysis.margins import Margins
@@ -20,7 +21,6 @@ from workbench.quality.analysis.results import Assessment, Results
 from workbench.views.quality.quality_words import headline as headline
 from workbench.views.quality.quality_words import title, verdict_words
 from workbench.views.sentences.verdicts import Subject
-from workbench.views.sentences.words import percent, with_code
 
 # By `kl_method`.
 KL_TITLES = {

@@ -1,5 +1,6 @@
 """What a comparison found, for someone who has never heard of KL."""
 
+from workbench.core.words import capital, counted, spelled, with_code, wrote
 from workbench.quality.analysis.results import Assessment
 from workbench.views.sentences.verdicts import (
     Subject,
@@ -8,7 +9,6 @@ from workbench.views.sentences.verdicts import (
     task_words,
     too_few,
 )
-from workbench.views.sentences.words import capital, counted, spelled, with_code, wrote
 
 _STANDING_WORDS = {
     "passes": "passes",

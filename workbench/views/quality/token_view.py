@@ -12,8 +12,8 @@ import pandas as pd
 
 from workbench.core.rows import RunRow
 from workbench.core.scores import common_prefix_length
+from workbench.core.words import with_code
 from workbench.quality.analysis.results import Results
-from workbench.views.sentences.words import with_code
 from workbench.views.theme import variant_colour
 
 SCRIPT = Path(__file__).with_suffix(".js").read_text(encoding="utf-8")

@@ -9,10 +9,10 @@ import pandas as pd
 
 from workbench.core.rows import records
 from workbench.core.scores import common_prefix_length
+from workbench.core.words import with_code
 from workbench.quality.analysis.call_failures import failures_by_depth, scored_calls
 from workbench.quality.analysis.results import Results
 from workbench.views.sentences.agents import CALL_FAULTS
-from workbench.views.sentences.words import with_code
 
 MARKS = "⟦ ⟧ marks what differs."
 _AROUND_CHARACTERS = 60

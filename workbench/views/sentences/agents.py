@@ -1,6 +1,6 @@
 """The sentences about transcripts, tool calls and sampling."""
 
-from workbench.views.sentences.words import Sentence, counted
+from workbench.core.words import Sentence, counted
 
 # By the `call_fault` of an output.
 CALL_FAULTS = {
@@ -45,15 +45,4 @@ SENTENCES: dict[str, Sentence] = {
     "expected_time": _expected_time,
     "expected_time.short": lambda time_s: f"a timed sample suggests {_duration(time_s)} in all",
     "sampled": _sampled,
-    "parsed_on_server": (
-        "Tool calls were asked of /v1/chat/completions, and scored as vLLM's own parser read them."
-    ),
-    "turns_rewritten": (
-        "The chat template rewrites earlier turns, so {turns:count turn} could not be scored in "
-        "one pass with the turn before. That costs time, and changes no figure."
-    ),
-    "turns_uncached": (
-        "Prefix caching was off, so each turn of a transcript was read from its start. That only "
-        "costs time."
-    ),
 }

@@ -4,7 +4,7 @@ from workbench.core.dtypes import PLAIN_DTYPES
 from workbench.core.flags import VllmFlags
 from workbench.core.releases import Version
 from workbench.core.variants import Variant, parse_variant
-from workbench.views.sentences.words import Sentence, in_words
+from workbench.core.words import Sentence, in_words
 
 
 def called(variant: Variant | str, baseline: Variant | str) -> str:
@@ -39,8 +39,4 @@ def _eased(flags: VllmFlags, version: Version) -> str:
 
 SENTENCES: dict[str, Sentence] = {
     "eased": _eased,
-    "longest_request": (
-        "The server rejects any request of more than {tokens:,} tokens (--max-model-len). The "
-        "load's mean is {total_len:,}."
-    ),
 }

@@ -3,8 +3,8 @@
 import math
 
 from workbench.core.notes import Note
+from workbench.core.words import Sentence, listed
 from workbench.views.sentences.choices import called, cards
-from workbench.views.sentences.words import Sentence, listed
 
 _MOST_DECIMALS = 10
 
@@ -80,29 +80,14 @@ _HITS = (
 
 SENTENCES: dict[str, Sentence] = {
     "serving_cost": _serving,
-    "serving_cost.nothing_fits": (
-        "One request does not fit under any variant. See what would fit on the Memory page."
-    ),
     "serving_cost.refused": lambda gpu, gpus, why: (
         f"No pair can be priced on {cards(gpus, gpu)}: {why}."
     ),
-    "cost_at_rate": (
-        "At a fixed rate, every pair that keeps up makes the same tokens, so it costs the same. "
-        "FP8 saves money by needing fewer GPUs: see kv-workbench size, or the Size page."
-    ),
     "cache_reload": _reload,
     "caching_bill": _bill,
-    "caching_bill.too_short": (
-        "Nothing is cached: the prefix has {prefix_tokens:,} tokens, "
-        "and caching starts at {minimum_tokens:,.0f}."
-    ),
-    "caching_pays.never": "At these prices it never pays.",
     "caching_pays.from_rate": _pays_from,
-    "caching_pays.at_once": "It pays from the first reuse.",
     "prefix_hits": _HITS,
     "prefix_hits.stranded": (
         f"{_HITS} Text that changes stands ahead of text that does not: move it to the end."
     ),
-    "prefix_counted.tokenizer": "the tokenizer of {model}",
-    "prefix_counted.estimate": "an estimate of four bytes a token",
 }

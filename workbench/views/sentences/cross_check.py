@@ -1,8 +1,8 @@
 """Any two arms: the verdict on a pair of runs, and whether the format or the kernel is at fault."""
 
 from workbench.core.notes import Note
+from workbench.core.words import Sentence, counted, with_code
 from workbench.views.sentences.verdicts import Subject, plain_verdict, standing_of, too_few
-from workbench.views.sentences.words import Sentence, counted, with_code
 
 _TRUNCATES = "cuts values toward zero (truncation) where it should round to the nearest"
 _ROUNDS_QUERY = "rounds the query to FP8 as well (an FP8 query)"
@@ -70,13 +70,4 @@ SENTENCES: dict[str, Sentence] = {
     "cross_check.agrees": _agrees,
     "cross_check.kernel": _kernel,
     "cross_check.unsure": _unsure,
-    "cross_check.smaller": (
-        "{name:coded}: the measured error is far smaller than this format causes when emulated. "
-        "Check that the server really ran these settings, and which scales it had."
-    ),
-    "cross_check.other_model": (
-        "{name:coded} cannot be cross-checked: even the baseline gives other logprobs here than it "
-        "did on vLLM. The server may have had other weights or settings."
-    ),
-    "cross_check.not_emulated": "{name:coded} was not cross-checked. {obstacle}",
 }

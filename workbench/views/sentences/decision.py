@@ -3,9 +3,9 @@
 from typing import TYPE_CHECKING
 
 from workbench.core.notes import Note
+from workbench.core.words import Sentence, in_words
 from workbench.views.sentences.choices import called, cards, per_second, rate
 from workbench.views.sentences.performance import OVERRULED
-from workbench.views.sentences.words import Sentence, in_words
 
 if TYPE_CHECKING:
     from workbench.decision.verdicts import Quality
@@ -81,10 +81,6 @@ SENTENCES: dict[str, Sentence] = {
         f"Stay with {pair}: no pair that fits and keeps its quality improves "
         f"{PRIORITY_WORDS[priority]} by {gain:.0%}."
     ),
-    "recommended.move": "Use {pair}: {why}.",
-    "recommended.once_passed": (
-        "Use {pair}, once a quality run on your prompts has passed it: {why}."
-    ),
     "recommended.once_passed_here": _once_passed_here,
     "move_because.baseline_out": lambda baseline, priority: (
         f"{_plain(baseline)} is out, and no other pair gives clearly better "
@@ -98,7 +94,6 @@ SENTENCES: dict[str, Sentence] = {
         f"it holds all the requests at once, where {_plain(baseline)} makes some wait"
     ),
     "move_because.faster": _faster,
-    "speed_what_if": "The figures for a pair that is out are only a what-if.",
     "pair_is_out": _is_out,
     "ruled_out.too_long": "the requests are longer than its limit of {limit_tokens:,} tokens",
     "ruled_out.overruled": f"on this release {OVERRULED}",
@@ -127,9 +122,5 @@ SENTENCES: dict[str, Sentence] = {
         f"The quality of {called(variant, baseline)}. Compare {variant} with {baseline} on your "
         "prompts, on the Run page or with kv-workbench run."
     ),
-    "unmeasured.kernels": "Its quality on vLLM's own kernels: the verdict comes from emulated FP8.",
     "unmeasured.speed": _speed_unmeasured,
-    "unmeasured.capacity": (
-        "Cache capacity is predicted here. A start-up log checks it on the Memory page."
-    ),
 }

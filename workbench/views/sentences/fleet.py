@@ -2,8 +2,8 @@
 
 from workbench.core.notes import Note
 from workbench.core.variants import Variant
+from workbench.core.words import Sentence, counted, listed
 from workbench.views.sentences.choices import called, cards, per_second, rate
-from workbench.views.sentences.words import Sentence, counted, listed
 
 LIMIT_WORDS = {
     "cache": "cache room",
@@ -67,37 +67,14 @@ def _left_out(gpu: str, variants: tuple[Variant, ...], baseline: Variant, why: N
 
 
 SENTENCES: dict[str, Sentence] = {
-    "fleet.none": "No fleet that was tried carries this load within both targets (predicted).",
     "fleet.fp8_saves": _saves,
     "fleet.no_change": _no_change,
     "fleet_layout": _layout,
-    "fleet_capped": (
-        "Your {flag} {value} holds each replica back. Raise it, or leave it out to have it chosen, "
-        "and fewer GPUs may do."
-    ),
-    "seats_raised": (
-        "The command raises --max-num-seqs to {seats}, as vLLM's default of {usual} requests at "
-        "once would need more GPUs."
-    ),
-    "fleet_may_miss": (
-        "A real run may miss a target: its p95 is likely to be {ttft_ms[0]:,.0f} to "
-        "{ttft_ms[1]:,.0f} ms for the first token, and {tpot_ms[0]:,.1f} to {tpot_ms[1]:,.1f} ms "
-        "for each one after. Time one replica before you commit to the fleet."
-    ),
     "fleet_unverified": _unverified,
-    "fleet_ranked.by_count": (
-        "Without prices, options are ranked by their number of GPUs, which favours large cards."
-    ),
-    "fleet_ranked.unpriced": "Options on {gpus:and} have no price, so they come last.",
     "fleet_left_out": _left_out,
     "no_fleet.tight": "even on {gpus:count GPU} a replica, it may fail to start",
     "no_fleet.would_not_start": lambda gpus, problem: (
         f"on {counted(gpus, 'GPU')} a replica, it is predicted not to start. "
         f"{problem.text.removesuffix('.')}"
-    ),
-    "no_fleet.capped": "so few requests at once cannot reach this rate. Raise --concurrency",
-    "no_fleet.too_slow": (
-        "even a nearly idle server misses a target. Its p95 is {ttft_ms:,.0f} ms for the first "
-        "token, and {tpot_ms:,.1f} ms for each one after"
     ),
 }

@@ -1,7 +1,7 @@
 """What differed in one turn of a conversation."""
 
 from workbench.core.variants import Variant
-from workbench.views.sentences.words import Sentence, in_words, wrote
+from workbench.core.words import Sentence, in_words, wrote
 
 
 def _split(
@@ -15,11 +15,4 @@ def _split(
 
 SENTENCES: dict[str, Sentence] = {
     "live.split": _split,
-    "live.same": "{variant:words} wrote the same {count:count token} as {baseline:words}.",
-    "live.agreement": "Given {baseline:words}'s text, it favours the same next token at {same:,} "
-    "of {total:count position}.",
-    "live.broken": "For {count:count token}, {variant:words} or the baseline gave probabilities "
-    "that are not numbers.",
-    "live.no_replay": "The text is not shaded: with latent attention or this kind of cache, vLLM's "
-    "replay does not read the cache, and would hide its error.",
 }

@@ -1,7 +1,7 @@
 """Why a start-up failed, what to do about it, and what the review of a log assumed."""
 
 from workbench.core import remedies
-from workbench.views.sentences.words import Sentence
+from workbench.core.words import Sentence
 
 _SUBJECTS = {
     "this": "This set-up",

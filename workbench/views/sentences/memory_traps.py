@@ -1,6 +1,6 @@
 """The traps of a precision setting, and what a plan assumed."""
 
-from workbench.views.sentences.words import Sentence
+from workbench.core.words import Sentence
 
 _COPIED = (
     "copied across the {tp} tensor-parallel GPUs, so more GPUs do not shrink the cache on each. "

@@ -1,7 +1,7 @@
 """The sentences about verdicts and diagnoses."""
 
 from workbench.core.notes import Note
-from workbench.views.sentences.words import Sentence, counted
+from workbench.core.words import Sentence, counted
 
 # Each measure's name, and the format of its figures.
 _MEASURES = {
@@ -104,58 +104,21 @@ SENTENCES: dict[str, Sentence] = {
         f"{_joined(clauses)} More prompts are unlikely to settle it; look at the tasks that you "
         "care about."
     ),
-    "verdict.too_few_logprobs": "The engine returned too few logprobs to judge.",
     "bad_baseline.broken": f"The baseline gave logprobs that {_NOT_FINITE}, {_NO_JUDGING}",
     "bad_baseline.blank": (
         "The baseline wrote nothing, or one symbol over and over, in {blank} of "
         "{outputs:count output}, " + _NO_JUDGING
     ),
-    "bad_baseline.noisy": (
-        "The baseline differs from itself by more than the margins allow, so more prompts will "
-        "not settle this. Widen the margins, or use batch-invariant kernels."
-    ),
     "verdict_scope": _scope,
     # The clauses of a reason.
     "margin_check": _margin_check,
     "margin_check.within_noise": _within_noise,
-    "task_fell": "{task} fell from {before} to {after} right of {prompts}",
     "broken_logprobs.tokens": "the logprobs of {broken:,} of {of:count token} " + _NOT_FINITE,
     "broken_logprobs.outputs": "the logprobs of {broken:,} of {of:count output} " + _NOT_FINITE,
-    "collapsed": (
-        "{count} of {outputs:count output} collapsed ({kinds:commas}) where the baseline's did not"
-    ),
     "too_few_prompts": _too_few_prompts,
-    "tasks_open.undecided": "tasks still undecided: {names:commas}",
-    "tasks_open.uninformative": "uninformative, as the baseline fails them: {names:commas}",
     # A run's warnings.
-    "runs_unfinished": "Not finished: {variants:commas}.",
-    "no_chat_template": "The model has no chat template, so the prompts were sent as plain text.",
-    "tools_as_text": "The chat template does not render tools, so a system prompt listed them.",
     "own_categories": _own_categories,
-    "answers_cut_off": (
-        "The limit of {max_tokens} tokens cut off {count} of the baseline's wrong answers. For a "
-        "fair score, allow more output tokens or turn thinking off."
-    ),
-    "kernels_differ": (
-        "{variant} ran on {backend} and the baseline on {baseline_backend}, so the difference "
-        "includes the kernel's. On vLLM, pin one with --attention-backend."
-    ),
     # A diagnosis's findings.
     "cache_range": _cache_range,
-    "cache_parts": (
-        "Rounding the keys alone gives a mean KL of {keys_nats:.2g} nats, and the values alone "
-        "{values_nats:.2g}."
-    ),
-    "cache_scales.no_help": (
-        "Calibration does not help: mean KL is {before_nats:.2g} without it, and {after_nats:.2g} "
-        "at best with it."
-    ),
-    "cache_scales.help": (
-        "Calibration helps: mean KL falls from {before_nats:.2g} to {after_nats:.2g} with {trial}."
-    ),
     "cache_skip": _cache_skip,
-    "cache_formats": (
-        "For reference, an integer 8-bit cache gives {int8_nats:.2g} and e5m2 gives "
-        "{e5m2_nats:.2g}. FP8 is not llama.cpp's Q8, which is an integer format."
-    ),
 }

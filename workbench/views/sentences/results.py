@@ -1,7 +1,7 @@
 """The sentences about pairs of runs."""
 
 from workbench.core.notes import Note
-from workbench.views.sentences.words import Sentence, listed
+from workbench.core.words import Sentence, listed
 
 # Random arrivals and the last requests of a run move its throughput by less than this.
 _SAME_THROUGHPUT = 0.1
@@ -55,25 +55,8 @@ def _outputs(
 
 
 SENTENCES: dict[str, Sentence] = {
-    "pair.not_comparable": "These runs are not comparable: {reason}.",
-    "pair.same_run": "they are the same run",
-    "pair.kinds": "one measured speed, and the other compared outputs",
-    "pair.models": "they ran different models, {models:and}",
     "pair.no_shared_load": _no_shared_load,
-    "pair.no_shared_prompt": "they have no prompt in common",
-    "pair.other_tokens": (
-        "their prompts read the same but became different tokens, through another tokenizer, chat "
-        "template, system prompt or date in the template"
-    ),
-    "pair.broken": "the {order} has no finite logprobs for {tokens:,} of its tokens",
     "pair.speeds": _speeds,
     "pair.paced": _paced,
     "pair.outputs": _outputs,
-    "pair.several_causes": (
-        "Several things differ ({changed:commas}), so none alone explains a change."
-    ),
-    "pair.origins": "The first is {origins[0]} and the second {origins[1]}.",
-    "pair.failed_requests": "Some requests failed, and are left out of these figures.",
-    "pair.other_prompts": "The runs have {counts:and} prompts; only shared ones count.",
-    "pair.kl_methods": "The two runs found KL from their own baselines by different methods.",
 }

@@ -2,7 +2,7 @@
 
 from workbench.core.notes import Note
 from workbench.core.releases import Version
-from workbench.views.sentences.words import Sentence
+from workbench.core.words import Sentence
 
 ONE_GPU_ASSUMED = (
     "The number of GPUs behind the timed server was not declared, so one is assumed. Give the "

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from workbench.core.notes import Note
-from workbench.views.sentences.words import capital, counted, name_in_words, percent, spelled
+from workbench.core.words import capital, counted, name_in_words, percent, spelled
 
 Standing = Literal["passes", "fails", "too_few", "close", "unjudged"]
 _STANDINGS: dict[str, Standing] = {
