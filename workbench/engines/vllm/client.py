@@ -15,7 +15,8 @@ from workbench.core.errors import InputError, WorkbenchError
 from workbench.core.model_id import ModelId
 from workbench.core.outside_text import quoted
 from workbench.core.scores import Scores
-from workbench.engines.vllm.transport import Transport, auth_headers
+from workbench.engines.vllm.events import EventTransport
+from workbench.engines.vllm.transport import auth_headers
 
 __all__ = ["GREEDY", "Client", "Decoding", "auth_headers"]
 
@@ -57,10 +58,10 @@ class Client:
         """`model` chooses among the models that a gateway lists."""
         self.url = url
         self._model = model
-        self._transport = Transport(url)
+        self._transport = EventTransport(url)
         self.uses_proxy_settings = self._transport.uses_proxy_settings
         self.ask = self._transport.json
-        self.lines = self._transport.lines
+        self.events = self._transport.events
 
     def close(self) -> None:
         self._transport.close()

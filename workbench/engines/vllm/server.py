@@ -130,7 +130,7 @@ class Server:
             return WorkbenchError(f"vLLM {what}. The disk of {folder} is full. {remedies.DISK}")
         if failure:
             return WorkbenchError(f"vLLM {what}. {failure}")
-        last_lines = "\n".join(self.process.log.strip().splitlines()[-3:])
+        last_lines = "\n".join(self.process.log.strip().split("\n")[-3:])
         return WorkbenchError(f"vLLM {what}. Its log ends:\n{last_lines}\nIt ran: {self.command}")
 
 

@@ -76,12 +76,10 @@ def _one(
         "return_token_ids": True,
     }
     started = time.perf_counter()
-    for line in client.lines("/v1/completions", body):
-        if not line.startswith("data:") or line.endswith("[DONE]"):
-            continue
+    for data in client.events("/v1/completions", body):
         elapsed_s = time.perf_counter() - started
         try:
-            choices = json.loads(line.removeprefix("data:"))["choices"]
+            choices = json.loads(data)["choices"]
             if not choices:
                 continue
             token_ids, reason = choices[0].get("token_ids"), choices[0].get("finish_reason")
@@ -89,7 +87,7 @@ def _one(
                 raise KeyError("token_ids")
         except (ValueError, LookupError, TypeError, AttributeError):
             raise WorkbenchError(
-                f"{client.url} streamed no token ids, but {quoted(line)}"
+                f"{client.url} streamed no token ids, but {quoted(data)}"
             ) from None
         if reason not in (None, "stop", "length"):
             raise WorkbenchError(f"{client.url} gave up on the reply: {quoted(str(reason))}.")

@@ -162,4 +162,4 @@ def _show_active(job: Job) -> None:
         st.progress(job.done_share, plain(job.status_line))
         if job.state == "running":
             with st.expander("Live log", key=f"log-{job.job_id}"):
-                st.code("\n".join(job.log_tail().splitlines()[-20:]), language=None)
+                st.code("\n".join(job.log_tail().rstrip().split("\n")[-20:]), language=None)
