@@ -26,7 +26,7 @@ def verdict(name, variant="bf16/fp8", model=LLAMA, tokens=2000):
     return {
         **{"experiment_id": "x", "model": model, "served_model": None, "baseline": "bf16/bf16"},
         **{"variant": variant, "verdict": name, "origin": "emulated", "engine_version": None},
-        "context_tokens": tokens,
+        **{"backend": None, "device": None, "context_tokens": tokens},
     }
 
 

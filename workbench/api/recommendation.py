@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, TypedDict, Unpack
 
-from workbench import catalog, store
+from workbench import catalog
 from workbench.api.load import make_load
 from workbench.api.measurements import stored_points
 from workbench.api.memory import ModelReference, stored_failures
@@ -15,32 +15,22 @@ from workbench.core.load import DEFAULT_ACCEPTANCE_RATE, Load
 from workbench.core.model_id import ModelId
 from workbench.core.origin import Origin
 from workbench.core.releases import Version
-from workbench.core.rows import VerdictName, rows_of
+from workbench.core.rows import VerdictName
+from workbench.core.rows import VerdictRow as VerdictRow
 from workbench.decision.easing import eased
 from workbench.decision.recommendation import PRIORITIES as PRIORITIES
 from workbench.decision.recommendation import Choice, choose
-from workbench.decision.verdicts import VerdictRow as VerdictRow
 from workbench.decision.verdicts import quality_by_variant
 from workbench.memory.setup import Setup
 from workbench.performance.analysis.matching import timed_at
 from workbench.performance.points import TimedPoint
 from workbench.performance.predict.comparison import compare_pairs
+from workbench.store.verdicts import stored_verdicts as stored_verdicts
 from workbench.views.decision.recommendation import recommendation_html, recommendation_text
 from workbench.views.sentences.decision import PRIORITY_WORDS as PRIORITY_WORDS
 
 if TYPE_CHECKING:
     import pandas as pd
-
-_VERDICTS = """
-SELECT e.model, e.variants[1] AS baseline, r.variant, r.verdict, r.origin, experiment_id,
-    r.engine_version, r.served_model, context_tokens
-FROM runs r JOIN experiments e USING (experiment_id)
-LEFT JOIN (
-    SELECT run_id, max(context_tokens) AS context_tokens FROM tokens GROUP BY run_id
-) USING (run_id)
-WHERE r.position > 0 AND r.verdict IS NOT NULL
-ORDER BY r.origin = 'measured' DESC, r.created_at DESC
-"""
 
 
 class CandidateRow(TypedDict):
@@ -205,10 +195,6 @@ def recommend_for(
     choice = choose(comparison, priority, quality, measured, setup)
     failed = stored_failures(command=choice.setup, given=setup)
     return Recommendation(**vars(replace(choice, reason_notes=[*failed, *choice.reason_notes])))
-
-
-def stored_verdicts() -> list[VerdictRow]:
-    return rows_of(VerdictRow, store.query(_VERDICTS))
 
 
 def checkpoint_of(model: Model) -> ModelId:

@@ -16,13 +16,13 @@ from workbench.core.errors import InputError
 from workbench.core.flags import FlagOptions
 from workbench.core.load import Load
 from workbench.core.releases import Version
-from workbench.core.rows import VerdictName
+from workbench.core.rows import VerdictName, VerdictRow
 from workbench.decision.cost import Pricing
 from workbench.decision.easing import servable
 from workbench.decision.fleet import Binding
 from workbench.decision.fleet import Targets as Targets
 from workbench.decision.fleet_options import CAPS, Fleets, Option, rank_fleets
-from workbench.decision.verdicts import VerdictRow, quality_by_variant
+from workbench.decision.verdicts import quality_by_variant
 from workbench.memory.setup import Setup
 from workbench.memory.weights import reweighed
 from workbench.performance.points import TimedPoint

@@ -88,6 +88,22 @@ class RunRow(TypedDict, total=False):
     log: str | None
 
 
+class VerdictRow(TypedDict):
+    """A run's verdict against the baseline of its experiment."""
+
+    experiment_id: str
+    model: str
+    served_model: str | None
+    baseline: str
+    variant: str
+    verdict: VerdictName
+    origin: Origin
+    engine_version: str | None
+    backend: str | None
+    device: str | None
+    context_tokens: int | None  # the longest that was tested
+
+
 def records(frame: "pd.DataFrame") -> list[dict[str, Any]]:
     """Rows of plain values, with None for what is unknown."""
     names = [str(name) for name in frame.columns]

@@ -2,17 +2,20 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TypedDict
 
 from workbench import catalog
+from workbench.catalog import Gpu
 from workbench.core import notes
 from workbench.core.dtypes import PLAIN_DTYPES
+from workbench.core.errors import InputError
 from workbench.core.model_id import ModelId, checkpoint_that_ran
 from workbench.core.notes import Note
 from workbench.core.origin import Origin
 from workbench.core.releases import Version
-from workbench.core.rows import VerdictName
+from workbench.core.rows import VerdictName, VerdictRow
 from workbench.core.variants import Variant, parse_variant
+from workbench.core.words import listed
+from workbench.memory.backends import generation
 from workbench.performance.analysis.matching import release_of
 from workbench.performance.predict.comparison import SpeedComparison
 
@@ -21,38 +24,94 @@ CONTEXT_REACH = 2
 _WORST_FIRST = ("degraded", "within_margin", "inconclusive")
 
 
-class VerdictRow(TypedDict):
-    """A run's verdict against the baseline of its experiment."""
-
-    experiment_id: str
-    model: str
-    served_model: str | None
-    baseline: str
-    variant: str
-    verdict: VerdictName
-    origin: Origin
-    engine_version: str | None
-    context_tokens: int | None  # the longest that was tested
-
-
 @dataclass(frozen=True)
 class Quality:
+    """A verdict, and the scope in which it was reached."""
+
     verdict: VerdictName
     origin: Origin
     experiment_id: str
+    variant: str  # its name in the question's comparison
     context_tokens: int | None  # the longest that was tested
     release: Version | None  # of vLLM; None when unknown or emulated
+    backend: str | None  # the attention backend; None when unknown or emulated
+    gpu: Gpu | None  # None when unknown or emulated
 
     def untested(self, comparison: SpeedComparison) -> list[Note]:
-        """Where the question goes beyond this verdict, each with what was tested instead."""
-        total_len, version = comparison.load.total_len, comparison.setup.version
+        """Where the question goes beyond this verdict. With any such gap, it is only a hint.
+
+        Each note has the value `where`, which completes "a quality run …".
+        """
         gaps = []
-        if total_len > CONTEXT_REACH * (self.context_tokens or 0):
-            tested = self.context_tokens
-            gaps.append(notes.info("quality_untested.context", asked=total_len, tested=tested))
-        if self.origin != "emulated" and self.release != version:
-            gaps.append(notes.info("quality_untested.release", asked=version, tested=self.release))
+        if (total_len := comparison.load.total_len) > CONTEXT_REACH * (self.context_tokens or 0):
+            longest = f"{self.context_tokens:,} tokens" if self.context_tokens else "unknown"
+            tested = f"the longest context tested is {longest}"
+            gaps.append(_gap("context", f"at {total_len:,} tokens", tested))
+        if self.origin != "emulated" and self.release is None:
+            where = f"on vLLM {comparison.setup.version}"
+            gaps.append(_gap("release", where, "the verdict comes from an unknown release"))
+        return gaps + self.other_kernels(comparison)
+
+    def other_kernels(self, comparison: SpeedComparison) -> list[Note]:
+        """How the question's release, backend and FP8 arithmetic are known to differ."""
+        variant, setup = comparison.variants[self.variant], comparison.setup
+        backend = comparison.rooflines[self.variant].plan.settings.backend
+        gaps = []
+        if self.release not in (None, setup.version):
+            tested = f"the verdict comes from vLLM {self.release}"
+            gaps.append(_gap("release", f"on vLLM {setup.version}", tested))
+        if self.backend not in (None, backend):
+            gaps.append(_gap("backend", f"on {backend}", f"the verdict comes from {self.backend}"))
+        asked = _computed_in_fp8(variant, setup.gpu, backend)
+        if self.origin == "emulated":
+            # It rounds a matrix's inputs as a card with FP8 does, and has no attention kernel.
+            ran, asked = {_PRODUCTS} if variant.weights == "fp8" else set(), asked - {_ATTENTION}
+        elif self.gpu:
+            # What the backend alone changes has been said above.
+            ran = _computed_in_fp8(variant, self.gpu, backend)
+        else:
+            ran = asked
+        if ran != asked:
+            source = f"the {self.gpu.name}" if self.gpu else "the emulation"
+            tested = f"it computes {_in_words(asked)} in FP8, and {source} {_in_words(ran)}"
+            gaps.append(_gap("arithmetic", f"on the {setup.gpu.name}", tested))
         return gaps
+
+    @property
+    def assumed(self) -> list[Note]:
+        """What a measured verdict does not record, and is taken to be as in the question."""
+        known = {"attention backend": self.backend, "GPU": self.gpu}
+        unknown = tuple(name for name, value in known.items() if value is None)
+        if self.origin == "emulated" or not unknown:
+            return []
+        return [
+            notes.info(
+                "quality_assumed",
+                "The verdict does not record its {unknown:and}. It is taken to hold for this one.",
+                unknown=unknown,
+            )
+        ]
+
+
+def _gap(case: str, where: str, tested: str) -> Note:
+    key = f"quality_untested.{case}"
+    return notes.info(key, "Its quality {where}: {tested}.", where=where, tested=tested)
+
+
+_PRODUCTS, _ATTENTION = "matrix products", "attention"
+
+
+def _computed_in_fp8(variant: Variant, gpu: Gpu, backend: str) -> set[str]:
+    """Elsewhere FP8 is only storage. Source: where vLLM's backends quantize the query."""
+    if not gpu.has_fp8:
+        return set()
+    rounds_query = "TRITON" in backend or generation(gpu) in (9, 10)
+    parts = {_PRODUCTS: variant.weights == "fp8", _ATTENTION: variant.kv == "fp8" and rounds_query}
+    return {part for part, in_fp8 in parts.items() if in_fp8}
+
+
+def _in_words(parts: set[str]) -> str:
+    return listed(sorted(parts)) or "nothing"
 
 
 def quality_by_variant(
@@ -60,38 +119,67 @@ def quality_by_variant(
 ) -> dict[str, Quality]:
     """One degraded run outweighs any number of passes: it found prompts that break.
 
-    That holds for the release that it was measured on, since kernels get fixed. Of several
-    passes, the one that leaves least of this question untested counts.
+    That holds for the kernels that it ran on, and on others it is left out. Of several passes,
+    the one that leaves least of this question untested counts.
     """
-    unquantized = ("fp32", "fp16", comparison.variants[comparison.baseline].weights)
-    found: dict[str, list[Quality]] = {}
-    for row in verdicts:
-        variant, baseline = parse_variant(row["variant"]), parse_variant(row["baseline"])
-        # Beside a baseline with a checkpoint of its own, the experiment may be named after that.
-        shared = (baseline.model and row["served_model"]) or row["model"]
-        if not _is(checkpoint, checkpoint_that_ran(variant.model or shared, row["served_model"])):
-            continue
-        degraded, against = row["verdict"] == "degraded", baseline.model or row["model"]
-        served = comparison.as_served(variant.changed(model=None))
-        if _is(checkpoint, against):
-            baseline = comparison.as_served(baseline.changed(model=None))
-            # A pass against an already quantized baseline leaves that baseline's own loss unknown.
-            exact = not baseline.kv_quantized and baseline.weights in unquantized
-            counts = served != baseline and (exact or degraded)
-        else:
-            counts = _counts_across(checkpoint, variant, baseline, ModelId.parse(against), degraded)
-        release = None if row["origin"] == "emulated" else release_of(row["engine_version"])
-        if degraded and release not in (None, comparison.setup.version):
-            continue
-        if counts and (name := comparison.name_of(served)):
-            scope = row["context_tokens"], release
-            quality = Quality(row["verdict"], row["origin"], row["experiment_id"], *scope)
-            found.setdefault(name, []).append(quality)
+    found = [each for row in verdicts if (each := _quality(row, comparison, checkpoint))]
+    failed = {_kernels(each) for each in found if each.verdict == "degraded"}
+
+    def counts(quality: Quality) -> bool:
+        elsewhere = bool(quality.other_kernels(comparison))
+        return not (elsewhere and _kernels(quality) in failed)
 
     def rank(quality: Quality) -> tuple[int, int]:
         return _WORST_FIRST.index(quality.verdict), len(quality.untested(comparison))
 
-    return {name: min(each, key=rank) for name, each in found.items()}
+    best: dict[str, Quality] = {}
+    for quality in sorted(filter(counts, found), key=rank):
+        best.setdefault(quality.variant, quality)
+    return best
+
+
+def _kernels(quality: Quality) -> tuple[object, ...]:
+    return quality.variant, quality.origin, quality.release, quality.backend, quality.gpu
+
+
+def _quality(row: VerdictRow, comparison: SpeedComparison, checkpoint: ModelId) -> Quality | None:
+    """The row's verdict, if it is about one of the question's variants."""
+    variant, baseline = parse_variant(row["variant"]), parse_variant(row["baseline"])
+    # Beside a baseline with a checkpoint of its own, the experiment may be named after that.
+    shared = (baseline.model and row["served_model"]) or row["model"]
+    if not _is(checkpoint, checkpoint_that_ran(variant.model or shared, row["served_model"])):
+        return None
+    degraded, against = row["verdict"] == "degraded", baseline.model or row["model"]
+    served = comparison.as_served(variant.changed(model=None, backend=None))
+    if _is(checkpoint, against):
+        baseline = comparison.as_served(baseline.changed(model=None, backend=None))
+        unquantized = ("fp32", "fp16", comparison.variants[comparison.baseline].weights)
+        # A pass against an already quantized baseline leaves that baseline's own loss unknown.
+        exact = not baseline.kv_quantized and baseline.weights in unquantized
+        counts = served != baseline and (exact or degraded)
+    else:
+        counts = _counts_across(checkpoint, variant, baseline, ModelId.parse(against), degraded)
+    name = comparison.name_of(served)
+    if not (counts and name):
+        return None
+    measured = row["origin"] != "emulated"
+    return Quality(
+        row["verdict"],
+        row["origin"],
+        row["experiment_id"],
+        name,
+        row["context_tokens"],
+        release=release_of(row["engine_version"]) if measured else None,
+        backend=row["backend"] if measured else None,
+        gpu=_card(row["device"]) if measured else None,
+    )
+
+
+def _card(device: str | None) -> Gpu | None:
+    try:
+        return catalog.find_gpu(device) if device else None
+    except InputError:
+        return None
 
 
 def _counts_across(

@@ -15,10 +15,6 @@ PRIORITY_WORDS = {
     "tpot": "time per output token",
     "throughput": "throughput",
 }
-_WHERE = {
-    "quality_untested.context": "at {asked:,} tokens",
-    "quality_untested.release": "on vLLM {asked}",
-}
 _HOLDS = (
     "Its cache holds {capacity_requests:,.1f} requests of {total_len:,} tokens, and the load has "
     "{concurrency:,} (predicted)."
@@ -39,7 +35,7 @@ def _verdict(quality: "Quality") -> str:
 
 
 def _once_passed_here(pair: Note, gaps: tuple[Note, ...], why: Note) -> str:
-    where = " and ".join(_WHERE[gap.key].format(**gap.values) for gap in gaps)
+    where = " and ".join(str(gap.values["where"]) for gap in gaps)
     return f"Use {pair}, once a quality run {where} has passed it: {why}."
 
 
@@ -109,14 +105,6 @@ SENTENCES: dict[str, Sentence] = {
     "choice_quality": lambda quality: f"Its quality was {_verdict(quality)}.",
     "command_without_speculation": (
         "The command leaves speculation out, as the model has no MTP layers."
-    ),
-    "quality_untested.context": lambda asked, tested: (
-        f"Its quality at {asked:,} tokens: the longest context tested is "
-        f"{f'{tested:,} tokens' if tested else 'unknown'}."
-    ),
-    "quality_untested.release": lambda asked, tested: (
-        f"Its quality on vLLM {asked}: the verdict comes from "
-        f"{f'vLLM {tested}' if tested else 'an unknown release'}."
     ),
     "unmeasured.quality": lambda variant, baseline: (
         f"The quality of {called(variant, baseline)}. Compare {variant} with {baseline} on your "
