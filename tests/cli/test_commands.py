@@ -1,13 +1,14 @@
 """`bench`, `diagnose`, `calibrate`, `jobs` and `export`, as a shell calls them."""
 
 import json
+import tomllib
 
 import pytest
 
 import workbench
 from tests.released.support import PROMPTS, restore
 from tests.stand_ins import save_tiny_model, streaming_server
-from tests.support import SMALL_MODEL, skip_outside_ci, wait_for
+from tests.support import ROOT, SMALL_MODEL, skip_outside_ci, wait_for
 from workbench.cli import main
 
 slow = pytest.mark.slow
@@ -139,3 +140,13 @@ def test_an_export_is_imported_whole_on_another_machine(shell, home, tmp_path, m
 def test_bad_input_exits_2_with_its_cause_and_queues_nothing(shell, words, cause):
     assert cause in shell(*words, status=2)
     assert shell("jobs", "--json") == []
+
+
+def test_the_version_needs_no_command(capsys):
+    with pytest.raises(SystemExit) as ended:
+        main(["--version"])
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
+    assert (ended.value.code, capsys.readouterr().out) == (
+        0,
+        f"kv-workbench {project['version']}\n",
+    )

@@ -1,12 +1,7 @@
-"""What the functions and commands offer, as lines that are kept under `files/`.
-
-python -m tests.released.surface    adds the lines of the code at hand to those kept
-"""
+"""What the functions and commands offer, as lines. `files/` keeps those that the manual shows."""
 
 import argparse
-import os
-import tempfile
-from pathlib import Path
+import inspect
 from unittest import mock
 
 import pytest
@@ -14,93 +9,29 @@ import pytest
 import workbench
 from tests.released.shapes import parameters, shape
 from tests.released.support import BENCHMARK, FILES, LOG, PROMPTS, command, command_json, restore
-from tests.stand_ins import save_tiny_model, streaming_server
+from tests.stand_ins import RECORDED, save_tiny_model, streaming_server
 from tests.support import SMALL_MODEL
 
-SETUP = {"model": "Qwen3-8B", "gpu": "RTX 4090", "vllm_version": "0.35.0"}
-LOAD = {"input_len": 8000, "output_len": 200}
 LABELS = {"model": "Qwen/Qwen3-4B", "gpu": "L4", "variant": "bf16/fp8"}
-TABLES = [
-    "experiments",
-    "runs",
-    "prompts",
-    "outputs",
-    "tokens",
-    "vocabulary",
-    "cache_trials",
-    "cache_ranges",
-    "speed_points",
-    "startups",
-    "labels",
-    "saved_queries",
-    "published_speeds",
-]
 
 
 def functions(home):
     for name in workbench.__all__:
         yield name
-        if not name.endswith("Error"):
-            yield from parameters(name, getattr(workbench, name))
+        public = getattr(workbench, name)
+        if inspect.isfunction(public):
+            yield from parameters(name, public)
+    for public in (workbench.Conversation, workbench.Turn):
+        for name, method in inspect.getmembers(public, inspect.isfunction):
+            yield f"{public.__name__}.{name}"
+            yield from parameters(f"{public.__name__}.{name}", method)
 
 
-def predictions(home):
-    plans = [
-        workbench.plan(**SETUP, max_model_len=8192, kv_cache_dtype="fp8"),
-        workbench.plan("Qwen3-32B", "L4", vllm_version="0.35.0"),
-        workbench.plan(**SETUP, kv_cache_dtype="fp8_e5m2", attention_backend="FLASH_ATTN"),
-    ]
-    for plan in plans:
-        yield from shape("plan", plan)
-        yield from shape("plan.to_dict()", plan.to_dict())
-    yield from shape("plan.longest_context()", plans[0].longest_context())
-    yield from shape("plan.concurrency_at()", plans[0].concurrency_at(1000))
-    yield from shape("plan.request_gib_at()", plans[0].request_gib_at(1000))
-    for name in ("speed", "recommend"):
-        answer = getattr(workbench, name)(**SETUP, **LOAD)
-        yield from shape(name, answer)
-        yield from shape(f"{name}.to_dict()", answer.to_dict())
-    yield from shape("speed", workbench.speed(**SETUP, **LOAD, tensor_parallel_size=2))
-    yield from shape("cost", workbench.cost(**SETUP, **LOAD, gpu_per_hour=2))
-    usage = {"prefix_tokens": 8000, "fresh_tokens": 500, "requests_per_hour": 60}
-    yield from shape("api_caching", workbench.api_caching("GPT-5.6 Sol", **usage))
-    dated = [f"Today is day {day}. {'Answer briefly and kindly. ' * 40}" for day in (1, 2)]
-    yield from shape("check_prefixes", workbench.check_prefixes(dated))
-    yield from shape("read_prompts", workbench.read_prompts(PROMPTS))
-
-
-def results(home):
-    ids = restore(home)
-    for kind in ("quality", "diagnosis"):
-        result = workbench.experiment(ids[kind])
-        yield from shape("experiment", result)
-        for method in ("summary", "tasks", "token_view", "diagnosis", "assess"):
-            yield from shape(f"experiment.{method}()", getattr(result, method)())
-        for method in ("tokens_of", "outputs_of", "scope", "prompts_by_divergence"):
-            yield from shape(f"experiment.{method}()", getattr(result, method)(result.run_rows[1]))
-    charts = workbench.experiment(ids["quality"]).charts()
-    yield from shape("experiment.charts().values()", list(charts.values()))
-    timed = workbench.measurements(ids["speed"])
-    yield from shape("measurements", timed)
-    yield from shape("measurements.to_dict()", timed.to_dict())
-    yield from shape("measurements.figures()", timed.figures())
-    report = workbench.report(ids["quality"])
-    yield from shape("report", report)
-    yield from shape("report.html()", report.html())
-    yield from shape("report.markdown()", report.markdown())
-    for kind in ("quality", "speed"):
-        pair = workbench.compare_runs(f"{ids[kind]}-0", f"{ids[kind]}-1")
-        yield from shape(f"compare_runs({kind})", pair)
-    yield from shape("list_experiments", workbench.list_experiments())
-    exported = workbench.export_experiment(ids["quality"], home / "again.kvwb")
-    yield from shape("export_experiment", exported)
-    yield from shape("import_file(export)", workbench.import_file(exported))
-    yield from shape("import_file(log)", workbench.import_file(LOG, gpu="RTX 4090"))
-    yield from shape("import_file(benchmark)", workbench.import_file(BENCHMARK, **LABELS))
+def tables(home):
+    restore(home)
     with workbench.connect() as connection:
-        yield from shape("connect", connection)
-        for table in TABLES:
-            yield from shape(f"table {table}", connection.execute(f"FROM {table}").df())
+        for [table] in connection.execute("SHOW TABLES").fetchall():
+            yield from shape(table, connection.execute(f"FROM {table}").df())
 
 
 def flags(home):
@@ -139,6 +70,12 @@ def json_keys(home):
         "plan": ["plan", *setup],
         "speed": ["speed", *setup, *load],
         "recommend": ["recommend", *setup, *load],
+        "size": ["size", *setup, *load, "--request-rate=1", "--ttft-ms=9000", "--tpot-ms=90"],
+        "cost": ["cost", *setup, *load, "--gpu-per-hour", 2],
+        "inspect": ["inspect", RECORDED / "metrics.txt"],
+        "doctor": ["doctor"],
+        "refit memory": ["refit", "memory"],
+        "startups": ["startups"],
         "jobs": ["jobs"],
         "prompts": ["prompts", PROMPTS],
         "results": ["results"],
@@ -174,24 +111,8 @@ def json_keys_of_jobs(home):
         yield from shape("bench", command_json("bench", SMALL_MODEL, *attached, *sweeps))
 
 
-PARTS = (functions, predictions, results, flags, json_keys, json_keys_of_jobs)
+PARTS = (functions, tables, flags, json_keys, json_keys_of_jobs)
 
 
 def kept(part):
-    path = FILES / f"{part.__name__}.txt"
-    return set(path.read_text("utf-8").splitlines()) if path.exists() else set()
-
-
-def record(part):
-    with tempfile.TemporaryDirectory() as folder:
-        home = Path(folder) / "home"
-        os.environ |= {"KV_WORKBENCH_HOME": str(home), "KV_WORKBENCH_IDLE_S": "2"}
-        lines = kept(part) | set(part(home))
-    # A line with a kind makes the bare one needless.
-    lines -= {line.rpartition(": ")[0] for line in lines}
-    (FILES / f"{part.__name__}.txt").write_text("\n".join(sorted(lines)) + "\n", "utf-8")
-
-
-if __name__ == "__main__":
-    for each in PARTS:
-        record(each)
+    return set((FILES / f"{part.__name__}.txt").read_text("utf-8").splitlines())

@@ -1,19 +1,14 @@
-"""Every argument that was released is still taken, though many hid behind `**options`."""
+"""The manual's keywords are taken and take effect, and its attributes are there."""
 
-import importlib
 import importlib.util
-from dataclasses import replace
 
 import pytest
-from workbench.analysis.margins import Margins
-from workbench.prompt import Prompt
-from workbench.releases import Version
 
 import workbench
 from tests.released.support import BENCHMARK, LOG, PROMPTS, Queued, no_worker, restore
 from tests.stand_ins import streaming_server
 from tests.support import SMALL_MODEL, skip_outside_ci
-from workbench.catalog import find_gpu, load_model
+from workbench import Margins, Note, Prompt, Version
 
 FLAGS = {
     "gpu_memory_utilization": 0.8,
@@ -67,7 +62,6 @@ QUALITY = {
     "thinking": False,
     "margins": MARGINS,
     "calibration": ["A text."],
-    "workload": "mine",
 }
 SWEEPS = {
     "concurrencies": [3],
@@ -82,7 +76,10 @@ SWEEPS = {
     "gpu": "L4",
     "keep_warm": True,
 }
-VLLM = FLAGS | {"extra_args": ["--seed", "1"]}
+# A job's variants set these, so its command has no flag for them.
+OF_VARIANTS = ("dtype", "quantization", "kv_cache_dtype", "calculate_kv_scales")
+VLLM = {name: value for name, value in FLAGS.items() if not name.startswith(OF_VARIANTS)}
+VLLM |= {"vllm_args": "--seed 1"}
 
 
 def test_each_flag_reaches_a_plan_as_a_value_or_as_text():
@@ -115,12 +112,8 @@ def test_the_options_of_a_prediction(name, needed, options):
     for key, value in (SETUP | options).items():
         assert answer(**{key: value}) != plain, key
     assert answer(**FLAGS) != plain
-    assert (
-        answer(
-            model=load_model("Qwen3-8B"), gpu=find_gpu("RTX 4090"), vllm_version=Version(0, 20, 1)
-        )
-        == plain
-    )
+    setup = workbench.plan("Qwen3-8B", "RTX 4090").setup
+    assert answer(model=setup.model, gpu=setup.gpu, vllm_version=Version(0, 20, 1)) == plain
     if name in ("speed", "recommend"):
         drafts = {"speculative_config": FLAGS["speculative_config"]}
         assert answer(**drafts, acceptance_rate=0.1) != answer(**drafts)
@@ -148,17 +141,8 @@ def queued(home):
             {"engine": "vllm", "prompts": ["Hi"]},
             ENGINE | QUALITY | VLLM | {"engine": "torch"},
         ),
-        ("run", {"engine": "torch", "prompts": ["Hi"]}, {"kind": "diagnosis"}),
-        (
-            "diagnose",
-            {"engine": "torch", "prompts": ["Hi"], "urls": [], "extra_args": []},
-            ENGINE | QUALITY | FLAGS,
-        ),
-        (
-            "measure_speed",
-            {"model": SMALL_MODEL, "engine": "vllm", "progress_bar": False},
-            ENGINE | SWEEPS | VLLM,
-        ),
+        ("diagnose", {"prompts": ["Hi"]}, ENGINE | QUALITY),
+        ("measure_speed", {"model": SMALL_MODEL}, ENGINE | SWEEPS | VLLM),
     ],
 )
 def test_each_option_of_a_job_reaches_its_request(name, needed, options, queued):
@@ -224,31 +208,15 @@ def test_the_options_of_a_calibration(queued, tmp_path):
         assert queued(workbench.calibrate, **needed | change) != plain
 
 
-def test_prices_override_a_preset():
-    usage = {"prefix_tokens": 8000, "fresh_tokens": 500, "requests_per_hour": 6}
-    prices = {"input_per_million": 9, "cached_per_million": 0.01, "write_per_million": 11}
-    prices |= {"storage_per_million_hour": 3, "minimum_tokens": 9000, "expiry_minutes": 1}
-    plain = workbench.api_caching("GPT-5.6 Sol", **usage)
-    for key, value in prices.items():
-        assert workbench.api_caching("GPT-5.6 Sol", **usage, **{key: value}) != plain, key
-
-
 def test_the_options_of_stored_results(home):
     ids = restore(home)
     [row] = workbench.list_experiments(search="quality 한글", tags=["kept"]).to_dict("records")
-    scalars = "experiment_id created_at kind name model engine origin device workload verdict"
-    equals = {key: row[key] for key in [*scalars.split(), "finished_runs", "note", "is_demo"]}
-    assert workbench.list_experiments(**equals)["name"].tolist() == ["quality"]
-    assert len(workbench.list_experiments(True, kind=["quality", "diagnosis"])) == 3
+    assert row["name"] == "quality"
     assert workbench.experiment("demo").summary(**MARGINS)["verdict"][3] == "within_margin"
     assert (
         "0.5 (0.02 at launch)"
-        in workbench.report(ids["quality"], "L4", Margins(**MARGINS)).markdown()
+        in workbench.report(ids["quality"], "L4", margins=Margins(**MARGINS)).markdown()
     )
-    assert set(workbench.measurements([ids["speed"], ids["imported"]]).points["origin"]) == {
-        "measured",
-        "imported",
-    }
 
 
 def test_the_labels_of_an_import():
@@ -259,44 +227,42 @@ def test_the_labels_of_an_import():
         "vllm_version": "0.30.0",
     }
     imported = workbench.import_file(BENCHMARK, **labels, gpu_count="2")["experiment_id"]
-    point = workbench.measurements(imported).rows[0]
+    point = workbench.measurements(imported).to_dict()["points"][0]
     columns = ("model", "device", "variant", "engine_version", "gpu_count")
     assert [point[name] for name in columns] == [*labels.values(), 2]
     assert workbench.import_file(LOG, **labels)["kind"] == "log"
 
 
-def test_types_stay_at_their_import_paths(home):
-    ids = restore(home)
-    plan, experiment = workbench.plan("Qwen3-32B", "L4"), workbench.experiment(ids["quality"])
-    usage = {"prefix_tokens": 1, "fresh_tokens": 1, "requests_per_hour": 1}
-    instances = {
-        "prompt.Prompt": workbench.read_prompts(PROMPTS)[0],
-        "analysis.margins.Margins": experiment.margins,
-        "catalog.Model": plan.setup.model,
-        "catalog.model.Model": plan.setup.model,
-        "catalog.Gpu": plan.setup.gpu,
-        "catalog.gpus.Gpu": plan.setup.gpu,
-        "releases.Version": plan.setup.version,
-        "flags.VllmFlags": plan.setup.flags,
-        "errors.InputError": workbench.InputError(),
-        "errors.WorkbenchError": workbench.InputError(),
-        "planning.plan.Plan": plan,
-        "api.speed.SpeedPrediction": workbench.speed("Qwen3-8B", "H100", **LOAD),
-        "planning.recommendation.Recommendation": workbench.recommend("Qwen3-8B", "H100", **LOAD),
-        "planning.api_caching.CachingBill": workbench.api_caching("GPT-5.6 Sol", **usage),
-        "planning.prefix.PrefixCheck": workbench.check_prefixes(["a", Prompt.from_text("b")]),
-        "api.experiment.Experiment": experiment,
-        "views.token_view.TokenView": experiment.token_view(),
-        "api.measurements.SpeedResult": workbench.measurements(ids["speed"]),
-        "analysis.run_pairs.RunPair": workbench.compare_runs(*experiment.runs["run_id"]),
-        "views.report.Report": workbench.report(ids["imported"]),
-        "api.files.Imported": workbench.import_file(LOG),
-    }
-    for path, instance in instances.items():
-        module, _, name = f"workbench.{path}".rpartition(".")
-        assert isinstance(instance, getattr(importlib.import_module(module), name)), path
-    # Importing a module must not hide the function that shares its name.
-    assert all(callable(getattr(workbench, name)) for name in workbench.__all__)
-    assert (
-        workbench.plan(plan.setup.model, replace(plan.setup.gpu, memory_gib=99)).verdict == "fits"
-    )
+def test_the_attributes_of_a_prediction(tmp_path):
+    (file := tmp_path / "serve.yaml").write_text("model: Qwen/Qwen3-8B\nmax-model-len: 16384\n")
+    deployment = workbench.read_deployment(file)
+    plan = workbench.plan(deployment, "RTX 4090", kv_cache_dtype="fp8")
+    assert plan.verdict == plan.to_dict()["verdict"] and plan.command.startswith("vllm serve")
+    assert len(plan.max_concurrency_range) == 2 and sum(plan.breakdown_gib.values()) > 0
+    assert "kv-cache-dtype" in deployment.diff(plan.setup.flags)
+    note = plan.warnings[0]
+    assert isinstance(note, Note) and note.code and note.text and isinstance(note.values, dict)
+
+    speed = workbench.speed("Qwen3-8B", "H100", **LOAD, request_rate=5, length_cv=1)
+    assert speed.p95_ttft_ms > 0 and speed.max_request_rate > 0
+    targets = {"request_rate": 1, "ttft_ms": 2000, "tpot_ms": 50}
+    fleet = workbench.size("Qwen3-8B", prices={"H100": 2.50}, **LOAD, **targets)
+    assert fleet.chart("ttft").data and fleet.chart("tpot").data
+    gauges = {"num_requests_running": 40, "num_requests_waiting": 12, "kv_cache_usage_perc": 0.98}
+    for kind, tokens in [("prompt", 8000), ("generation", 400)]:
+        gauges |= {f"request_{kind}_tokens_count": 10, f"request_{kind}_tokens_sum": 10 * tokens}
+    lines = [f'vllm:{name}{{model_name="Qwen/Qwen3-8B"}} {gauges[name]}\n' for name in gauges]
+    (metrics := tmp_path / "metrics.txt").write_text("".join(lines))
+    load = workbench.inspect(metrics, "H100").load
+    assert (load.input_len, load.output_len) == (8000, 400)
+
+
+def test_the_attributes_of_an_experiment():
+    demo = workbench.experiment("demo")
+    assert {"prompt_index", "position", "text", "kl_nats", "flipped"} <= set(demo.tokens)
+    assert {"name", "origin", "mean_kl", "top1_agreement", "verdict"} <= set(demo.summary())
+    assert isinstance(demo.token_view(), workbench.TokenView)
+    assert isinstance(demo.tool_failures(), workbench.ToolFailures)
+    assert demo.charts()["Mean KL against the margin"].data
+    assert demo.passes() is demo.passes(fail_unless_within_margin=True) is False
+    assert "<html" in workbench.report("demo").html()

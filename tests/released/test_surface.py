@@ -1,6 +1,4 @@
-"""Every released name, column, flag and key is still there, with the same kind of value."""
-
-from types import SimpleNamespace
+"""Every documented name, column, flag and key is still there, with the same kind of value."""
 
 import pandas as pd
 import pytest
@@ -21,11 +19,8 @@ def test_nothing_that_was_released_is_gone(part, home):
 
 
 def test_a_shape_allows_additions_but_no_removal_or_change_of_kind():
-    class Result(SimpleNamespace):
-        __module__ = "workbench.anywhere"
-
     def lines(note, **columns):
-        return set(shape("result", Result(notes=[Result(**note)], table=pd.DataFrame(columns))))
+        return set(shape("result", {"notes": [note], "table": pd.DataFrame(columns)}))
 
     released = lines({"text": "a", "cause": None}, kl=[0.1])
     assert released <= lines({"text": "b", "cause": "c", "code": 1}, kl=[2], flips=[3])

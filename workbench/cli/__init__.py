@@ -11,11 +11,21 @@ from workbench.core.errors import InputError, WorkbenchError
 from workbench.core.outside_text import printable
 
 
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
+        # Reading a package's metadata would slow the start of every other command.
+        from importlib import metadata
+
+        print(parser.prog, metadata.version("kv-workbench"))
+        parser.exit()
+
+
 def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="kv-workbench",
         description="Should this model, on this GPU, for my prompts, move to FP8?",
     )
+    parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for module in pkgutil.iter_modules(__path__):
         if not module.name.startswith("_"):
