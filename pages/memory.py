@@ -35,7 +35,7 @@ if setup is None:
     top.info("Choose a model and a GPU in the sidebar, where a message says what is missing.")
 else:
     with errors_shown():
-        plan = plan_of(setup)
+        plan = plan_of(paste_box.with_own_arguments(setup) if loaded else setup)
         with top:
             failed = None
             with errors_shown():

@@ -117,7 +117,7 @@ def test_a_pasted_command_fills_every_part_of_the_form(page, app_url):
     )
     expect(verdict(page)).to_contain_text("Qwen3-32B on 2 × H100 SXM fits")
     expect(page.get_by_role("spinbutton", name="max-num-seqs")).to_have_value("8")
-    expect(page.get_by_text("Add these back")).to_contain_text("--port")
+    expect(page.get_by_test_id("stCode").filter(has_text="vllm serve")).to_contain_text("--port 1")
 
     sizes = {"n_layer": 2, "n_embd": 64, "n_head": 2, "vocab_size": 64, "n_positions": 99}
     config = json.dumps({"model_type": "gpt2", **sizes}).encode()

@@ -211,7 +211,7 @@ def test_a_change_is_written_in_the_files_own_form(form, changes):
     flags = replace(before.flags, **changes)
     edited = before.edited(flags)
     assert only(edited).flags == flags
-    touched = [line for line in before.diff(flags).splitlines()[2:] if line[0] == "-"]
+    touched = [line for line in before.change(flags).hunks.splitlines() if line[0] == "-"]
     assert len(touched) <= 3
 
 
@@ -228,7 +228,7 @@ def test_a_change_is_written_in_the_files_own_form(form, changes):
 )
 def test_an_fp8_cache_is_a_line_or_two(form, added):
     found = only(FORMS[form])
-    lines = found.diff(replace(found.flags, kv_cache_dtype="fp8")).splitlines()[2:]
+    lines = found.change(replace(found.flags, kv_cache_dtype="fp8")).hunks.splitlines()
     assert [line for line in lines if line[0] in "+-"] == [f"+{line}" for line in added]
 
 
@@ -269,8 +269,8 @@ def test_a_variable_without_a_value_is_named_and_not_guessed(text):
 def test_what_a_printed_command_would_lose_is_said(tmp_path, capsys):
     (file := tmp_path / "serve.sh").write_text(f"vllm serve {MODEL} --api-key secret $EXTRA")
     main(["plan", "--from", str(file), "--gpu", "H100"])
-    said = capsys.readouterr().err
-    assert "$EXTRA" in said and "--api-key" in said and "secret" not in said
+    printed, said = capsys.readouterr()
+    assert "$EXTRA" in said and printed.endswith("--api-key '[hidden]'\n")
     (file := tmp_path / "values.yaml").write_text(FORMS["helm"])
     main(["plan", "--from", str(file), "--gpu", "H100", "--max-model-len", "4096", "--json"])
     printed, said = capsys.readouterr()

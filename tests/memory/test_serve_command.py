@@ -47,7 +47,7 @@ def test_the_rest_of_a_docker_line():
         data_parallel_size=2,
         unplanned_args="--decode-context-parallel-size 2",
     )
-    assert command.unplanned == ("--decode-context-parallel-size",)
+    assert command.other_arguments == ("--api-key", "[hidden]")
     assert "secret" not in repr(command)
 
 

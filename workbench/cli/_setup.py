@@ -2,7 +2,8 @@
 
 import argparse
 import sys
-from typing import TYPE_CHECKING, cast
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, cast
 
 from workbench.core.errors import InputError
 from workbench.core.flags import VllmFlags, add_flag_arguments
@@ -13,7 +14,8 @@ if TYPE_CHECKING:
     from workbench.api.memory import Setup
 
 
-def add_setup_arguments(parser: argparse.ArgumentParser) -> None:
+def add_setup_arguments(parser: argparse.ArgumentParser, writes: bool = False) -> None:
+    """`writes` is for a command that advises a change to the file. See `file_change`."""
     add = parser.add_argument
     add(
         "model",
@@ -22,6 +24,8 @@ def add_setup_arguments(parser: argparse.ArgumentParser) -> None:
         help="catalogue name, Hugging Face id, folder or config",
     )
     add_deployment_arguments(parser)
+    if writes:
+        add("--write", metavar="OUT", help="write FILE with the advised change, values intact")
     add("--gpu", metavar="NAME", help="such as H100 or 'RTX 4090' (default: this machine's)")
     add("--gpu-memory-gib", type=float, metavar="G", help="CUDA's total; allows any GPU name")
     add("--vllm-version", metavar="V", help="default: the installed release, else the newest known")
@@ -50,6 +54,8 @@ def deployment_from(args: argparse.Namespace) -> "Deployment | None":
     if not args.from_file:
         if args.service:
             raise InputError("--service chooses a server of the file that --from names.")
+        if getattr(args, "write", None):
+            raise InputError("--write saves a change to the file that --from names.")
         return None
     if "deployment" not in args:
         from workbench.api.deployments import read_deployment
@@ -58,10 +64,6 @@ def deployment_from(args: argparse.Namespace) -> "Deployment | None":
         for note in args.deployment.notes:
             if note.code != "deployment_unset":
                 print(printable(f"Note: {note.text}"), file=sys.stderr)
-        if others := ", ".join(args.deployment.other_flags):
-            print(
-                printable(f"Note: Add these back to a printed command: {others}."), file=sys.stderr
-            )
     return cast("Deployment", args.deployment)
 
 
@@ -73,19 +75,37 @@ def model_from(args: argparse.Namespace) -> "str | Deployment":
     return str(args.model)
 
 
-def change_from(args: argparse.Namespace, setup: "Setup | None") -> str | None:
-    """With `--from`, the diff that makes the file start this set-up."""
-    if not (deployment := deployment_from(args)) or not setup:
-        return None
-    from workbench.api.deployments import change_to
+def file_change(args: argparse.Namespace, setup: "Setup | None") -> dict[str, Any]:
+    """With `--from`, the JSON fields of the change that makes the file start this set-up.
 
-    return change_to(deployment, setup) or None
+    `diff` shows no secret. `written` is where `--write` put the whole edited file.
+    """
+    if not (deployment := deployment_from(args)):
+        return {}
+    from workbench.api.deployments import change_to, write_change
+
+    change = change_to(deployment, setup) if setup else None
+    if args.write:
+        if not change:
+            cause = f"{deployment.file_name} cannot take these flags" if setup else "nothing fits"
+            raise InputError(f"{args.write} was not written: {cause}. Run again without --write.")
+        write_change(change, args.write, args.from_file)
+    return {"diff": change.diff or None if change else None, "written": args.write}
+
+
+def change_lines(change: dict[str, Any]) -> list[str]:
+    """`file_change`'s fields for a terminal."""
+    diff, written = change.get("diff"), change.get("written")
+    lines = ["", "The change to your file:", *diff.split("\n")] if diff else []
+    if written:
+        lines += ["", f"Wrote {written}." if diff else f"Wrote {written}, with no change."]
+    return lines
 
 
 def setup_from(args: argparse.Namespace) -> "Setup":
     from workbench.api.memory import make_setup
 
-    return make_setup(
+    setup = make_setup(
         model_from(args),
         args.gpu,
         gpu_memory_gib=args.gpu_memory_gib,
@@ -94,3 +114,5 @@ def setup_from(args: argparse.Namespace) -> "Setup":
         measured_overhead=args.measured_overhead,
         **VllmFlags.from_mapping(vars(args)).options(),
     )
+    deployment = deployment_from(args)
+    return replace(setup, other_arguments=deployment.other_arguments) if deployment else setup

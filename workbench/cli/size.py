@@ -5,7 +5,7 @@ from typing import Any
 
 from workbench.cli._common import Commands, print_json
 from workbench.cli._load import add_load_arguments
-from workbench.cli._setup import add_setup_arguments, change_from, model_from
+from workbench.cli._setup import add_setup_arguments, change_lines, file_change, model_from
 from workbench.core.errors import InputError
 from workbench.core.flags import VllmFlags
 from workbench.core.load import LoadOptions
@@ -42,7 +42,7 @@ def register(commands: Commands) -> None:
     add("--no-own-timings", dest="own_timings", action="store_false", help="ignore stored timings")
     add("--bandwidth-gb-s", type=float, metavar="B", help="the card's peak, if it is not known")
     add("--bf16-tflops", type=float, metavar="T", help="the card's dense peak, if it is not known")
-    add_setup_arguments(parser)
+    add_setup_arguments(parser, writes=True)
     add(
         "--gpu",
         action="append",
@@ -57,12 +57,11 @@ def _size(args: argparse.Namespace) -> None:
     options: dict[str, Any] = {name: getattr(args, name) for name in _PASSED_ON}
     flags = VllmFlags.from_mapping(vars(args)).options()
     found = size(model_from(args), args.gpu, prices=_prices(args), **options, **flags)
-    diff = change_from(args, found.best.setup if found.best else None)
+    change = file_change(args, found.best.setup if found.best else None)
     if args.json:
-        print_json(found.to_dict() | ({"diff": diff} if args.from_file else {}))
+        print_json(found.to_dict() | change)
     else:
-        change = f"\n\nThe change to each replica in your file:\n{diff}" if diff else ""
-        print("\n".join(map(printable, f"{found!r}{change}".split("\n"))))
+        print("\n".join(map(printable, [*repr(found).split("\n"), *change_lines(change)])))
 
 
 def _prices(args: argparse.Namespace) -> dict[str, float]:

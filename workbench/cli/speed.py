@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from workbench.cli._common import Commands, add_command, print_json
 from workbench.cli._engine import add_engine_arguments, engine_options
 from workbench.cli._load import add_load_arguments, load_from
-from workbench.cli._setup import add_setup_arguments, change_from, setup_from
+from workbench.cli._setup import add_setup_arguments, change_lines, file_change, setup_from
 from workbench.core.outside_text import printable
 
 if TYPE_CHECKING:
@@ -57,10 +57,10 @@ def register(commands: Commands) -> None:
         default="throughput",
         help="what comes first (default: throughput)",
     )
-    _add_prediction_arguments(recommend)
+    _add_prediction_arguments(recommend, writes=True)
 
 
-def _add_prediction_arguments(parser: argparse.ArgumentParser) -> None:
+def _add_prediction_arguments(parser: argparse.ArgumentParser, writes: bool = False) -> None:
     add = parser.add_argument
     add_load_arguments(parser)
     add(
@@ -71,7 +71,7 @@ def _add_prediction_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--bandwidth-gb-s", type=float, metavar="B", help="the card's peak, if it is not known")
     add("--bf16-tflops", type=float, metavar="T", help="the card's dense peak, if it is not known")
-    add_setup_arguments(parser)
+    add_setup_arguments(parser, writes)
 
 
 def _question(args: argparse.Namespace) -> "tuple[Setup, Load]":
@@ -98,12 +98,11 @@ def _recommend(args: argparse.Namespace) -> None:
     from workbench.api.recommendation import recommend_for
 
     found = recommend_for(*_question(args), args.priority, own_timings=args.own_timings)
-    diff = change_from(args, found.setup)
+    change = file_change(args, found.setup)
     if args.json:
-        print_json(found.to_dict() | ({"diff": diff} if args.from_file else {}))
+        print_json(found.to_dict() | change)
     else:
-        change = f"\n\nThe change to your file:\n{diff}" if diff else ""
-        print("\n".join(map(printable, f"{found!r}{change}".split("\n"))))
+        print("\n".join(map(printable, [*repr(found).split("\n"), *change_lines(change)])))
 
 
 def _given(args: argparse.Namespace, *names: str) -> dict[str, Any]:

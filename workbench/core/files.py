@@ -7,12 +7,13 @@ from pathlib import Path
 from workbench.core.errors import WorkbenchError
 
 
-def write_whole(path: Path, content: str | bytes, durable: bool = False) -> None:
+def write_whole(path: Path, content: str | bytes, durable: bool = False, mode: int = 0o666) -> None:
     """A reader sees the old content or the new, never a part. `durable` outlasts a power cut."""
     partial = path.with_name(f".{path.name}.{os.getpid()}.{threading.get_ident()}")
     try:
         if durable:
             path.parent.mkdir(parents=True, exist_ok=True)
+        partial.touch(mode)
         with partial.open("wb") as file:
             file.write(content.encode() if isinstance(content, str) else content)
             if durable:

@@ -15,4 +15,5 @@ def serve_command(setup: Setup) -> str:
         target = f"./{target}"
     variables = setup.flags.to_environment(setup.version)
     words = [f"{name}={value}" for name, value in variables.items()]
-    return shlex.join([*words, "vllm", "serve", target, *setup.flags.to_args(setup.version)])
+    arguments = [*setup.flags.to_args(setup.version), *setup.other_arguments]
+    return shlex.join([*words, "vllm", "serve", target, *arguments])

@@ -23,6 +23,7 @@ class Setup:
     draft: Model | None = None  # the separate model that speculation names, where it is known
     overhead_shift_gib: float | None = None  # measured less predicted, from imported start-ups
     others_gib: float = 0  # held by other programs, on each GPU
+    other_arguments: tuple[str, ...] = ()  # a deployment's, which its command keeps
 
     def __post_init__(self) -> None:
         if self.weights_gib is not None and not 0 < self.weights_gib < math.inf:

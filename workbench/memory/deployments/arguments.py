@@ -54,10 +54,11 @@ def in_scalar(text: str, scalar: Node) -> Editor:
     return in_shell(text, start, end)
 
 
-def first_command(script: str) -> str:
-    """The script up to the end of the command that starts vLLM."""
-    words = _shell_words(script, 0, len(script))
-    later = script.find("\n", words[-1].end) if words and STARTS_VLLM.search(script) else -1
+def first_command(script: str, image_at: int = 0) -> str:
+    """The script up to the end of the command that starts vLLM, or that runs its image."""
+    words = _shell_words(script, image_at, len(script))
+    found = words and (image_at or STARTS_VLLM.search(script))
+    later = script.find("\n", words[-1].end) if found else -1
     ends_there = later >= 0 and not script[words[-1].end : later].strip()
     return script[:later] if ends_there else script
 

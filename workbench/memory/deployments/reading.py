@@ -1,6 +1,5 @@
 """From a file's text to the servers in it, and from a change of flags back to a diff."""
 
-import difflib
 import json
 import re
 import shlex
@@ -10,21 +9,19 @@ from dataclasses import dataclass, field, replace
 import yaml
 
 from workbench.core import notes
+from workbench.core.allow_list import HIDDEN, shown_flags
 from workbench.core.errors import InputError
 from workbench.core.flags import FLAGS, VllmFlags
 from workbench.core.notes import Note
-from workbench.core.outside_text import without_secrets
 from workbench.memory.deployments import arguments, containers, nodes, python_calls, settings_files
+from workbench.memory.deployments.file_change import FileChange, between
 from workbench.memory.deployments.server import Change, Server, release_of
+from workbench.memory.deployments.source import Source
 from workbench.memory.deployments.variables import UNSET
 from workbench.memory.logs.serve_command import ServeCommand, read_command
 
-MAX_CHARACTERS = 500_000
 _YAML_KEYS = re.compile(
     r"""(?m)^\s*\{?\s*"?(services|apiVersion|kind|containers|servingEngineSpec)"?\s*:"""
-)
-_SECRET = re.compile(
-    r"""(?i)((?:api.?key|token|secret|password)\b["',:=\s]+(?:- +)?["']?)\w[\w.-]+"""
 )
 _YAML_START = re.compile(r"""(\s*(#.*|---)\n)*\s*\{?\s*["']?[\w-]+["']?:(\s|$)""")
 
@@ -42,12 +39,15 @@ class Deployment:
     # Flags, or `model`, whose value is a variable that the file does not set, with that variable.
     unset: Mapping[str, str]
     notes: tuple[Note, ...]
-    file_name: str
-    _text: str = field(repr=False)
+    # The words of the flags that `flags` does not carry, with placeholders for unlisted values.
+    other_arguments: tuple[str, ...]
+    _source: Source = field(repr=False)
     _server: Server = field(repr=False)
-    _variables: Mapping[str, str] = field(repr=False)
-    other_flags: tuple[str, ...] = ()  # the names of those that `flags` does not carry
     model_given: bool = field(default=False, repr=False)  # by the user, and not by the file
+
+    @property
+    def file_name(self) -> str:
+        return self._source.name
 
     def with_model(self, model: str) -> "Deployment":
         """The same server with another model, or with one where the file names none."""
@@ -55,36 +55,33 @@ class Deployment:
         return replace(self, model=model, unset=unset, model_given=True)
 
     def edited(self, flags: VllmFlags) -> str | None:
-        """The file with these flags. None where they cannot be written into its form."""
-        if not (changes := self._changes(flags)):
-            return self._text
-        text = self._text
-        edits = list(enumerate(self._server.editor(changes)))
-        for _, edit in sorted(edits, key=lambda each: (each[1].start, each[0]), reverse=True):
-            text = text[: edit.start] + edit.text + text[edit.end :]
-        try:
-            again = read_deployments(text, self.file_name, self._variables)
-        except InputError:
-            return None
-        return text if any(e.name == self.name and not e._changes(flags) for e in again) else None
+        """The file with these flags, secrets and all. None where its form cannot take them."""
+        return source.saved if (source := self._edited(flags)) else None
 
     def diff(self, flags: VllmFlags) -> str | None:
-        """The change to these flags as a unified diff. Empty where nothing changes."""
-        if (text := self.edited(flags)) is None:
+        """The change to these flags as a unified diff, with no secret. Empty if there is none."""
+        return change.diff if (change := self.change(flags)) else None
+
+    def change(self, flags: VllmFlags) -> FileChange | None:
+        """The diff and the edited file together."""
+        if not (edited := self._edited(flags)):
             return None
-        sides = self._text.split("\n"), text.split("\n"), self.file_name, self.file_name
-        diff = "\n".join(difflib.unified_diff(*sides, n=1, lineterm=""))
-        if diff and flags.gpu_count != self.flags.gpu_count:
-            # `patch` and `git apply` skip what comes before the diff.
-            note = notes.warning(
-                "deployment_gpus_change",
-                "This takes {after:count GPU} in place of {before}. Change the GPUs that are "
-                "reserved for the server too, which this diff leaves as they are.",
-                before=self.flags.gpu_count,
-                after=flags.gpu_count,
-            )
-            diff = f"# {note.text}\n{diff}"
-        return without_secrets(_SECRET.sub(r"\1***", diff))
+        known = {self.name, self.model, self._server.image, *self.flags.to_args(), *flags.to_args()}
+        return between(self._source, edited, known, (self.flags.gpu_count, flags.gpu_count))
+
+    def _edited(self, flags: VllmFlags) -> Source | None:
+        if not (changes := self._changes(flags)):
+            return self._source
+        if any(HIDDEN in word for change in changes for word in change.words):
+            # The placeholder would take the place of the user's own value.
+            return None
+        source = self._source.edited(self._server.editor(changes))
+        try:
+            again = _deployments(source)
+        except InputError:
+            return None
+        shown = VllmFlags.from_mapping(shown_flags(flags.given()))
+        return source if any(e.name == self.name and not e._changes(shown) for e in again) else None
 
     def _changes(self, flags: VllmFlags) -> list[Change]:
         changes = []
@@ -100,31 +97,47 @@ class Deployment:
 
 
 def read_deployments(
-    text: str, name: str = "pasted text", variables: Mapping[str, str] | None = None
+    content: str | bytes,
+    name: str = "pasted text",
+    variables: Mapping[str, str] | None = None,
+    encoding: str | None = None,
 ) -> list[Deployment]:
-    """Every vLLM server in the text. `variables` are those of Compose's `.env` file."""
-    if len(text) > MAX_CHARACTERS:
-        raise InputError(f"{name} is too long: the limit is {MAX_CHARACTERS:,} characters.")
-    text = re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff")).replace("\xa0", " ")
-    text = re.sub(r"(?m)^```\w*[ \t]*$", "", text)
+    """Every vLLM server in a file. `variables` are those of Compose's `.env` file."""
+    return _deployments(Source.read(content, name, variables or {}, encoding))
+
+
+def _deployments(source: Source) -> list[Deployment]:
+    name, text = source.name, source.text
     try:
-        servers = _servers(text, variables or {})
+        servers = _servers(text, source.variables)
     except yaml.MarkedYAMLError as problem:
         line = problem.problem_mark.line + 1 if problem.problem_mark else "unknown"
         hint = " If it is a template, render it first with `helm template`." * ("{{" in text)
-        raise InputError(f"{name} is not YAML: {problem.problem}, on line {line}.{hint}") from None
+        cause = _without_quotations(str(problem.problem))
+        raise InputError(f"{name} is not YAML: {cause}, on line {line}.{hint}") from None
     except SyntaxError as problem:
         line = (problem.lineno or 2) - 1
-        raise InputError(f"{name} is not Python: {problem.msg}, on line {line}.") from None
+        cause = _without_quotations(problem.msg)
+        raise InputError(f"{name} is not Python: {cause}, on line {line}.") from None
     except (yaml.YAMLError, ValueError, RecursionError, MemoryError) as problem:
-        raise InputError(f"{name} cannot be read: {str(problem).rstrip('.')}.") from None
+        cause = _without_quotations(str(problem)).rstrip(".")
+        raise InputError(f"{name} cannot be read: {cause}.") from None
     if not servers:
         raise InputError(
             f"{name} starts no vLLM server. What can be read is a `vllm serve` or `docker run` "
             "command, a Compose file, a Kubernetes manifest, production-stack's Helm values, "
             "vLLM's --config file, or Python that calls LLM(...). A log is imported instead."
         )
-    return [_deployment(server, text, name, variables or {}) for server in servers]
+    return [_deployment(server, source) for server in servers]
+
+
+def _without_quotations(cause: str) -> str:
+    """A parser quotes what it stumbled on, such as a password that starts with * or !."""
+    return re.sub(
+        r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*\"""",
+        lambda quoted: quoted[0] if re.fullmatch(r".(.|\\.|<[a-z ]+>).", quoted[0]) else HIDDEN,
+        cause,
+    )
 
 
 def _servers(text: str, variables: Mapping[str, str]) -> list[Server]:
@@ -141,11 +154,12 @@ def _servers(text: str, variables: Mapping[str, str]) -> list[Server]:
         return []
     image = re.search(r"[\w./-]{0,200}/vllm[\w.-]{0,80}(?:[:@][\w.:-]+)?(?=\s+[^\ss])", text)
     in_container = image and re.search(r"(docker|podman)\s", text)
-    editor = arguments.in_shell(text, image.start() if image and in_container else 0, len(text))
-    return [Server("vllm", text, editor, image[0] if image and in_container else None)]
+    start = image.start() if image and in_container else 0
+    line, editor = arguments.first_command(text, start), arguments.in_shell(text, start, len(text))
+    return [Server("vllm", line, editor, image[0] if image and in_container else None)]
 
 
-def _deployment(server: Server, text: str, name: str, variables: Mapping[str, str]) -> Deployment:
+def _deployment(server: Server, source: Source) -> Deployment:
     command, unset = _read(arguments.first_command(server.line))
     release = release_of(server.image) if server.image else None
     release = release if server.image else command.vllm_version
@@ -202,9 +216,8 @@ def _deployment(server: Server, text: str, name: str, variables: Mapping[str, st
             )
         )
     figures = command.model, release, command.flags, server.replicas, server.gpu
-    others = tuple(flag for flag in command.ignored if flag not in command.unplanned)
-    source = name, text, server, variables
-    return Deployment(server.name, *figures, unset, tuple(found), *source, others)
+    others = command.other_arguments
+    return Deployment(server.name, *figures, unset, tuple(found), others, source, server)
 
 
 def _read(line: str) -> tuple[ServeCommand, dict[str, str]]:

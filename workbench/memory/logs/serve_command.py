@@ -8,7 +8,7 @@ import shlex
 from dataclasses import dataclass
 from typing import Any
 
-from workbench.core import flag_values, unplanned
+from workbench.core import allow_list, flag_values, unplanned
 from workbench.core.errors import InputError
 from workbench.core.flags import FLAGS, VllmFlags, option
 
@@ -35,6 +35,9 @@ _VARIABLES = {
     "VLLM_ALLOW_LONG_MAX_MODEL_LEN": "allow_long_max_model_len",
 }
 _MOST_KEYS = 8
+_MORE_FLAGS = re.compile(r"\$([A-Z_][A-Z\d_]*|[a-z_]*(args|flags|opts)|\{\w+(\[[@*]\])?\}|[@*])")
+
+_Option = tuple[str, list[str]]  # a flag and its values
 
 
 @dataclass(frozen=True)
@@ -42,9 +45,15 @@ class ServeCommand:
     model: str | None
     vllm_version: str | None  # from the image's tag
     flags: VllmFlags
-    ignored: tuple[str, ...]  # names only, since values may be secrets
-    unplanned: tuple[str, ...]  # the ignored flags that do change memory, which `flags` carries
+    # The words of the flags that `flags` does not carry, with placeholders for unlisted values.
+    other_arguments: tuple[str, ...]
     unexpanded: tuple[str, ...] = ()  # variables without a value, where more flags could stand
+
+    @property
+    def ignored(self) -> tuple[str, ...]:
+        """The names of the flags that no plan follows."""
+        others = unplanned.names(shlex.join(self.other_arguments))
+        return (*others, *unplanned.names(self.flags.unplanned_args))
 
 
 def read_command(text: str) -> ServeCommand:
@@ -57,25 +66,42 @@ def read_command(text: str) -> ServeCommand:
         name, _, value = word.removeprefix("--env=").partition("=")
         if name in _VARIABLES and value:
             values.setdefault(_VARIABLES[name], value)
-    # An unknown switch may have taken the model for its value.
-    strays = [
-        each
-        for found in others.values()
-        for each in found
-        if re.fullmatch(r"\w[\w.-]*/[\w.-]+", each)
-    ]
-    model = next(iter([*others.pop("model", []), *positional, *strays]), None)
+    named = [word for flag, given in others if flag == "--model" for word in given]
+    model = next(iter([*named[-1:], *positional, *_strays(others)]), None)
     tag = re.search(r"vllm[\w./-]{0,80}(?::v?|==)(\d\.\d{1,3}(?:\.\d{1,3})?)", " ".join(words))
-    flags = VllmFlags.from_keywords(**values)
-    loose = [*positional, *(word for found in others.values() for word in found[1:])]
-    return ServeCommand(
-        model=model,
-        vllm_version=tag[1] if tag else None,
-        flags=flags,
-        ignored=tuple(map(option, others)),
-        unplanned=tuple(unplanned.names(flags.unplanned_args)),
-        unexpanded=tuple(word for word in loose if word.startswith("$") and word != model),
+    loose = [*positional, *(word for _, given in others for word in given[1:])]
+    unexpanded = [word for word in loose if _MORE_FLAGS.fullmatch(word) and word != model]
+    taken = unexpanded if named or positional else [*unexpanded, model]
+    kept = (
+        word
+        for flag, given in others
+        if flag != "--model"
+        for word in (flag, *(each for each in given if each not in taken))
     )
+    return ServeCommand(
+        model=model and allow_list.without_credentials(model),
+        vllm_version=tag[1] if tag else None,
+        flags=_flags(values),
+        other_arguments=tuple(allow_list.shown_arguments(kept)),
+        unexpanded=tuple(unexpanded),
+    )
+
+
+def _strays(others: list[_Option]) -> list[str]:
+    """An unknown switch may have taken the model for its value."""
+    switches = (given for flag, given in others if unplanned.is_switch(flag))
+    return [word for given in switches for word in given if re.fullmatch(r"[\w.-]+/[\w.-]+", word)]
+
+
+def _flags(values: dict[str, object]) -> VllmFlags:
+    """A value that is refused is quoted only if it may be shown. It may be a misplaced secret."""
+    shown = allow_list.shown_flags(values)
+    for name, value in shown.items():
+        try:
+            FLAGS[name]["read"](value)
+        except ValueError:
+            shown[name] = allow_list.shown_value(name, str(value))
+    return VllmFlags.from_keywords(**shown)
 
 
 def _words(text: str) -> list[str]:
@@ -145,11 +171,11 @@ def _after_image(words: list[str], index: int) -> int:
     return index + 1 + (words[index + 1 : index + 2] == ["serve"])
 
 
-def _split(arguments: list[str]) -> tuple[dict[str, object], list[str], dict[str, list[str]]]:
+def _split(arguments: list[str]) -> tuple[dict[str, object], list[str], list[_Option]]:
     """Known flags' values, words that belong to no flag, and the other flags' values."""
     values: dict[str, Any] = {}
     positional: list[str] = []
-    others: dict[str, list[str]] = {}
+    others: list[_Option] = []
     carried: list[str] = []
     for flag, keys, given in _options(arguments, positional):
         name = flag.lstrip("-").replace("-", "_")
@@ -164,9 +190,11 @@ def _split(arguments: list[str]) -> tuple[dict[str, object], list[str], dict[str
             own = [] if unplanned.is_switch(flag) else given
             carried += [".".join([flag, *keys]), *own]
             positional += given[len(own) :]
-            others[name] = []
+        elif allow_list.kind_of(flag) == "switch":
+            others.append((flag, []))
+            positional += given
         elif name not in FLAGS or (keys and name not in _JSON_FLAGS):
-            others[name] = given
+            others.append((".".join([flag, *keys]), given))
         elif not given:
             raise InputError(f"{flag} has no value.")
         elif FLAGS[name]["read"] is flag_values.layers:
@@ -174,12 +202,12 @@ def _split(arguments: list[str]) -> tuple[dict[str, object], list[str], dict[str
         else:
             values[name] = _merged(name, values.get(name), keys, given[0]) if keys else given[0]
             positional += given[1:]
-    return values | ({"unplanned_args": carried} if carried else {}), positional, others
+    return values | ({"unplanned_args": shlex.join(carried)} if carried else {}), positional, others
 
 
 def _merged(name: str, earlier: object, keys: list[str], text: str) -> dict[str, Any]:
     """A JSON flag's value after `--flag.a.b TEXT`."""
-    settings = json.loads(getattr(VllmFlags.from_keywords(**{name: earlier}), name) or "{}")
+    settings = json.loads(getattr(_flags({name: earlier} if earlier else {}), name) or "{}")
     inner = settings
     for key in keys[:-1]:
         if not isinstance(inner.get(key), dict):

@@ -12,7 +12,7 @@ from streamlit.runtime.uploaded_file_manager import UploadedFile
 from workbench.api import deployments, startups
 from workbench.api.deployments import Deployment
 from workbench.api.finding_out import same_model
-from workbench.api.memory import Gpu, gpu_names, load_model
+from workbench.api.memory import Gpu, Setup, gpu_names, load_model
 from workbench.core.errors import InputError, WorkbenchError
 from workbench.core.flags import VllmFlags
 from workbench.core.text import decoded
@@ -50,6 +50,11 @@ class _Loaded:
 def loaded_deployment() -> Deployment | None:
     loaded = _current()
     return loaded.servers[loaded.chosen] if loaded and loaded.servers else None
+
+
+def with_own_arguments(setup: Setup) -> Setup:
+    """The set-up, whose command then keeps the loaded deployment's other flags."""
+    return deployments.with_arguments(setup, loaded_deployment())
 
 
 def loaded_log() -> PastedLog | None:
@@ -186,9 +191,8 @@ def _read(loaded: _Loaded) -> bool:
         if startups.is_log(text):
             _take_log(loaded, text, upload.name if upload else "pasted log")
         else:
-            loaded.servers = deployments.read_deployments(
-                text, upload.name if upload else "pasted text"
-            )
+            saved, name = (upload.getvalue(), upload.name) if upload else (text, "pasted text")
+            loaded.servers = deployments.read_deployments(saved, name, encoding=loaded.encoding)
             _put_deployment(loaded)
     except WorkbenchError as problem:
         loaded.error = str(problem)

@@ -9,7 +9,7 @@ from workbench.api.deployments import Deployment
 from workbench.api.memory import Setup, find_gpu, gpu_names
 from workbench.api.startups import Review
 from workbench.core.flags import VllmFlags
-from workbench.ui.common import access, paste_box, state, uploads
+from workbench.ui.common import access, file_change, paste_box, state, uploads
 from workbench.ui.common.paste_box import PastedLog
 from workbench.ui.common.text import errors_shown, plain
 from workbench.ui.memory import answer
@@ -37,14 +37,8 @@ def change(setup: Setup) -> None:
     """The chosen flags as a change to the deployment that is loaded, if one is."""
     if not (deployment := paste_box.loaded_deployment()):
         return
-    name, diff = deployment.file_name, deployments.change_to(deployment, setup)
-    if diff:
-        st.markdown(plain(f"The same flags, as a change to {name}:"))
-        st.code(diff, language="diff", wrap_lines=True)
-    elif diff is None:
-        st.caption(plain(f"These flags cannot be written into {name}. Copy them from the command."))
-    else:
-        st.caption(plain(f"These flags need no change to {name}."))
+    st.markdown(plain(f"The same flags, as a change to {deployment.file_name}:"))
+    file_change.show(deployment, setup)
     if remarks := _remarks(deployment, setup):
         st.caption(answer.with_flags(" ".join(remarks)))
 
@@ -57,8 +51,6 @@ def _remarks(deployment: Deployment, setup: Setup) -> list[str]:
         )
     if deployment.vllm_version not in (None, str(setup.version)):
         said.append(f"It runs vLLM {deployment.vllm_version}, and the plan is for {setup.version}.")
-    if deployment.other_flags:
-        said.append(f"Add these back if you use the command: {', '.join(deployment.other_flags)}.")
     return said
 
 

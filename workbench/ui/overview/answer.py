@@ -13,7 +13,7 @@ from workbench.api.launch import default_engine
 from workbench.api.speed import with_rates
 from workbench.core.paths import home
 from workbench.core.words import in_words
-from workbench.ui.common import paste_box, speed_inputs, state, ways_forward
+from workbench.ui.common import file_change, paste_box, speed_inputs, state, ways_forward
 from workbench.ui.common.blocks import bullets
 from workbench.ui.common.text import plain
 from workbench.ui.overview.question import Question
@@ -84,16 +84,8 @@ def _command(answer: Answer, deployment: Deployment | None) -> None:
     fleet = answer.chosen.fleet if answer.chosen else None
     if deployment and fleet and fleet.replicas != (deployment.replicas or 1):
         st.caption(f"Also set the number of replicas to {fleet.replicas:,}.")
-    diff = deployments.change_to(deployment, served) if deployment else None
-    if deployment and diff == "":
-        st.success(plain(f"{deployment.file_name} needs no change."))
-    elif diff:
-        # Without the two lines that name the file, the change itself is on the first screen.
-        st.code(diff[max(diff.find("@@"), 0) :], language="diff", wrap_lines=True)
-    else:
+    if not (deployment and file_change.show(deployment, served)):
         st.code(answer.choice.command, language="bash", wrap_lines=True)
-        if deployment:
-            st.caption(plain(f"These flags cannot be written into {deployment.file_name}."))
 
 
 def _next_steps(answer: Answer) -> None:
