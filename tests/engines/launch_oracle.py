@@ -5,9 +5,12 @@ a GPU is replaced: the compiled modules, and the driver's account of the card.
 """
 
 import json
+import os
 import sys
+import tempfile
+from pathlib import Path
 from types import SimpleNamespace
-from unittest.mock import MagicMock
+from unittest.mock import MagicMock, patch
 
 for compiled in (
     "_C_stable_libtorch",
@@ -132,14 +135,27 @@ def select(args, dtype, cache, model):
     return NAMES[Card.get_attn_backend_cls(attention.backend, wanted)]
 
 
-def main():
+def has_flashinfer(case, tools):
+    """Under the launch's variables, on a machine that has only ninja and perhaps an nvcc."""
+    folders = [tools / "ninja/bin", *[tools / "nvcc/bin"] * case["nvcc_on_path"]]
+    variables = {"PATH": os.pathsep.join(map(str, folders))} | case["environment"]
+    with patch.dict(os.environ, variables, clear=True):
+        return vllm.utils.flashinfer.has_flashinfer.__wrapped__()
+
+
+def main(tools):
+    vllm.utils.flashinfer._DEFAULT_CUDA_HOME = str(tools)
+    for name in ("ninja", "nvcc"):
+        (tools / name / "bin").mkdir(parents=True)
+        (tools / name / "bin" / name).touch(0o755)
     answers = []
     for case in json.load(sys.stdin):
         try:
-            answers.append({"backend": answer(case)})
+            answers.append({"backend": answer(case), "has_flashinfer": has_flashinfer(case, tools)})
         except (ValueError, SystemExit) as refusal:
             answers.append({"refusal": str(refusal)})
     print(json.dumps(answers))
 
 
-main()
+with tempfile.TemporaryDirectory() as folder:
+    main(Path(folder))

@@ -31,6 +31,8 @@ WITH_NVCC = Toolchain(
     has_ninja=True,
 )
 NO_NVCC = {"nvcc": None, "nvcc_cuda": None, "has_cudart": False}
+# Ubuntu 24.04's own package.
+OLD_NVCC = {"nvcc": "/usr/bin/nvcc", "nvcc_cuda": "12.0"}
 
 
 def host(gpu="H100", others_gib=0.0, mig=False, **tools):

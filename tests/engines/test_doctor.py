@@ -34,14 +34,17 @@ def failures(checks):
 @pytest.mark.parametrize(
     ("machine", "name", "remedy", "stops"),
     [
-        (host(driver_cuda="12.8"), "driver", "Update the NVIDIA driver", True),
+        (host(driver_cuda="12.8", nvcc_cuda="12.8"), "driver", "Update the NVIDIA driver", True),
         (Host(toolchain=WITH_NVCC), "driver", "nvidia-smi", True),
         (host(torch_device="cpu", torch_cuda=None), "driver", "CUDA build", False),
         (host(c_compiler=None), "c_compiler", "build-essential", True),
         (host(has_python_header=False), "python_headers", "python3-dev", True),
         (host(**NO_NVCC), "flashinfer", "CUDA_HOME", False),
         (host(has_cudart=False), "flashinfer", "CUDA_HOME", False),
-        (host("RTX 5090", nvcc_cuda="12.4"), "flashinfer", "toolkit", False),
+        (host("RTX 5090", nvcc_cuda="12.6"), "flashinfer", "toolkit", False),
+        (host("A100 80GB", nvcc_cuda="12.0"), "flashinfer", "toolkit", False),
+        (host(nvcc_cuda="12.4"), "flashinfer", "toolkit", False),
+        (host(driver_cuda="12.8", torch_cuda="12.8"), "flashinfer", "toolkit", False),
         (host(flashinfer_cubin="0.7.6", **NO_NVCC), "flashinfer", "download-kernels", False),
         (host(flashinfer_cubin="0.6.1"), "flashinfer", "download-kernels", False),
         (host(others_gib=40), "gpu_memory", "Stop the other process", False),
@@ -128,6 +131,13 @@ def test_the_environment_looked_at_is_vllms_own(other_python, tmp_path):
     script(tmp_path / "cuda/lib64/libcudart.so", "")
     whole = read_toolchain(program)
     assert whole.c_compiler and whole.flashinfer_obstacle(gpu) is None
+
+    # As nvcc 12.6 words it.
+    refusal = "host_config.h:143:2: error: #error -- unsupported GNU version! gcc versions later "
+    refusal += "than 13 are not supported! The nvcc flag can be used to override this check."
+    version = "[ $1 = --version ] && echo 'release 12.6, V12.6.85' && exit"
+    script(tmp_path / "cuda/bin/nvcc", f"#!/bin/sh\n{version}\necho '{refusal}' >&2; exit 1")
+    assert read_toolchain(program).flashinfer_obstacle(gpu).endswith("13 are not supported)")
 
 
 def test_a_wrapper_that_hides_its_python_is_unknown_and_not_run(tmp_path):

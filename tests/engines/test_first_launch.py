@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.engines.machines import NO_NVCC, QUALITY, TIMING, host, launcher, launches_of
+from tests.engines.machines import NO_NVCC, OLD_NVCC, QUALITY, TIMING, host, launcher, launches_of
 from workbench import catalog
 from workbench.catalog.devices import GpuState
 from workbench.core.errors import InputError
@@ -42,7 +42,27 @@ def test_without_nvcc_the_fp8_cache_runs_on_triton_and_says_so(gpu):
     plain, fp8 = map(made.backend_note, made.spec.parsed_variants, timed)
     assert plain is None
     assert "ran on TRITON_ATTN" in fp8 and "would choose FLASHINFER" in fp8 and "nvcc" in fp8
-    assert timed[0].environment == {"VLLM_USE_FLASHINFER_SAMPLER": "0"}
+    assert timed[0].environment["VLLM_USE_FLASHINFER_SAMPLER"] == "0"
+
+
+def test_a_toolkit_is_hidden_only_where_vllm_would_fail_to_build_with_it():
+    def hidden(machine, load=QUALITY):
+        return ["CUDA_HOME" in each.environment for each in launches_of(launcher(machine), load)]
+
+    assert hidden(host(**OLD_NVCC)) == hidden(host("L4", has_cudart=False)) == [True, True]
+    assert hidden(host()) == hidden(host(**NO_NVCC)) == [False, False]
+    # Without ninja vLLM leaves FlashInfer alone, and DeepGEMM can still use the toolkit.
+    assert hidden(host(has_ninja=False)) == [False, False]
+    # The FP8 cache is refused here, and --launch-anyway is to try that toolkit.
+    assert hidden(host("A100 80GB", **OLD_NVCC), TIMING) == [True, False]
+
+
+def test_a_model_split_over_unlike_cards_is_planned_for_the_smallest():
+    cards = tuple(map(catalog.find_gpu, ["L40S", "L4"]))
+    mixed = replace(host(), gpus=cards, others_gib=(0, 0))
+    split = {"model": "Qwen/Qwen3-32B", "extra_args": ["-tp", "2"]}
+    assert "bf16/bf16 cannot start" in refusal(launcher(mixed, **split))
+    assert refusal(launcher(replace(mixed, gpus=cards[:1] * 2), **split)) == ""
 
 
 def test_without_nvcc_blackwell_uses_flash_attention_and_hopper_needs_nothing():
@@ -72,9 +92,15 @@ def test_a_desktop_holding_2_gib_does_not_stop_qwen3_8b_on_a_4090(release, load)
         assert settings.extensible or settings.utilization * total_gib < total_gib - 2.5
 
 
-def test_variants_take_turns_on_a_shared_card():
-    assert sum(launch.share for launch in launches_of(launcher(host()))) < 0.9
-    assert [launch.share for launch in launches_of(launcher(host(others_gib=2)))] == [1, 1]
+@pytest.mark.parametrize(("others_gib", "staying"), [(0, 2), (0.3, 2), (2, 2), (20, 2), (35, 1)])
+def test_variants_stay_up_together_while_the_free_memory_allows(others_gib, staying, monkeypatch):
+    monkeypatch.setattr(server, "_has_room", lambda launch: True)
+    alive = {"process": SimpleNamespace(running=True), "stop": lambda: None}
+    monkeypatch.setattr(server, "Server", lambda made, _: SimpleNamespace(launch=made, **alive))
+    launches, warm = launches_of(launcher(host(others_gib=others_gib))), server.WarmServers()
+    for launch in launches:
+        warm.get(launch, Progress())
+    assert (len(warm.servers), server.fit_together(launches)) == (staying, staying == 2)
 
 
 def test_a_warm_server_goes_when_another_program_has_taken_the_room(monkeypatch):

@@ -9,15 +9,18 @@ from pathlib import Path
 
 import pytest
 
-from tests.engines.machines import NO_NVCC, QUALITY, TIMING, host, launcher
+from tests.engines.machines import NO_NVCC, OLD_NVCC, QUALITY, TIMING, host, launcher
 from tests.support import ROOT
 from workbench import catalog
 from workbench.core.variants import Variant, precision_pairs
 from workbench.engines.vllm.objections import objections
-from workbench.engines.vllm.server import Launch
+from workbench.engines.vllm.server import Launch, fit_together
 
 pytestmark = pytest.mark.slow
 CARDS = ("T4", "A100 80GB", "RTX 3090", "L4", "RTX 4090", "RTX 5090", "H100", "B200")
+TOOLKITS = {"good": {}, "none": NO_NVCC, "old": OLD_NVCC}
+# As in launch_oracle.py.
+CONTEXT_GIB = 0.55
 # The smaller Gemma 3 models have wider heads, which change the backend.
 WIDE_GEMMA = str(ROOT / "tests/fixtures/made-up-gemma-3.json")
 # What vLLM's selector is told of each model, stated apart from the catalogue.
@@ -47,7 +50,7 @@ class Case:
     label: str
     model: str
     card: str
-    nvcc: bool
+    toolkit: str
     others_gib: float
     variant: Variant
     launch: Launch
@@ -58,6 +61,13 @@ class Case:
     # vLLM's answer for each backend that the refused launch could have named.
     alternatives: dict | None = None
 
+    # Of the variants that are up when it starts, each with its CUDA context.
+    earlier_gib: float = 0
+
+    @property
+    def nvcc(self):
+        return self.toolkit == "good"
+
     def question(self, backend=None):
         gpu, launch = catalog.find_gpu(self.card), self.launch
         if backend:
@@ -67,27 +77,34 @@ class Case:
             "model": MODELS[self.model],
             "capability": divmod(round(gpu.compute_capability * 10), 10),
             "total_gib": gpu.memory_gib,
-            "others_gib": self.others_gib,
+            "others_gib": self.others_gib + self.earlier_gib,
+            "nvcc_on_path": self.toolkit != "none",
+            "environment": launch.environment,
         }
 
 
 def our_cases():
-    machines = [(True, 0), (False, 0), (False, 2)]
+    machines = [("good", 0), ("none", 0), ("old", 2)]
     every = product(MODELS, CARDS, machines, (QUALITY, TIMING))
-    for group, (model, card, (nvcc, others_gib), load) in enumerate(every):
-        on = host(card, others_gib, **({} if nvcc else NO_NVCC))
+    for group, (model, card, (toolkit, others_gib), load) in enumerate(every):
+        on = host(card, others_gib, **TOOLKITS[toolkit])
         plain = "bf16" if on.gpu.has_bf16 else "fp16"
         pairs = precision_pairs(plain, catalog.load_model(model).checkpoint_quantization)
         made = launcher(on, pairs, model)
         lines = objections(made, load)
+        up = []
         for variant in made.spec.parsed_variants:
             launch = made.launch(variant, load)
+            while not fit_together([*up, launch]):
+                up.pop(0)
             backend = launch.flags.attention_backend or made.backends.default(launch.flags)
             refusal = next((x for x in lines if x.startswith(f"Variant {variant.name} ")), None)
-            label = f"{model} {variant.name} on {card}, {nvcc=}, {others_gib=}, {load.top_k=}"
-            yield Case(
-                label, model, card, nvcc, others_gib, variant, launch, backend, refusal, group
-            )
+            label = f"{model} {variant.name} on {card}, {toolkit=}, {others_gib=}, {load.top_k=}"
+            machine = (card, toolkit, others_gib)
+            case = Case(label, model, *machine, variant, launch, backend, refusal, group)
+            case.earlier_gib = sum(each.share * on.gpu.memory_gib + CONTEXT_GIB for each in up)
+            up += [launch] * (not refusal)
+            yield case
 
 
 def ask(python, questions):
@@ -115,7 +132,11 @@ def cases(official_vllm):
     # The check of free memory must be able to fail, as it did for a cache sized from the total.
     fixed = next(case for case in made if case.launch.sizing.kv_cache_memory_bytes)
     crowded = fixed.question() | {"others_gib": 0.9 * catalog.find_gpu(fixed.card).memory_gib}
-    answer_to = ask(official_vllm, [*questions, crowded])
+    # And vLLM must pick up the old toolkit where we do nothing about it.
+    old = next(case for case in made if case.toolkit == "old" and not case.refusal)
+    exposed = old.question() | {"environment": {}}
+    answer_to = ask(official_vllm, [*questions, crowded, exposed])
+    assert answer_to(exposed)["has_flashinfer"]
     assert "Free memory on device" in answer_to(crowded)["refusal"]
     for case in made:
         case.answer = answer_to(case.question())
@@ -129,13 +150,21 @@ def test_what_we_launch_passes_on_the_backend_that_we_expect(cases):
     launched = [case for case in cases if not case.refusal]
     assert {case.card for case in launched} == set(CARDS)
     assert {case.model for case in launched} == set(MODELS)
-    wrong = [(c.label, c.answer) for c in launched if c.answer != {"backend": c.expected_backend}]
+    wrong = [(c.label, c.answer) for c in launched if c.answer.get("backend") != c.expected_backend]
     assert wrong == []
 
 
-def test_nothing_that_we_launch_needs_a_missing_nvcc(cases):
-    bare = [case for case in cases if not case.refusal and not case.nvcc]
-    assert [case.label for case in bare if "FLASHINFER" in case.answer["backend"]] == []
+def test_vllm_uses_flashinfer_only_with_a_toolkit_that_can_build_it(cases):
+    launched = [case for case in cases if not case.refusal]
+    found = {(case.toolkit, case.answer["has_flashinfer"]) for case in launched}
+    assert found == {("good", True), ("none", False), ("old", False)}
+    assert [c.label for c in launched if not c.nvcc and "FLASHINFER" in c.answer["backend"]] == []
+
+
+def test_variants_start_beside_each_other_on_a_shared_card(cases):
+    beside = [case for case in cases if case.earlier_gib and case.others_gib and not case.refusal]
+    assert {case.card for case in beside} >= set(CARDS) - {"T4"}  # which has no FP8 cache
+    assert all("backend" in case.answer for case in beside)
 
 
 def test_a_comparison_runs_on_one_backend(cases):

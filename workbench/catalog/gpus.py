@@ -9,7 +9,9 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+from workbench.catalog import cuda_order
 from workbench.core import options
+from workbench.core.environment import device_order
 from workbench.core.errors import InputError
 from workbench.core.paths import DATA_DIR
 
@@ -86,9 +88,17 @@ def visible_handles(nvml: Any) -> Iterator[list[Any]]:
     nvml.nvmlInit()
     try:
         handles = map(nvml.nvmlDeviceGetHandleByIndex, range(nvml.nvmlDeviceGetCount()))
-        yield _visible(nvml, list(handles))
+        yield _visible(nvml, _numbered(nvml, list(handles)))
     finally:
         nvml.nvmlShutdown()
+
+
+def _numbered(nvml: Any, handles: list[Any]) -> list[Any]:
+    """In the order that CUDA will number them, which is the driver's unless the user says not."""
+    if "PCI_BUS_ID" in device_order().values() or len(handles) < 2:
+        return handles
+    places = {uuid: place for place, uuid in enumerate(cuda_order.uuids())}
+    return sorted(handles, key=lambda each: places.get(nvml.nvmlDeviceGetUUID(each), len(handles)))
 
 
 def _visible(nvml: Any, handles: list[Any]) -> list[Any]:

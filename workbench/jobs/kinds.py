@@ -1,8 +1,10 @@
 """The kinds of job: each one's request, and what runs it."""
 
+import os
 from typing import Any
 
 from workbench import store
+from workbench.core.environment import device_order
 from workbench.core.progress import Progress
 from workbench.engines.pool import EnginePool
 from workbench.engines.spec import EngineSpec
@@ -31,6 +33,8 @@ def spec_from(fields: dict[str, Any]) -> EngineSpec:
 def run_experiment(
     job_id: str, spec: EngineSpec, pool: EnginePool, progress: Progress, kept: Kept
 ) -> None:
+    # CUDA reads it once, when torch first asks for a device.
+    os.environ.update(device_order())
     # A turn is short, and somebody is waiting for its first token.
     if not isinstance(spec, CalibrationSpec | LiveSpec):
         store.check()

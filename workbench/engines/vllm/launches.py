@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from workbench.catalog import Model, find_gpu
+from workbench.catalog import Gpu, Model, find_gpu
 from workbench.core.flags import VllmFlags
 from workbench.core.releases import Version
 from workbench.core.variants import Variant
@@ -17,6 +17,7 @@ from workbench.engines.vllm.backend_choice import Backends
 from workbench.engines.vllm.host import Host
 from workbench.engines.vllm.server import Launch
 from workbench.engines.vllm.variant_flags import precision_flags, with_extra_flags
+from workbench.memory.backends import needs_flashinfer
 from workbench.memory.plan import Plan
 from workbench.memory.setup import GIB, Setup
 
@@ -100,14 +101,21 @@ class Launcher:
         names = option_names(self._request.extra_args)
         return not any(map(_BEYOND_THE_PLANNER.search, names))
 
+    @cached_property
+    def _gpu(self) -> Gpu | None:
+        """A model that is split over unlike cards gets the smallest one's memory on each."""
+        used = self.host.gpus[: self._request.flags.gpu_count]
+        gpu = self.host.gpu
+        return gpu and replace(gpu, memory_gib=min(each.memory_gib for each in used))
+
     @property
     def _others_gib(self) -> float:
         return self.host.taken_gib(self._request.flags.gpu_count)
 
     def _setup(self, flags: VllmFlags) -> Setup | None:
-        if self.model is None or self.host.gpu is None or not self._can_plan:
+        if self.model is None or self._gpu is None or not self._can_plan:
             return None
-        return Setup(self.model, self.host.gpu, flags, self.release, others_gib=self._others_gib)
+        return Setup(self.model, self._gpu, flags, self.release, others_gib=self._others_gib)
 
     def _all_have_room(self, needs: Needs) -> bool:
         length_tokens = self._rounded_len_tokens(needs)
@@ -144,8 +152,18 @@ class Launcher:
             sizing,
             (*extra_args, *self._request.extra_args),
             share,
-            flashinfer_sampler=self.host.flashinfer_obstacle is None,
+            others_share=self._others_gib / self._gpu.memory_gib if self._gpu else 0,
+            environment=self._environment(flags),
         )
+
+    def _environment(self, flags: VllmFlags) -> dict[str, str]:
+        """vLLM builds with any nvcc in sight, for sampling and more, whatever the backend."""
+        tools, backends = self.host.toolchain, self.backends
+        if not (tools and backends and backends.flashinfer_obstacle):
+            return {}
+        # Only --launch-anyway gets this far with such a backend, and it is to try the toolkit.
+        tries_it = needs_flashinfer(flags.attention_backend or backends.default(flags))
+        return {} if tries_it else tools.without_flashinfer
 
     def _flags(self, variant: Variant, needs: Needs, step_tokens: int) -> VllmFlags:
         flags = self.precision_flags(variant)
@@ -175,7 +193,7 @@ class Launcher:
         self, flags: VllmFlags, sizing: VllmFlags, wants_logprobs: bool
     ) -> tuple[VllmFlags, float]:
         """`sizing` with its memory flags, and the server's share of the device."""
-        gpu, both = self.host.gpu, replace(sizing, **flags.given())
+        gpu, both = self._gpu, replace(sizing, **flags.given())
         if gpu is None:
             if self.model and wants_logprobs and self._can_plan and not _memory_is_chosen(flags):
                 # The size of a request's cache does not depend on the card, so any will do.
@@ -191,8 +209,7 @@ class Launcher:
                 kv_cache_memory_bytes=fixed.size_bytes,
                 gpu_memory_utilization=fixed.utilization,
             )
-            # What others hold may grow, so on a shared card the variants take turns.
-            return sizing, 1.0 if self._others_gib else fixed.utilization
+            return sizing, fixed.utilization
         if flags.gpu_memory_utilization or self.host.mig:
             return sizing, 1.0
         # A cache that the user has fixed does not grow into the room for logprobs.

@@ -61,6 +61,20 @@ def _compiler() -> "dict[str, object]":
     }
 
 
+def _nvcc_fault(nvcc: str) -> "str | None":
+    """From an empty source, which is enough to meet missing headers or too new a compiler."""
+    compiler = ["-ccbin", os.environ["CC"]] if "CC" in os.environ else []
+    trial = [nvcc, *compiler, "-E", "-x", "cu", "-o", os.devnull, os.devnull]
+    try:
+        done = subprocess.run(trial, capture_output=True, errors="replace", timeout=20)
+    except (OSError, subprocess.TimeoutExpired):
+        return None
+    cause = re.search(
+        r"(?:error|fatal) *: (?:#error -- )?(.{1,160}?)(?:[!.]? The |[!.]?$)", done.stderr, re.M
+    )
+    return (cause[1] if cause else "it gave no cause") if done.returncode else None
+
+
 def _cuda_toolkit() -> "dict[str, object]":
     on_path = shutil.which("nvcc")
     default = Path(on_path).parent.parent if on_path else "/usr/local/cuda"
@@ -73,6 +87,7 @@ def _cuda_toolkit() -> "dict[str, object]":
     return {
         "nvcc": nvcc,
         "nvcc_cuda": release[1] if release else None,
+        "nvcc_fault": _nvcc_fault(nvcc) if nvcc else None,
         "has_cudart": (home / "lib64" / "libcudart.so").exists() or known.startswith("/"),
         "has_cpp_compiler": linker is not None,
         "has_ninja": shutil.which("ninja") is not None,

@@ -6,11 +6,12 @@ import socket
 import sys
 import tempfile
 import time
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 
 from workbench import catalog
 from workbench.core import remedies
-from workbench.core.environment import seconds_setting
+from workbench.core.environment import device_order, seconds_setting
 from workbench.core.errors import WorkbenchError
 from workbench.core.flags import VllmFlags
 from workbench.core.progress import Progress
@@ -21,7 +22,7 @@ from workbench.engines.vllm.toolchain import tools_path
 from workbench.memory.logs.startup_log import read_log
 
 _ENVIRONMENT = {"VLLM_NO_USAGE_STATS": "1", "VLLM_DO_NOT_TRACK": "1", "PYTHONUNBUFFERED": "1"}
-# Left free on the device for each server's CUDA context, which no budget counts.
+# The rest of the device is for the servers' CUDA contexts, which no budget counts.
 _USABLE_SHARE = 0.92
 _FULL_DISK_BYTES = 2**20
 
@@ -39,16 +40,14 @@ class Launch:
     extra_args: tuple[str, ...]
     # The part of the device that it takes; 1 when it needs the device to itself.
     share: float
-    # vLLM samples with FlashInfer wherever it finds an nvcc, even one that cannot build it.
-    flashinfer_sampler: bool = True
+    # The part that other programs held when it was planned.
+    others_share: float = field(default=0, compare=False)
+    # What it needs beside the user's own variables.
+    environment: Mapping[str, str] = field(default_factory=dict, hash=False)
 
     @property
     def all_flags(self) -> VllmFlags:
         return replace(self.sizing, **self.flags.given())
-
-    @property
-    def environment(self) -> dict[str, str]:
-        return {} if self.flashinfer_sampler else {"VLLM_USE_FLASHINFER_SAMPLER": "0"}
 
     def command(self, port: int) -> list[str]:
         return [
@@ -79,8 +78,10 @@ class Server:
         self.command = shlex.join([*variables, *launch.command(port)])
         self.client = Client(f"http://127.0.0.1:{port}")
         print(self.command, file=sys.stderr)
-        environment = _ENVIRONMENT | launch.environment | tools_path(launch.program)
-        self.process = GuardedProcess(launch.command(port), environment)
+        environment = {**_ENVIRONMENT, **device_order(), **launch.environment}
+        self.process = GuardedProcess(
+            launch.command(port), environment | tools_path(launch.program)
+        )
         try:
             self._wait_until_ready(progress)
         except BaseException:
@@ -164,8 +165,9 @@ class WarmServers:
                 self.servers.remove(server)
                 self.servers.append(server)
                 return server
-        while self.servers and (
-            launch.share + self._share_taken() > _USABLE_SHARE or not _has_room(launch)
+        while self.servers and not (
+            fit_together([*(server.launch for server in self.servers), launch])
+            and _has_room(launch)
         ):
             self._stop(self.servers[0])
         self.servers.append(Server(launch, progress))
@@ -175,9 +177,6 @@ class WarmServers:
         while self.servers:
             self._stop(self.servers[0])
 
-    def _share_taken(self) -> float:
-        return sum(server.launch.share for server in self.servers)
-
     def _stop(self, server: Server) -> None:
         self.servers.remove(server)
         server.stop()
@@ -186,7 +185,8 @@ class WarmServers:
 def fit_together(launches: list[Launch]) -> bool:
     """Whether `WarmServers` would keep all of these up at once. Twins share a server."""
     distinct = [each for at, each in enumerate(launches) if each not in launches[:at]]
-    return len(distinct) < 2 or sum(each.share for each in distinct) <= _USABLE_SHARE
+    others_share = max((each.others_share for each in distinct), default=0)
+    return len(distinct) < 2 or others_share + sum(each.share for each in distinct) <= _USABLE_SHARE
 
 
 def _free_port() -> int:

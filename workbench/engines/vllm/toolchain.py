@@ -13,8 +13,17 @@ from packaging.version import Version
 from workbench.catalog import Gpu
 
 _PROBE_TIMEOUT_S = 60
-# The first toolkit that compiles for each compute capability, newest first.
-_OLDEST_NVCC = ((12.1, "12.9"), (10.0, "12.8"), (0.0, "12.0"))
+# The first toolkit that builds FlashInfer for each compute capability, newest first. Those before
+# 12.6 reject --compress-mode, which it always passes.
+_OLDEST_NVCC = ((12.1, "12.9"), (10.0, "12.8"), (0.0, "12.6"))
+# vLLM turns FlashInfer off where it finds neither nvcc nor the cubin package.
+_NO_TOOLKIT = {"CUDA_HOME": "/nonexistent"}
+# With that package it stays on, so its uses outside attention are turned off one by one.
+_FLASHINFER_USES = (
+    "VLLM_USE_FLASHINFER_SAMPLER",
+    "VLLM_ALLREDUCE_USE_FLASHINFER",
+    "VLLM_BLOCKSCALE_FP8_GEMM_FLASHINFER",
+)
 
 
 @dataclass(frozen=True)
@@ -37,6 +46,7 @@ class Toolchain:
     has_cudart: bool
     has_cpp_compiler: bool
     has_ninja: bool
+    nvcc_fault: str | None = None  # why it could not read an empty source
 
     @property
     def has_precompiled_kernels(self) -> bool:
@@ -54,16 +64,28 @@ class Toolchain:
         lack = self._build_lacks(gpu)
         return lack and f"FlashInfer has no precompiled kernels, and {lack}"
 
+    @property
+    def without_flashinfer(self) -> dict[str, str]:
+        """Variables under which vLLM does not try to build FlashInfer's kernels."""
+        hidden = _NO_TOOLKIT if self.nvcc and self.has_ninja else {}
+        return hidden | dict.fromkeys(_FLASHINFER_USES, "0")
+
     def _build_lacks(self, gpu: Gpu) -> str | None:
         if not self.nvcc:
             return "nvcc, which would build them, was not found"
         oldest = next(nvcc for card, nvcc in _OLDEST_NVCC if (gpu.compute_capability or 0) >= card)
         if not self.nvcc_cuda or Version(self.nvcc_cuda) < Version(oldest):
+            found = self.nvcc_cuda or "broken"
+            return f"building them needs nvcc {oldest} or later, while {self.nvcc} is {found}"
+        if self.driver_cuda and Version(self.nvcc_cuda).major > Version(self.driver_cuda).major:
             return (
-                f"this card needs nvcc {oldest}, while {self.nvcc} is {self.nvcc_cuda or 'broken'}"
+                f"{self.nvcc} would build them for CUDA {self.nvcc_cuda}, while the driver runs "
+                f"{self.driver_cuda}"
             )
         if not self.has_cpp_compiler:
             return "nvcc has no C++ compiler to build them with"
+        if self.nvcc_fault:
+            return f"{self.nvcc} cannot compile ({self.nvcc_fault})"
         if not self.has_cudart:
             return f"the toolkit of {self.nvcc} has no lib64/libcudart.so to link them with"
         return None if self.has_ninja else "ninja, which would build them, is not on PATH"
