@@ -11,8 +11,8 @@ from tests import doc_examples
 from tests.doc_examples import NOT_RUN, SUBSTITUTIONS, Reader, arguments, examples
 from tests.stand_ins import RECORDED, save_tiny_model
 from tests.support import ROOT
-from workbench.api import refit_speed
 from workbench.cli import build_parser, main
+from workbench.performance import refit
 
 DOCS = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 EXAMPLES = [example for doc in DOCS for example in examples(doc)]
@@ -85,8 +85,8 @@ def empty_folder(tmp_path, monkeypatch):
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     monkeypatch.setenv("KV_WORKBENCH_IDLE_S", "60")
     # The whole speed refit takes half a minute, so here each source gives it one run.
-    sources = [each._replace(runs=each.runs[:1]) for each in refit_speed.speed_sources()]
-    monkeypatch.setattr(refit_speed, "speed_sources", lambda: sources)
+    sources = [each._replace(runs=each.runs[:1]) for each in refit.speed_sources()]
+    monkeypatch.setattr(refit, "speed_sources", lambda: sources)
 
 
 @pytest.mark.slow

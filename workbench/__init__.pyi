@@ -36,9 +36,9 @@ from .api.queries import sql as sql
 from .api.recommendation import Recommendation as Recommendation
 from .api.recommendation import recommend as recommend
 from .api.refit import MemoryRefit as MemoryRefit
+from .api.refit import SpeedRefit as SpeedRefit
 from .api.refit import refit_memory as refit_memory
-from .api.refit_speed import SpeedRefit as SpeedRefit
-from .api.refit_speed import refit_speed as refit_speed
+from .api.refit import refit_speed as refit_speed
 from .api.reports import report as report
 from .api.results import delete_experiment as delete_experiment
 from .api.results import label_experiment as label_experiment

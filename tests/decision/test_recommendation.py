@@ -11,7 +11,7 @@ from workbench.api.cost import cost
 from workbench.api.measurements import measurements
 from workbench.api.recommendation import recommend
 from workbench.cli import main
-from workbench.views.sentences.timings import ONE_GPU_ASSUMED
+from workbench.performance.analysis.matching import ONE_GPU_ASSUMED
 
 LLAMA = "meta-llama/Llama-3.1-8B-Instruct"
 LONG = {"input_len": 20_000, "output_len": 2000, "concurrency": 32}
@@ -188,11 +188,13 @@ def test_timings_are_priced_at_the_declared_number_of_gpus(declared):
 
 
 def test_an_undeclared_gpu_count_is_said_to_be_assumed(capsys):
-    assert ONE_GPU_ASSUMED in measurements(save_speed("bf16/bf16", 1000)).cautions
+    assert ONE_GPU_ASSUMED.text in measurements(save_speed("bf16/bf16", 1000)).cautions
     save_speed("fp8/bf16", 2000)
-    assert ONE_GPU_ASSUMED in recommend(LLAMA, "H100", **SHORT).unmeasured
+    assert ONE_GPU_ASSUMED.text in recommend(LLAMA, "H100", **SHORT).unmeasured
     priced = cost(LLAMA, "H100", gpu_per_hour=1, **SHORT)
-    assert [ONE_GPU_ASSUMED in each for each in priced.caveats] == [*priced.origin.eq("imported")]
+    assert [ONE_GPU_ASSUMED.text in each for each in priced.caveats] == [
+        *priced.origin.eq("imported")
+    ]
     command = ["import", str(ROOT / "tests/fixtures/speed/appended.json"), "--gpu", "H100"]
     assert main([*command, "--gpu-count", "0"]) != 0
     assert main([*command, "--gpu-count", "2"]) == 0

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from workbench.api.own_timings import correction_for
-from workbench.api.refit_speed import refit_speed
+from workbench.api.refit import refit_speed
 from workbench.api.speed import speed, speed_setup
 from workbench.cli import main
 from workbench.core.errors import InputError, WorkbenchError
@@ -219,9 +219,9 @@ def test_the_shipped_constants_fit_the_shipped_evidence():
 @pytest.mark.slow
 def test_a_refit_gives_the_shipped_constants_and_ranges():
     refit = refit_speed()
-    assert vars(refit.constants) == pytest.approx(vars(FITTED), rel=0.08)
-    assert refit.widths == pytest.approx(WIDTHS, rel=0.1)
-    inside, figures = refit.held
+    assert vars(refit.fit.constants) == pytest.approx(vars(FITTED), rel=0.08)
+    assert refit.fit.widths == pytest.approx(WIDTHS, rel=0.1)
+    inside, figures = refit.fit.held
     assert 0.75 < inside / figures < 0.9
     assert refit.to_dict()["left_out"]["all"]["decode"]["median_error"] < 0.08
     assert "vllm-blog" in repr(refit)

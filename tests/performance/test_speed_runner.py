@@ -228,7 +228,7 @@ def test_the_number_of_gpus(options, count):
 
 
 def test_the_flags_of_bench_are_keywords(monkeypatch):
-    def queue(spec, progress_bar, keep_warm):
+    def queue(spec, keep_warm):
         assert (spec.extra_args, spec.launch_anyway, keep_warm) == (["--seed", "1"], True, True)
         assert (spec.contexts, spec.repeats, spec.flags.max_model_len) == ([], 2, 4096)
         raise Cancelled

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 from workbench.api import memory
 from workbench.core.paths import DATA_DIR
 from workbench.memory.claims import MEASURES
-from workbench.views.memory.claims import measure_text
 
 
 class Claim(NamedTuple):
@@ -42,8 +41,6 @@ def check_claim(key: str) -> list[CheckedFigure]:
             options.pop(k, None) for k in ("label", "published", "measure")
         )
         given = {name: value for name, value in options.items() if value != ""}
-        predicted = (
-            measure_text(measure, MEASURES[measure](memory.plan(**given))) if measure else None
-        )
+        predicted = MEASURES[measure](memory.plan(**given)) if measure else None
         checked.append(CheckedFigure(label, published, predicted))
     return checked

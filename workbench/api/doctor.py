@@ -1,7 +1,6 @@
 """Is this machine ready to launch vLLM?"""
 
 import contextlib
-import shutil
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,9 +9,9 @@ from typing import Any
 from workbench import catalog, jobs
 from workbench.api.launch import model_source
 from workbench.core.errors import InputError, WorkbenchError
-from workbench.engines.doctor import Check, download_checks, machine_checks
-from workbench.engines.vllm.host import Host, read_host
-from workbench.engines.vllm.launcher import COMMAND_VARIABLE, INSTALL_COMMAND, launch_command
+from workbench.engines.doctor import Check, download_checks, machine_checks, vllm_check
+from workbench.engines.vllm.host import read_host
+from workbench.engines.vllm.launcher import launch_command
 
 STATUS_WORDS = {True: "ok", False: "FAILED", None: "-"}
 
@@ -58,7 +57,7 @@ def doctor(model: str | Path | None = None) -> Checkup:
     command = launch_command()
     host = read_host(command or [sys.executable])
     checks = map(_excused, machine_checks(host, known))
-    return Checkup([_vllm(command, host), *checks, *download_checks(source)])
+    return Checkup([vllm_check(command, host), *checks, *download_checks(source)])
 
 
 def _excused(check: Check) -> Check:
@@ -68,18 +67,3 @@ def _excused(check: Check) -> Check:
     if jobs.warm_engines() or any(job.state == "running" for job in jobs.list_jobs()):
         return Check(check.name, None, f"{check.detail} An engine of the workbench is loaded.")
     return check
-
-
-def _vllm(command: list[str] | None, host: Host) -> Check:
-    remedy = f"Start the app with `{INSTALL_COMMAND}`, or set {COMMAND_VARIABLE}."
-    if command is None and not host.gpus:
-        return Check("vllm", None, "vLLM is not installed. Without a GPU, FP8 is emulated.")
-    if command is None:
-        return Check("vllm", False, "There is a GPU, but vLLM is not installed.", remedy)
-    if host.toolchain is None:
-        if not shutil.which(command[0]):
-            return Check("vllm", False, f"{command[0]} is not a program.", remedy)
-        return Check("vllm", None, f"vLLM is started by {command[0]}, which hides its Python.")
-    if not host.toolchain.has_vllm:
-        return Check("vllm", False, f"{host.toolchain.python} has no vLLM.", remedy)
-    return Check("vllm", True, f"vLLM runs in {host.toolchain.python}.")

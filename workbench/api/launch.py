@@ -122,16 +122,16 @@ def launch_advice(model: str, variants: Sequence[str], engine: str) -> list[str]
     return [each.text for each in dict.fromkeys(found) if each.code != "backend_changes"]
 
 
-def run_job(spec: EngineSpec, progress_bar: bool = True, keep_warm: bool = True) -> str:
+def run_job(spec: EngineSpec, keep_warm: bool = True) -> str:
     """Queue a job and wait for it. Returns its experiment's id. An interrupt cancels it."""
-    return wait_for(jobs.submit(spec, keep_warm), progress_bar)
+    return wait_for(jobs.submit(spec, keep_warm))
 
 
-def wait_for(job: jobs.Job, progress_bar: bool = True) -> str:
+def wait_for(job: jobs.Job) -> str:
     from tqdm import tqdm
 
     # A notebook redraws a line as a terminal does; a log file would keep every state.
-    drawn = progress_bar and (sys.stderr.isatty() or "ipykernel" in sys.modules)
+    drawn = sys.stderr.isatty() or "ipykernel" in sys.modules
     layout = "{percentage:3.0f}%|{bar:20}| {desc}"
     try:
         with tqdm(total=1.0, bar_format=layout, disable=not drawn, leave=False) as bar:

@@ -8,10 +8,8 @@ from typing import TYPE_CHECKING, Any, Literal, Unpack
 
 import pandas as pd
 
-from workbench import store
 from workbench.core.errors import InputError
 from workbench.core.flags import FlagOptions
-from workbench.core.model_id import model_that_ran
 from workbench.core.notes import Note
 from workbench.core.rows import rows_of
 from workbench.performance.analysis import matching, pooling, speed_findings
@@ -20,6 +18,7 @@ from workbench.performance.analysis.matching import release_of as release_of
 from workbench.performance.analysis.matching import timed_at as timed_at
 from workbench.performance.points import LoadSummary
 from workbench.performance.points import TimedPoint as TimedPoint
+from workbench.store.timings import timed_points
 from workbench.views.performance import timings
 
 if TYPE_CHECKING:
@@ -27,19 +26,6 @@ if TYPE_CHECKING:
 
     from workbench.memory.setup import Setup
     from workbench.performance.measure.spec import SpeedSpec
-
-_POINTS = """
-SELECT e.model, e.device, coalesce(l.name, e.name) AS experiment_name, e.created_at,
-    r.variant, r.position, r.origin,
-    r.enforce_eager, r.speculation, r.kv_pool_tokens, r.engine_version, r.command, r.warnings,
-    r.served_model, p.*, r.variant AS variant_name
-FROM speed_points p
-JOIN runs r USING (experiment_id, run_id)
-JOIN experiments e USING (experiment_id)
-LEFT JOIN (
-    SELECT DISTINCT ON (experiment_id) experiment_id, name FROM labels ORDER BY edited_at DESC
-) l USING (experiment_id)
-"""
 
 
 @dataclass(frozen=True, repr=False)
@@ -120,8 +106,6 @@ class SpeedResult:
 
 def measure_speed(
     model: str | Path,
-    progress_bar: bool = True,
-    keep_warm: bool = False,
     *,
     variants: Sequence[str] | str | None = None,
     concurrencies: Sequence[int] | None = None,
@@ -136,20 +120,17 @@ def measure_speed(
     urls: Sequence[str] = (),
     gpu: str | None = None,
     name: str | None = None,
-    engine: Literal["vllm"] = "vllm",
     vllm_args: str | Sequence[str] | None = None,
-    extra_args: Sequence[str] = (),
     trust_remote_code: bool = False,
     timeout_s: float | None = None,
     launch_anyway: bool = False,
+    keep_warm: bool = False,
     **flags: Unpack[FlagOptions],
 ) -> SpeedResult:
     """Time each variant on vLLM, store the result and return it, as `kv-workbench bench` does.
 
     Args:
         model: A catalogue name, a Hugging Face id or a folder.
-        progress_bar: Show progress in a terminal or a notebook.
-        keep_warm: Leave the servers loaded a while, for the next experiment.
         variants: The baseline first. By default a 16-bit cache and an FP8 one.
         concurrencies: The concurrency sweep, by default 8, 32 and 64. `[]` leaves it out.
         contexts: Prompt lengths at concurrency 1, by default 1,024 to 32,000. `[]` leaves it out.
@@ -163,12 +144,11 @@ def measure_speed(
         urls: Running servers, one for each variant. Without them, servers are launched.
         gpu: The card behind attached servers. Say how many with `tensor_parallel_size`.
         name: What to call the experiment.
-        engine: Only vLLM can be timed.
         vllm_args: More arguments for `vllm serve`, as one string or as words.
-        extra_args: The same, as words.
         trust_remote_code: Run the model's own code.
         timeout_s: Stop after this long.
         launch_anyway: Start although the planner or `doctor` says that it cannot run.
+        keep_warm: Leave the servers loaded a while, for the next experiment.
         **flags: vLLM's flags, such as `enforce_eager=True`.
     """
     from workbench.api.launch import run_job
@@ -188,15 +168,13 @@ def measure_speed(
         urls=urls,
         gpu=gpu,
         name=name,
-        engine=engine,
         vllm_args=vllm_args,
-        extra_args=extra_args,
         trust_remote_code=trust_remote_code,
         timeout_s=timeout_s,
         launch_anyway=launch_anyway,
         **flags,
     )
-    return measurements(run_job(spec, progress_bar, keep_warm))
+    return measurements(run_job(spec, keep_warm))
 
 
 def speed_spec(**options: Any) -> "SpeedSpec":
@@ -220,7 +198,7 @@ def measurements(experiment_id: str | Sequence[str]) -> SpeedResult:
     if not given:
         raise InputError("Give the id of at least one experiment.")
     ids = [_latest() if each == "latest" else each for each in given]
-    rows = _read(f"{_POINTS} WHERE list_contains(?, experiment_id)", [ids])
+    rows = _read(ids)
     if missing := [each for each in ids if all(row["experiment_id"] != each for row in rows)]:
         raise InputError(f"There are no speed results for experiment {missing[0]!r}.")
     return pooled(rows)
@@ -228,12 +206,12 @@ def measurements(experiment_id: str | Sequence[str]) -> SpeedResult:
 
 def stored_points() -> list[TimedPoint]:
     """Every measured and imported point, the newest experiment first."""
-    return _read(_POINTS, [])
+    return _read()
 
 
 def pooled(points: list[TimedPoint]) -> SpeedResult:
     """Points of one experiment or of several, as one result."""
-    return SpeedResult(timings.told_apart(pooling.baseline_first(points)))
+    return SpeedResult(pooling.told_apart(pooling.baseline_first(points)))
 
 
 def assumptions(points: list[TimedPoint], setup: "Setup | None" = None) -> list[str]:
@@ -247,15 +225,5 @@ def _latest() -> str:
     raise InputError("There are no speed results yet. Measure with `bench`, or import a file.")
 
 
-def _read(statement: str, parameters: list[object]) -> list[TimedPoint]:
-    order = "e.created_at DESC, experiment_id, position, start_index, repeat_index, concurrency"
-    frame = store.query(f"{statement} ORDER BY {order}, input_tokens", parameters)
-    rows = rows_of(TimedPoint, frame)
-    first_runs: dict[tuple[str, str], str] = {}
-    for row in rows:
-        row["model"] = model_that_ran(row["model"], row["served_model"])
-        row["warnings"] = list(row["warnings"] or ())
-        first = first_runs.setdefault((row["experiment_id"], row["variant_name"]), row["run_id"])
-        row["is_rerun"] = row["run_id"] != first
-        row["variant"] = timings.run_label(row)
-    return rows
+def _read(experiment_ids: list[str] | None = None) -> list[TimedPoint]:
+    return pooling.as_timed(rows_of(TimedPoint, timed_points(experiment_ids)))

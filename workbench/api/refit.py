@@ -1,11 +1,12 @@
-"""The memory model's constants and errors, worked out again from the shipped evidence."""
+"""The predictions' constants and errors, worked out again from the shipped evidence."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 
 from workbench.catalog.evidence import published_startups
 from workbench.memory.constants import SHIPPED
-from workbench.memory.fit import Fit, refit
-from workbench.views.memory.refit import refit_html, refit_text, score, scores_by_source
+from workbench.memory.fit import Fit, refit, score, scores_by_source
+from workbench.performance import refit as speed
+from workbench.views import refit as views
 
 
 @dataclass(frozen=True, repr=False)
@@ -28,10 +29,40 @@ class MemoryRefit:
         }
 
     def __repr__(self) -> str:
-        return refit_text(self.fit)
+        return views.memory_text(self.fit)
 
     def _repr_html_(self) -> str:
-        return refit_html(self.fit)
+        return views.memory_html(self.fit)
+
+
+@dataclass(frozen=True, repr=False)
+class SpeedRefit:
+    """The speed model's refitted constants, and its errors on each source left out."""
+
+    fit: speed.SpeedFit
+
+    def to_dict(self) -> dict[str, object]:
+        """What `kv-workbench refit speed --json` prints."""
+        held, figures = self.fit.held
+        return {
+            "constants": asdict(self.fit.constants),
+            "range_widths": self.fit.widths,
+            "left_out": {
+                source: {
+                    kind: {"median_error": error, "figures": count}
+                    for kind, (error, count) in row.items()
+                }
+                for source, row in self.fit.errors.items()
+            },
+            "ranges_hold": held,
+            "figures": figures,
+        }
+
+    def __repr__(self) -> str:
+        return views.speed_text(self.fit)
+
+    def _repr_html_(self) -> str:
+        return views.speed_html(self.fit)
 
 
 def refit_memory() -> MemoryRefit:
@@ -40,3 +71,14 @@ def refit_memory() -> MemoryRefit:
     It changes nothing: plans keep using the shipped constants, which are shown beside the fit.
     """
     return MemoryRefit(refit(published_startups()))
+
+
+def refit_speed() -> SpeedRefit:
+    """Fit the speed model's constants to the published runs that ship with the package.
+
+    It takes about half a minute, and changes nothing.
+
+    Returns:
+        The constants, and the errors on each source when it is left out of the fit.
+    """
+    return SpeedRefit(speed.refit())

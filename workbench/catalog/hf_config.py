@@ -52,7 +52,13 @@ def read_architecture(values: Any) -> Architecture:
     has_mlp = bool({kinds.DENSE, kinds.DENSE_AND_EXPERTS} & set(feed_forwards))
     towers, assumed = read_towers(outer, family, hidden)
     if config.get(*_LENGTHS) is None:
-        assumed.append(notes.info("model_note.no_limit", tokens=_FALLBACK_LENGTH))
+        assumed.append(
+            notes.info(
+                "model_note.no_limit",
+                "The config names no context limit, so the default is {tokens}.",
+                tokens=_FALLBACK_LENGTH,
+            )
+        )
     names = ("quantization_config", "compression_config")
     quantization = read_quantization((outer if outer.get(*names) else config).section(*names))
     if quantization and quantization.method == "fp8" and config.get("expert_dtype") == "fp4":

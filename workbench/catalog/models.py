@@ -116,7 +116,9 @@ def model_from_facts(name: str, facts: dict[str, Any]) -> Model:
         facts.pop(key, None)
     facts |= {key: section(**facts[key]) for key, section in _SECTIONS.items() if key in facts}
     facts["towers"] = tuple(Tower(**tower) for tower in facts.get("towers", ()))
-    facts["notes"] = tuple(notes.info("model_note", note=n) for n in facts.get("notes", ()))
+    facts["notes"] = tuple(
+        notes.info("model_note", "{note}", note=n) for n in facts.get("notes", ())
+    )
     if stored := facts.get("quantization"):
         schemes = tuple(
             Scheme(Format(*each["format"]), tuple(each["targets"])) for each in stored["schemes"]

@@ -45,7 +45,11 @@ def _without_blanket_exemptions(shape: Architecture) -> Architecture:
     if not blanket:
         return shape
     kept = replace(shape.quantization, keep_16_bit=tuple(p for p in patterns if p not in blanket))
-    note = notes.info("model_note.blanket_pattern", pattern=blanket[0])
+    note = notes.info(
+        "model_note.blanket_pattern",
+        "The config's pattern {pattern} would leave no layer quantized, so it is left out.",
+        pattern=blanket[0],
+    )
     return replace(shape, quantization=kept, notes=(*shape.notes, note))
 
 

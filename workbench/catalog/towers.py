@@ -25,7 +25,14 @@ def read_towers(outer: Fields, family: str, text_size: int) -> tuple[tuple[Tower
         if layers and config.get("embed_dim", "hidden_size", "vt_hidden_size"):
             towers.append(read(outer, config, layers, family, text_size))
         elif config.values or (kind == "vision" and outer.get("text_config")):
-            unsized.append(notes.info("model_note.tower", kind=kind))
+            unsized.append(
+                notes.info(
+                    "model_note.tower",
+                    "The config does not give the size of the {kind} tower, so the weights leave "
+                    "it out. Plan from the model's folder or Hugging Face id, or give the weights.",
+                    kind=kind,
+                )
+            )
     return tuple(towers), unsized
 
 

@@ -1,5 +1,6 @@
 """Can vLLM start on this machine? Each check says what it found, and each failure its remedy."""
 
+import shutil
 from dataclasses import dataclass
 
 from packaging.version import Version
@@ -9,7 +10,7 @@ from workbench.core import remedies
 from workbench.core.errors import InputError, WorkbenchError
 from workbench.core.flags import VllmFlags
 from workbench.engines.vllm.host import Host
-from workbench.engines.vllm.launcher import COMMAND_VARIABLE
+from workbench.engines.vllm.launcher import COMMAND_VARIABLE, INSTALL_COMMAND
 from workbench.memory.setup import GIB, Setup
 from workbench.memory.weights import stage_weights
 
@@ -33,6 +34,21 @@ class Check:
 
     def __str__(self) -> str:
         return f"{self.detail} {self.remedy}" if self.remedy else self.detail
+
+
+def vllm_check(command: list[str] | None, host: Host) -> Check:
+    remedy = f"Start the app with `{INSTALL_COMMAND}`, or set {COMMAND_VARIABLE}."
+    if command is None and not host.gpus:
+        return Check("vllm", None, "vLLM is not installed. Without a GPU, FP8 is emulated.")
+    if command is None:
+        return Check("vllm", False, "There is a GPU, but vLLM is not installed.", remedy)
+    if host.toolchain is None:
+        if not shutil.which(command[0]):
+            return Check("vllm", False, f"{command[0]} is not a program.", remedy)
+        return Check("vllm", None, f"vLLM is started by {command[0]}, which hides its Python.")
+    if not host.toolchain.has_vllm:
+        return Check("vllm", False, f"{host.toolchain.python} has no vLLM.", remedy)
+    return Check("vllm", True, f"vLLM runs in {host.toolchain.python}.")
 
 
 def machine_checks(host: Host, model: Model | None = None) -> list[Check]:

@@ -11,6 +11,12 @@ from workbench.core.notes import Note
 from workbench.core.releases import Version
 from workbench.memory.backends import generation, masks_images
 
+_CARDS = {"amd": "AMD cards", "intel": "Intel Gaudi", "nvidia": "NVIDIA cards"}
+_NO_BACKEND_FOR_IMAGES = (
+    "On the {gpu}, vLLM finds no backend for the {kv_dtype} cache and this model's images. Add "
+    "--language-model-only, or choose another KV dtype."
+)
+
 
 def dtype_refusals(model: Model, gpu: Gpu | None, flags: VllmFlags, version: Version) -> list[Note]:
     """The first cause that stops `--kv-cache-dtype`, if there is one."""
@@ -36,7 +42,9 @@ def dtype_refusals(model: Model, gpu: Gpu | None, flags: VllmFlags, version: Ver
 
 def _card(row: KvDtype, gpu: Gpu) -> Note | None:
     if row.vendor not in (None, gpu.vendor):
-        return notes.stop("kv_dtype.vendor", kv_dtype=row.name, vendor=row.vendor, gpu=gpu.name)
+        return notes.stop(
+            "kv_dtype.vendor", _say_vendor, kv_dtype=row.name, vendor=row.vendor, gpu=gpu.name
+        )
     if row.sparse_latent and row.blackwell_only and generation(gpu) != 10:
         return notes.stop(
             "kv_dtype.blackwell",
@@ -95,7 +103,9 @@ def _layers(row: KvDtype, model: Model, gpu: Gpu | None, flags: VllmFlags) -> No
     # On capability 10, FlashInfer takes image tokens only when it is asked for by name.
     named = row.name == "nvfp4" and flags.attention_backend == "FLASHINFER"
     if row.encoding == "nvfp4" and images and gpu and generation(gpu) == 10 and not named:
-        return notes.stop("kv_dtype.images", kv_dtype=row.name, gpu=gpu.name)
+        return notes.stop(
+            "kv_dtype.images", _NO_BACKEND_FOR_IMAGES, kv_dtype=row.name, gpu=gpu.name
+        )
     if row.encoding != "packed" or not row.backend:
         return None
     if model.architecture.family == "gpt_oss":
@@ -115,9 +125,15 @@ def _layers(row: KvDtype, model: Model, gpu: Gpu | None, flags: VllmFlags) -> No
             kv_dtype=row.name,
         )
     if images and gpu:
-        return notes.stop("kv_dtype.images", kv_dtype=row.name, gpu=gpu.name)
+        return notes.stop(
+            "kv_dtype.images", _NO_BACKEND_FOR_IMAGES, kv_dtype=row.name, gpu=gpu.name
+        )
     return None
 
 
 def _edges(row: KvDtype, model: Model) -> set[int]:
     return row.skipped_layers(len(model.layers), any(layer.has_state for layer in model.layers))
+
+
+def _say_vendor(kv_dtype: str, vendor: str, gpu: str) -> str:
+    return f"The {kv_dtype} cache runs only on {_CARDS[vendor]}, so not on the {gpu}."

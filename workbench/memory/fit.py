@@ -1,9 +1,10 @@
 """Fits the overhead's constants to published start-ups, and tests them on sources left out."""
 
 import math
+import statistics
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypedDict
 
 import numpy as np
 from numpy.typing import NDArray
@@ -57,12 +58,38 @@ class Fit(NamedTuple):
     strictly_left_out: list[Outcome]  # the same, with the range too set by the other sources
 
 
+class Score(TypedDict):
+    """Errors and widths are shares of the logged cache."""
+
+    startups: int
+    median_error: float
+    worst_error: float
+    held: int
+    median_width: float
+
+
 class _Equation(NamedTuple):
     """A logged figure, in units of its spread, as a linear function of the constants."""
 
     source: str
     slopes: NDArray[np.float64]
     miss: float  # before any fit
+
+
+def score(outcomes: Sequence[Outcome]) -> Score:
+    errors = [abs(each.error) for each in outcomes]
+    return Score(
+        startups=len(outcomes),
+        median_error=statistics.median(errors),
+        worst_error=max(errors),
+        held=sum(each.held for each in outcomes),
+        median_width=statistics.median(each.width for each in outcomes),
+    )
+
+
+def scores_by_source(outcomes: Sequence[Outcome]) -> dict[str, Score]:
+    sources = dict.fromkeys(each.source for each in outcomes)
+    return {name: score([each for each in outcomes if each.source == name]) for name in sources}
 
 
 def refit(startups: Sequence[PublishedStartup]) -> Fit:

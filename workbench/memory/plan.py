@@ -62,19 +62,24 @@ class Plan(Start):
         answer, left_out = self._answer, self.setup.flags.unplanned
         if not left_out:
             return answer
-        partial = notes.info("plan.partial", flags=left_out, answer=answer)
+        partial = notes.info("plan.partial", _say_partial, flags=left_out, answer=answer)
         return replace(partial, severity=answer.severity)
 
     @property
     def _answer(self) -> Note:
         model, gpu, gpus = self.setup.model.name, self.setup.gpu.name, self.setup.flags.gpu_count
         if self.verdict == "fails":
-            return notes.stop("plan.fails", model=model, gpu=gpu, gpus=gpus, why=self.problems[0])
+            return notes.stop(
+                "plan.fails", _say_fails, model=model, gpu=gpu, gpus=gpus, why=self.problems[0]
+            )
         if self.setup.flags.max_model_len == -1 and not self.held_tokens(self.num_blocks):
             tokens = self.max_model_len
-            return notes.info("plan.no_room", model=model, gpu=gpu, gpus=gpus, tokens=tokens)
+            return notes.info(
+                "plan.no_room", _say_no_room, model=model, gpu=gpu, gpus=gpus, tokens=tokens
+            )
         return notes.info(
             "plan.starts",
+            _say_starts,
             model=model,
             gpu=gpu,
             gpus=gpus,
@@ -130,3 +135,40 @@ class Plan(Start):
 
     def __repr__(self) -> str:
         return f"Plan (predicted): {self.headline}"
+
+
+def _say_partial(flags: tuple[str, ...], answer: Note) -> str:
+    return f"This leaves out {', '.join(flags)}, which can change memory. Otherwise, {answer}"
+
+
+def _subject(model: str, gpu: str, gpus: int) -> str:
+    return f"{model} on {f'{gpus} × ' * (gpus > 1)}{gpu}"
+
+
+def _say_fails(model: str, gpu: str, gpus: int, why: Note) -> str:
+    return f"{_subject(model, gpu, gpus)} does not start. {why}"
+
+
+def _say_no_room(model: str, gpu: str, gpus: int, tokens: int) -> str:
+    return (
+        f"{_subject(model, gpu, gpus)} is tight: the estimate leaves no room for a request. At the "
+        f"high end of its range, a context of {tokens:,} tokens fits."
+    )
+
+
+def _say_starts(
+    model: str,
+    gpu: str,
+    gpus: int,
+    tight: bool,
+    requests: float,
+    requests_range: tuple[float, float],
+    tokens: int,
+    engines: int,
+) -> str:
+    low, high = requests_range
+    cache = f"the cache of each of its {engines} engines" if engines > 1 else "the cache"
+    return (
+        f"{_subject(model, gpu, gpus)} {'is tight' if tight else 'fits'}: {cache} holds "
+        f"{requests:,.2f} requests of {tokens:,} tokens (range {low:,.2f} to {high:,.2f})."
+    )

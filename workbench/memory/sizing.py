@@ -205,8 +205,6 @@ class Sizing:
 
 def _at_low_end(shortage: Note) -> Note:
     """The shortage as a risk, under the same code."""
-    return {
-        "no_memory": notes.warning("no_memory.low_end", shortage=shortage),
-        "context": notes.warning("context.low_end", shortage=shortage),
-        "state_blocks": notes.warning("state_blocks.low_end", shortage=shortage),
-    }[shortage.code]
+    return notes.warning(
+        f"{shortage.code}.low_end", "At the low end of the estimate: {shortage}", shortage=shortage
+    )

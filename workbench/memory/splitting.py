@@ -124,6 +124,7 @@ def _cut_scales(model: Model, flags: VllmFlags, version: Version) -> Iterator[No
             continue
         yield notes.stop(
             "cut_scales",
+            _say_cut_scales,
             version=version,
             experts=routed,
             fp8=matrix.format.has_fp8_blocks,
@@ -161,3 +162,14 @@ def _step(model: Model, matrix: Matrix, version: Version) -> int:
 def _method(model: Model) -> str | None:
     quantization = model.architecture.quantization
     return quantization.method if quantization else None
+
+
+def _say_cut_scales(
+    version: Version, experts: bool, fp8: bool, width: int, gpus: int, step: int
+) -> str:
+    what, unit = "Each expert" if experts else "A layer", "FP8 block" if fp8 else "weight group"
+    remedy = ", or use --enable-expert-parallel, which keeps each expert whole" * experts
+    return (
+        f"{what} is {width:,} wide, and {width:,} ÷ {gpus} GPUs is no multiple of {step}, the "
+        f"smallest {unit} that vLLM {version} can load there. Split it among fewer GPUs{remedy}."
+    )

@@ -56,37 +56,39 @@ def not_of_setup(stored: list[TimedPoint], setup: Setup) -> list[Note]:
         if model.same_shape(other := ModelId.parse(name)) or model.same_source(other)
     }
 
-    def why(point: TimedPoint) -> Note:
+    def why(point: TimedPoint) -> str:
         if mismatch := matching.mismatch(point, setup, exports=True):
             return mismatch
-        if (release := matching.release_of(point["engine_version"])) == matching.release_of(
-            kept[0]["engine_version"]
-        ):
-            return notes.info("left_out.format", model=point["model"])
-        return notes.info("left_out.release", release=release)
+        release = matching.release_of(point["engine_version"])
+        if release == matching.release_of(kept[0]["engine_version"]):
+            return matching.other_format(point)
+        return f"of {matching.say_release(release)}, as a chart has one release"
 
     return _counted((p for p in stored if p["model"] in related and p["run_id"] not in used), why)
 
 
 def off_context_chart(points: list[TimedPoint]) -> list[Note]:
-    def why(point: TimedPoint) -> Note | None:
+    def why(point: TimedPoint) -> str | None:
         if single_requests([point]):
             return None
         if point["concurrency"] == 1 and not decode_ms(point):
-            return _unusable(point) or notes.info("left_out.no_gaps")
-        return _unusable(point) or notes.info("left_out.not_single")
+            return _unusable(point) or "with no record of the gap between tokens"
+        return _unusable(point) or "not of one request at a time. See Concurrency"
 
     return _counted(points, why)
 
 
 def off_load_chart(points: list[TimedPoint], load: Load) -> list[Note]:
-    def why(point: TimedPoint) -> Note | None:
+    def why(point: TimedPoint) -> str | None:
         if unusable := _unusable(point):
             return unusable
         if not same_lengths(point, matching.columns_of(load)):
-            lengths = round(point["input_tokens"] or 0), round(point["output_tokens"] or 0)
-            return notes.info("left_out.lengths", lengths=lengths)
-        return None if matching.in_flight(point) else notes.info("left_out.no_concurrency")
+            given, written = point["input_tokens"], point["output_tokens"]
+            lengths = f"{given:,.0f} tokens in and {written:,.0f} out"
+            return f"with {lengths}. Choose those lengths to see it"
+        if not matching.in_flight(point):
+            return "with no record of how many requests ran at once"
+        return None
 
     return _counted(points, why)
 
@@ -94,21 +96,26 @@ def off_load_chart(points: list[TimedPoint], load: Load) -> list[Note]:
 def unpredicted(points: list[TimedPoint], comparison: SpeedComparison) -> list[Note]:
     """Achieved bandwidth needs the bytes of a step, which only a predicted variant has."""
 
-    def why(point: TimedPoint) -> Note | None:
-        known = comparison.label_of(point["variant"]) in comparison.rooflines
-        return None if known else notes.info("left_out.unpredicted", variant=point["variant"])
+    def why(point: TimedPoint) -> str | None:
+        if comparison.label_of(point["variant"]) in comparison.rooflines:
+            return None
+        return f"of {point['variant']}, as the bytes of its steps are not computed here"
 
     return _counted(single_requests(points), why)
 
 
-def _unusable(point: TimedPoint) -> Note | None:
+def _unusable(point: TimedPoint) -> str | None:
     if not point["completed_requests"]:
-        return notes.info("left_out.failed")
+        return "in which every request failed"
     if not (point["input_tokens"] and point["output_tokens"]):
-        return notes.info("left_out.no_lengths")
-    return notes.info("left_out.prefix") if point["sweep"].startswith("prefix") else None
+        return "with no record of prompt and output lengths"
+    if point["sweep"].startswith("prefix"):
+        return "of the prefix cache, which Measurements shows"
+    return None
 
 
-def _counted(points: Iterable[TimedPoint], why: Callable[[TimedPoint], Note | None]) -> list[Note]:
-    counts = Counter(filter(None, map(why, points)))
-    return [notes.info("left_out", count=count, why=note) for note, count in counts.items()]
+def _counted(points: Iterable[TimedPoint], why: Callable[[TimedPoint], str | None]) -> list[Note]:
+    return [
+        notes.info("left_out", "Not drawn: {count:count stored timing} {why}.", count=n, why=cause)
+        for cause, n in Counter(filter(None, map(why, points))).items()
+    ]

@@ -11,10 +11,17 @@ from workbench.core.model_id import ModelId
 from workbench.core.notes import Note
 from workbench.core.releases import Version, parse_version
 from workbench.core.variants import Variant
+from workbench.core.words import counted
 from workbench.memory.setup import Setup
 from workbench.performance.analysis.speed_findings import merge_repeats, same_load, variants_of
 from workbench.performance.points import LoadColumns, MainFigures, TimedPoint, timed_variant
 from workbench.performance.predict.comparison import SpeedComparison, Timed
+
+ONE_GPU_ASSUMED = notes.warning(
+    "timed_one_gpu",
+    "The number of GPUs behind the timed server was not declared, so one is assumed. Give the "
+    "number when you attach a server or import a result.",
+)
 
 
 def release_of(engine_version: str | None) -> Version | None:
@@ -23,6 +30,10 @@ def release_of(engine_version: str | None) -> Version | None:
         return parse_version(engine_version or "")
     except InputError:
         return None
+
+
+def say_release(release: Version | None) -> str:
+    return f"vLLM {release}" if release else "an unknown release"
 
 
 def gpu_label(name: str) -> str:
@@ -87,36 +98,52 @@ def timed_at(comparison: SpeedComparison, points: list[TimedPoint]) -> dict[str,
 
 def assumed(points: list[TimedPoint], setup: Setup | None = None) -> list[Note]:
     """`setup` is that of the prediction that they stand beside."""
-    found = [notes.warning("timed_one_gpu")] * any(point["gpu_count"] is None for point in points)
+    found = [ONE_GPU_ASSUMED] * any(point["gpu_count"] is None for point in points)
     exports = {point["model"] for point in points if setup and _is_export(point, setup)}
-    return found + [notes.info("timed_export", model=name) for name in sorted(exports)]
+    return found + [
+        notes.info(
+            "timed_export",
+            "The timings of FP8 weights are of {model}. It reads as many bytes as FP8 applied at "
+            "start-up, but may run other kernels.",
+            model=name,
+        )
+        for name in sorted(exports)
+    ]
 
 
 def _caveats(points: list[TimedPoint], setup: Setup) -> tuple[Note, ...]:
     caveats, version = assumed(points, setup), setup.version
     if (release := release_of(points[0]["engine_version"])) != version:
-        caveats.append(notes.warning("timed_other_release", wanted=version, release=release))
+        caveats.append(
+            notes.warning(
+                "timed_other_release", _say_other_release, wanted=version, release=release
+            )
+        )
     return tuple(caveats)
 
 
-def mismatch(point: TimedPoint, setup: Setup, exports: bool = False) -> Note | None:
+def mismatch(point: TimedPoint, setup: Setup, exports: bool = False) -> str | None:
     """Why a point of this model cannot stand beside the set-up's prediction."""
     flags = setup.flags
     if not (
         ModelId.parse(setup.model.name).same_speed(ModelId.parse(point["model"]))
         or (exports and _is_export(point, setup))
     ):
-        return notes.info("left_out.format", model=point["model"])
+        return other_format(point)
     if (gpu := _gpu_of(point["device"])) != setup.gpu.name:
-        return notes.info("left_out.gpu", gpu=gpu)
+        return f"on {gpu or 'an unknown device'}, not on this card"
     # Where it is not recorded, a server is taken to have had vLLM's defaults.
     if (count := point["gpu_count"] or 1) != flags.gpu_count:
-        return notes.info("left_out.gpu_count", count=count)
+        return f"on {counted(count, 'GPU')}, which is not this set-up's number"
     if (eager := bool(point["enforce_eager"])) != bool(flags.enforce_eager):
-        return notes.info("left_out.mode", mode="eager mode", on=eager)
+        return f"{'with' if eager else 'without'} eager mode, unlike this set-up"
     if (speculates := point["speculation"] not in (None, "off")) != bool(flags.speculation):
-        return notes.info("left_out.mode", mode="speculation", on=speculates)
+        return f"{'with' if speculates else 'without'} speculation, unlike this set-up"
     return None
+
+
+def other_format(point: TimedPoint) -> str:
+    return f"of {point['model']}, whose weights are in another format"
 
 
 @functools.lru_cache(maxsize=64)
@@ -167,3 +194,7 @@ def _of_one_release(points: list[TimedPoint], wanted: Version) -> list[TimedPoin
         return len(variants_of(groups[release])) > 1, release == wanted
 
     return groups[max(groups, key=rank, default=None)]
+
+
+def _say_other_release(wanted: Version, release: Version | None) -> str:
+    return f"Speed on vLLM {wanted} is not measured: the timings are of {say_release(release)}."

@@ -99,6 +99,7 @@ def _lengths(point: LoadColumns) -> tuple[float, float]:
 def load_note(point: LoadColumns) -> Note:
     return notes.info(
         "timed_load",
+        _say_load,
         input_tokens=point["input_tokens"],
         concurrency=point["concurrency"],
         rate_per_s=point.get("request_rate_per_s"),
@@ -138,6 +139,8 @@ def findings(points: list[TimedPoint]) -> list[Note]:
     found += [
         notes.info(
             "timed_line",
+            "{variant} decodes in {intercept_ms:.2f} ms, and {ms_per_1000_tokens:+.3g} ms for "
+            "every 1,000 tokens of context.",
             variant=name,
             intercept_ms=line.intercept_ms,
             ms_per_1000_tokens=1000 * line.slope_ms_per_token,
@@ -154,15 +157,39 @@ def cautions(points: list[TimedPoint]) -> list[Note]:
         own = _own(points, label)
         if failed := sum(point["failed_requests"] or 0 for point in own):
             error = next((point["first_error"] for point in own if point["first_error"]), None)
-            found.append(notes.warning("timed_failures", variant=label, count=failed, error=error))
+            found.append(
+                notes.warning(
+                    "timed_failures", _say_failures, variant=label, count=failed, error=error
+                )
+            )
     unshared = [point for point in points if point["sweep"] != "prefix_hit"]
     if (hits := _peak(unshared, "prefix_hit_share") or 0) > _STRAY_HITS:
-        found.append(notes.warning("timed_stray_hits", share=hits))
+        found.append(
+            notes.warning(
+                "timed_stray_hits",
+                "Up to {share:.0%} of prompt tokens hit the prefix cache in loads that should have "
+                "none. Other clients may have been using the server.",
+                share=hits,
+            )
+        )
     if (_peak(points, "client_cpu_share") or 0) > _BUSY_CLIENT:
-        found.append(notes.warning("timed_busy_client"))
+        found.append(
+            notes.warning(
+                "timed_busy_client",
+                "The built-in load generator was nearly out of CPU, so it may have limited the "
+                "load. Install vLLM on the client to use `vllm bench serve`.",
+            )
+        )
     starts = {(point["run_id"], point["start_index"]) for point in points}
     if break_evens(points) and len(starts) < 2 * len(variants_of(points)):
-        found.append(notes.warning("timed_one_start"))
+        found.append(
+            notes.warning(
+                "timed_one_start",
+                "The interval (95%) leaves out how one start of a server differs from the next, "
+                "and a machine that drifts meanwhile. Measure across several starts to include "
+                "both.",
+            )
+        )
     return found
 
 
@@ -184,6 +211,7 @@ def _against_baseline(rows: list[LoadSummary], label: str, baseline: str) -> lis
             found.append(
                 notes.info(
                     "timed_change",
+                    "At {load}, {tradeoff:continued} Throughput {change:+.1%}{spread}.",
                     load=load_note(row),
                     tradeoff=Tradeoff(*values).note(label),
                     change=change,
@@ -195,14 +223,18 @@ def _against_baseline(rows: list[LoadSummary], label: str, baseline: str) -> lis
 
 def _spread(base: LoadSummary, row: LoadSummary, change: float) -> Note:
     if row["request_rate_per_s"]:
-        return notes.info("timed_spread.paced")
+        return notes.info(
+            "timed_spread.paced", ", though the request rate sets it unless the server falls behind"
+        )
     before, after = base["output_tokens_per_s_range"], row["output_tokens_per_s_range"]
     if not (before and after):
-        return notes.info("timed_spread.unknown")
+        return notes.info("timed_spread.unknown", " (one run each, so the spread is unknown)")
     spread = max(high / low - 1 for low, high in (before, after))
     if abs(change) <= spread:
-        return notes.info("timed_spread.within", spread=spread)
-    return notes.info("timed_spread.beyond", spread=spread)
+        return notes.info(
+            "timed_spread.within", " (within the spread of {spread:.1%})", spread=spread
+        )
+    return notes.info("timed_spread.beyond", " (with a spread of {spread:.1%})", spread=spread)
 
 
 def _best_load(rows: list[LoadSummary], label: str) -> list[Note]:
@@ -211,7 +243,15 @@ def _best_load(rows: list[LoadSummary], label: str) -> list[Note]:
         return []
     row = max(own, key=lambda row: row["output_tokens_per_s"] or 0)
     rate = row["output_tokens_per_s"]
-    return [notes.info("timed_best", variant=label, tokens_per_s=rate, load=load_note(row))]
+    return [
+        notes.info(
+            "timed_best",
+            "{variant} reaches {tokens_per_s:,.1f} output tokens a second, at {load}.",
+            variant=label,
+            tokens_per_s=rate,
+            load=load_note(row),
+        )
+    ]
 
 
 def _what_the_cache_buys(own: list[TimedPoint], baseline: list[TimedPoint]) -> list[Note]:
@@ -220,7 +260,15 @@ def _what_the_cache_buys(own: list[TimedPoint], baseline: list[TimedPoint]) -> l
         return []
     before, after = _peak(baseline, "kv_pool_tokens"), _peak(own, "kv_pool_tokens")
     gain = after / before if before and after else None
-    return [notes.info("timed_cache_gain", variant=own[0]["variant"], gain=gain, why=CAPACITY_NOTE)]
+    return [
+        notes.info(
+            "timed_cache_gain",
+            _say_cache_gain,
+            variant=own[0]["variant"],
+            gain=gain,
+            why=CAPACITY_NOTE,
+        )
+    ]
 
 
 def _prefix_cache(own: list[TimedPoint]) -> list[Note]:
@@ -234,6 +282,7 @@ def _prefix_cache(own: list[TimedPoint]) -> list[Note]:
     return [
         notes.info(
             "timed_prefix",
+            _say_prefix,
             variant=hit[0]["variant"],
             tokens=hit[0]["input_tokens"],
             hit_ms=hit_ms,
@@ -254,19 +303,36 @@ def _capacity(own: list[TimedPoint]) -> Note:
     if limited:
         return notes.info(
             "timed_capacity.limited",
+            "Cache capacity limited {variant} at {load}: requests waited for room, and "
+            "{preempted:,} were preempted.",
             variant=label,
             load=load_note(limited[0]),
             preempted=sum(point["preemptions"] or 0 for point in limited),
         )
     peak = _peak(own, "peak_cache_use")
     if peak is None:
-        return notes.info("timed_capacity.unknown", variant=label)
+        return notes.info(
+            "timed_capacity.unknown",
+            "Whether cache capacity limited {variant} is unknown: its use was not recorded.",
+            variant=label,
+        )
     if any(
         point["peak_waiting_requests"] and (point["peak_cache_use"] or 0) > 0.5 for point in own
     ):
         # With long requests, the next one may not fit although the pool is far from full.
-        return notes.info("timed_capacity.maybe", variant=label, peak=peak)
-    return notes.info("timed_capacity.ample", variant=label, peak=peak)
+        return notes.info(
+            "timed_capacity.maybe",
+            "Cache capacity may have limited {variant}: requests waited while up to {peak:.0%} of "
+            "the pool was in use, though none was preempted.",
+            variant=label,
+            peak=peak,
+        )
+    return notes.info(
+        "timed_capacity.ample",
+        "Cache capacity did not limit {variant}: at most {peak:.1%} of the pool was in use.",
+        variant=label,
+        peak=peak,
+    )
 
 
 def _own(points: list[TimedPoint], label: str) -> list[TimedPoint]:
@@ -276,3 +342,31 @@ def _own(points: list[TimedPoint], label: str) -> list[TimedPoint]:
 def _peak(points: list[TimedPoint], name: str) -> float | None:
     values = (figure_of(point, name) for point in points)
     return max((value for value in values if value is not None), default=None)
+
+
+def _say_load(input_tokens: float | None, concurrency: int | None, rate_per_s: float | None) -> str:
+    pace = f"concurrency {concurrency}" if concurrency else "no set concurrency"
+    if rate_per_s:
+        pace = f"a request rate of {rate_per_s:.3g} a second"
+    length = f"{input_tokens:,.0f} tokens in" if input_tokens else "prompts of unknown length"
+    return f"{length} and {pace}"
+
+
+def _say_failures(variant: str, count: int, error: str | None) -> str:
+    first = f" The first: {error}" if error else ""
+    return f"{variant}: {count:,} failed requests are not in the timings.{first}"
+
+
+def _say_cache_gain(variant: str, gain: float | None, why: Note) -> str:
+    here = f" ({gain:.1f} times the tokens here)" if gain else ""
+    return f"The FP8 cache of {variant} buys capacity{here}. {why}"
+
+
+def _say_prefix(
+    variant: str, tokens: float, hit_ms: float, miss_ms: float, share: float | None
+) -> str:
+    seen = f"{share:.0%} of its tokens hit" if share else "no hit was reported: is caching off?"
+    return (
+        f"{variant}: a repeated prompt of {tokens:,.0f} tokens gets its first token in "
+        f"{hit_ms:,.0f} ms, against {miss_ms:,.0f} ms for a new one ({seen})."
+    )

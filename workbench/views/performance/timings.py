@@ -1,35 +1,13 @@
-"""Timed points for reading: their labels, their table, and a result as text and as HTML."""
-
-import html
-from collections import defaultdict
+"""Timed points for reading: their tables, and a result as text and as HTML."""
 
 import pandas as pd
 
 from workbench.performance.analysis.beside import Beside
-from workbench.performance.analysis.pooling import conditions_of
 from workbench.performance.analysis.speed_findings import FIGURES, load_note
-from workbench.performance.points import LoadSummary, TimedPoint, figure_of, range_of
+from workbench.performance.points import LoadSummary, figure_of, range_of
+from workbench.views.html_blocks import html_list
 
 _LOAD = ("variant", "sweep", "input_tokens", "output_tokens", "concurrency")
-
-
-def run_label(point: TimedPoint) -> str:
-    return point["variant_name"] + f" (run {point['position'] + 1})" * point["is_rerun"]
-
-
-def told_apart(points: list[TimedPoint]) -> list[TimedPoint]:
-    """One variant under different conditions is not a repeat, so its label says what differs."""
-    seen = defaultdict(set)
-    for point in points:
-        seen[point["variant"]].add(conditions_of(point))
-
-    def labelled(point: TimedPoint) -> TimedPoint:
-        others = zip(*seen[point["variant"]], strict=True)
-        pairs = zip(conditions_of(point), others, strict=True)
-        differing = ", ".join(own.text for own, every in pairs if len(set(every)) > 1)
-        return point | {"variant": f"{point['variant']} ({differing})"} if differing else point
-
-    return [*map(labelled, points)]
 
 
 def summary_table(summary: list[LoadSummary]) -> pd.DataFrame:
@@ -72,8 +50,7 @@ def as_text(
 
 
 def as_html(sentences: list[str], table: pd.DataFrame) -> str:
-    items = "".join(f"<li>{html.escape(text)}</li>" for text in sentences)
-    return f"<ul>{items}</ul>{table.to_html(index=False)}"
+    return html_list(sentences) + table.to_html(index=False)
 
 
 def _shown(row: LoadSummary, name: str) -> str:

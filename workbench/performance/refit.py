@@ -1,17 +1,19 @@
 """Refit the speed model to the published runs, and test it on each source left out in turn."""
 
 import math
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from statistics import median
 
 from workbench.performance.evidence import speed_sources
 from workbench.performance.predict.constants import Constants
 from workbench.performance.predict.fit import Fit, Miss, misses, widths
-from workbench.views.performance.refit import Errors, refit_html, refit_text
+
+# For each kind of figure: the median error, and the number of figures.
+Errors = dict[str, tuple[float, int]]
 
 
-@dataclass(frozen=True, repr=False)
-class SpeedRefit:
+@dataclass(frozen=True)
+class SpeedFit:
     constants: Constants  # fitted to every source that is not in doubt
     widths: dict[str, float]  # of the ranges, from `left_out`
     left_out: list[Miss]  # each from a fit without its own source
@@ -37,45 +39,15 @@ class SpeedRefit:
         inside = (abs(m.log_error) <= without[m.source][m.kind] * m.widening for m in ranged)
         return sum(inside), len(ranged)
 
-    def to_dict(self) -> dict[str, object]:
-        """What `kv-workbench refit speed --json` prints."""
-        held, figures = self.held
-        return {
-            "constants": asdict(self.constants),
-            "range_widths": self.widths,
-            "left_out": {
-                source: {
-                    kind: {"median_error": error, "figures": count}
-                    for kind, (error, count) in row.items()
-                }
-                for source, row in self.errors.items()
-            },
-            "ranges_hold": held,
-            "figures": figures,
-        }
 
-    def __repr__(self) -> str:
-        return refit_text(self.errors, self.held, asdict(self.constants), self.widths)
-
-    def _repr_html_(self) -> str:
-        return refit_html(self.errors, self.held)
-
-
-def refit_speed() -> SpeedRefit:
-    """Fit the speed model's constants to the published runs that ship with the package.
-
-    It takes about half a minute, and changes nothing.
-
-    Returns:
-        The constants, and the errors on each source when it is left out of the fit.
-    """
+def refit() -> SpeedFit:
     sources = speed_sources()
     trusted = [source for source in sources if not source.doubt]
     fit = Fit([run for source in trusted for run in source.runs])
     left_out = [miss for each in trusted for miss in misses(each.runs, fit.constants(each.name))]
     constants = fit.constants()
     doubted = [miss for each in sources if each.doubt for miss in misses(each.runs, constants)]
-    return SpeedRefit(constants, widths(left_out), left_out, doubted)
+    return SpeedFit(constants, widths(left_out), left_out, doubted)
 
 
 def _by_source(found: list[Miss]) -> dict[str, Errors]:
