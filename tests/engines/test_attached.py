@@ -20,6 +20,8 @@ def test_an_experiment_on_attached_servers(monkeypatch, home):
     seen = []
 
     def answer(path, body, headers):
+        if not headers["Authorization"]:
+            return 401, ""
         seen.append((path, body, headers["Authorization"]))
         return play_back(path, body, headers)
 

@@ -94,6 +94,8 @@ def test_a_servers_error_carries_no_key_and_no_escape_code(monkeypatch):
     monkeypatch.setenv("VLLM_API_KEY", "sk-very-secret")
 
     def echo(path, body, handler):
+        if not handler.headers["Authorization"]:
+            return handler.reply(401, "")
         said = f"\x1b[2J{'x' * 265} {handler.headers['Authorization']} key=sk-very-secret"
         return handler.reply(500, said)
 

@@ -43,7 +43,12 @@ def everything_written(home):
 def test_a_failed_job_resumes_after_its_last_batch_and_stores_no_key(monkeypatch, home, capsys):
     monkeypatch.setenv("VLLM_API_KEY", "sk-very-secret")
     first, second = Toy(), Toy()
-    after_one_batch(second, lambda handler: handler.reply(500, f"\x1b[2J{handler.headers}"))
+
+    def echo_the_key(handler):
+        status = 500 if handler.headers["Authorization"] else 401
+        return handler.reply(status, f"\x1b[2J{handler.headers}")
+
+    after_one_batch(second, echo_the_key)
     with serving(first, second) as urls:
         assert main(arguments(urls)) == 1
         [job] = jobs.list_jobs()

@@ -5,22 +5,23 @@ import os
 import queue
 import sys
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Generator, Iterator
+from contextlib import closing, contextmanager, suppress
 from typing import Any
 
 import httpx
 import tenacity
 
+from workbench.core.arm_options import API_KEY_VARIABLE
 from workbench.core.errors import InputError, WorkbenchError
 from workbench.core.outside_text import quoted
-from workbench.engines.spec import API_KEY_VARIABLE
 
 ATTEMPTS = 6
 # The waits double from here, so the attempts span about 16 s unless the server names its own.
 FIRST_WAIT_S = 0.5
 _LONGEST_WAIT_S = 300
 _PASSING_STATUSES = (429, 502, 503, 504)
+_WANTS_A_KEY = (401, 403)
 _TIMEOUT = httpx.Timeout(3600, connect=10)
 
 
@@ -32,12 +33,31 @@ class PassingError(WorkbenchError):
         self.retry_after_s = retry_after_s
 
 
-def auth_headers() -> dict[str, str]:
-    key = os.environ.get(API_KEY_VARIABLE, "").strip()
-    if not (key.isascii() and key.isprintable()):
-        # httpx would refuse it with a message that quotes it.
-        raise InputError(f"{API_KEY_VARIABLE} holds characters that a header cannot carry.")
-    return {"Authorization": f"Bearer {key}"} if key else {}
+class _KeyWhenAsked(httpx.Auth):
+    """The key goes only to a path that has refused a request without it."""
+
+    def __init__(self) -> None:
+        key = os.environ.get(API_KEY_VARIABLE, "").strip()
+        if not (key.isascii() and key.isprintable()):
+            # httpx would refuse it with a message that quotes it.
+            raise InputError(f"{API_KEY_VARIABLE} holds characters that a header cannot carry.")
+        self.headers = {"Authorization": f"Bearer {key}"} if key else {}
+        self.asked: set[str] = set()
+
+    def auth_flow(self, request: httpx.Request) -> Generator[httpx.Request, httpx.Response, None]:
+        if request.url.path not in self.asked:
+            reply = yield request
+            if not (self.headers and reply.status_code in _WANTS_A_KEY):
+                return
+            self.asked.add(request.url.path)
+        request.headers.update(self.headers)
+        yield request
+
+
+def auth_headers(url: str) -> dict[str, str]:
+    """For timed completions, which cannot spend a round trip on being asked for the key."""
+    with closing(Transport(url)) as server:
+        return server.headers_for("/v1/completions")
 
 
 class Transport:
@@ -45,7 +65,7 @@ class Transport:
         self.url = url
         # A proxy in the environment must not get this machine's own traffic.
         self.uses_proxy_settings = httpx.URL(url).host not in ("127.0.0.1", "localhost", "::1")
-        self._headers = auth_headers()
+        self._key = _KeyWhenAsked()
         self._tls = httpx.create_ssl_context()
         self._idle: queue.LifoQueue[httpx.Client] = queue.LifoQueue()
         self._has_answered = self._closed = False
@@ -55,6 +75,13 @@ class Transport:
         with suppress(queue.Empty):
             while True:
                 self._idle.get_nowait().close()
+
+    def headers_for(self, path: str) -> dict[str, str]:
+        """The key, if an empty request shows that this path asks for one."""
+        if self._key.headers:
+            with suppress(httpx.HTTPError), self._connection() as http:
+                http.post(path, json={}, timeout=30)
+        return self._key.headers if self._key.asked else {}
 
     def json(self, path: str, body: dict[str, Any] | None = None) -> Any:
         """The answer's JSON. A passing fault is tried again."""
@@ -80,17 +107,6 @@ class Transport:
             reply = http.post(path, json=body) if body else http.get(path, timeout=get_timeout_s)
         return self._accepted(path, reply)
 
-    def lines(self, path: str, body: dict[str, Any]) -> Iterator[str]:
-        """One attempt, whose answer is passed on as it arrives."""
-        with (
-            self._explained(),
-            self._connection() as http,
-            http.stream("POST", path, json=body) as reply,
-        ):
-            if not reply.is_success:
-                reply.read()
-            yield from self._accepted(path, reply).iter_lines()
-
     @contextmanager
     def _explained(self) -> Iterator[None]:
         try:
@@ -106,7 +122,7 @@ class Transport:
         self._has_answered = True
         if reply.is_success:
             return reply
-        if reply.status_code in (401, 403):
+        if reply.status_code in _WANTS_A_KEY:
             raise InputError(f"{self.url} refused the API key. Set it in {API_KEY_VARIABLE}.")
         message = f"{self.url}{path} answered {reply.status_code}: {_error_text(reply)}"
         if reply.status_code in _PASSING_STATUSES:
@@ -130,7 +146,7 @@ class Transport:
         except queue.Empty:
             http = httpx.Client(
                 base_url=self.url,
-                headers=self._headers,
+                auth=self._key,
                 timeout=_TIMEOUT,
                 trust_env=self.uses_proxy_settings,
                 verify=self._tls,

@@ -12,7 +12,8 @@ from typing import Any
 import httpx
 
 from workbench.core.outside_text import quoted
-from workbench.engines.vllm.client import GREEDY, Client, auth_headers
+from workbench.engines.vllm.client import GREEDY, Client
+from workbench.engines.vllm.transport import auth_headers
 from workbench.performance.analysis.latency import Timing, summarize
 from workbench.performance.measure.spec import SpeedLoad
 from workbench.performance.points import LoadFigures
@@ -68,12 +69,13 @@ async def _send(
                 timings.append(await _time_request(http, content))
 
     queue = iter([json.dumps(body).encode() for body in bodies])
+    headers = auth_headers(client.url) | {"Content-Type": "application/json"}
     tls = httpx.create_ssl_context()
     # One connection pool for each client: httpx searches a shared pool on every request.
     connections = [
         httpx.AsyncClient(
             base_url=client.url,
-            headers=auth_headers() | {"Content-Type": "application/json"},
+            headers=headers,
             timeout=_TIMEOUT,
             trust_env=client.uses_proxy_settings,
             verify=tls,

@@ -11,9 +11,10 @@ from pathlib import Path
 
 from workbench.core.errors import WorkbenchError
 from workbench.core.outside_text import quoted, without_secrets
-from workbench.engines.vllm.client import Client, auth_headers
+from workbench.engines.vllm.client import Client
 from workbench.engines.vllm.launcher import launch_command
 from workbench.engines.vllm.process import GuardedProcess
+from workbench.engines.vllm.transport import auth_headers
 from workbench.performance.benchmark_file import read_benchmark
 from workbench.performance.measure.spec import SpeedLoad, SpeedSpec
 from workbench.performance.points import LoadFigures
@@ -74,7 +75,7 @@ def run_bench(
     environment = {
         "VLLM_NO_USAGE_STATS": "1",
         # It sends this variable as the key, and a key for another service must not go out.
-        "OPENAI_API_KEY": auth_headers().get("Authorization", "").removeprefix("Bearer "),
+        "OPENAI_API_KEY": auth_headers(client.url).get("Authorization", "").removeprefix("Bearer "),
     }
     if not client.uses_proxy_settings:
         environment |= dict.fromkeys(("no_proxy", "NO_PROXY"), "127.0.0.1,localhost,::1")
