@@ -1,6 +1,7 @@
 """Where the user's state and the shipped files are."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 
 import platformdirs
@@ -12,11 +13,14 @@ DATA_DIR = APP_DIR / "data"
 
 
 def home() -> Path:
-    """The folder that holds the user's results and jobs. It may not exist yet."""
+    """The folder that holds the user's results and jobs. A new one is its owner's alone."""
     chosen = os.environ.get("KV_WORKBENCH_HOME")
-    if chosen:
-        return Path(chosen).expanduser().resolve()
-    return platformdirs.user_data_path("kv-workbench", appauthor=False)
+    default = platformdirs.user_data_path("kv-workbench", appauthor=False)
+    folder = Path(chosen).expanduser().resolve() if chosen else default
+    # Made here, before any writer can make it as a parent. One that fails says why itself.
+    with suppress(OSError):
+        folder.mkdir(0o700, parents=True)
+    return folder
 
 
 def startups_mark() -> Path:
