@@ -13,6 +13,7 @@ FLAGS = "--max-model-len 32768 --tensor-parallel-size 2 --kv-cache-dtype fp8"
         f"vllm serve Qwen/Qwen3-8B {FLAGS}",
         f"$ CUDA_VISIBLE_DEVICES=0,1 nohup uv run vllm serve Qwen/Qwen3-8B {FLAGS} > log 2>&1 &",
         f"python3 -m vllm.entrypoints.openai.api_server {FLAGS} --model Qwen/Qwen3-8B | tee log",
+        f"vllm serve --port 8000 Qwen/Qwen3-8B {FLAGS}",
         f"vllm serve --trust-remote-code Qwen/Qwen3-8B {FLAGS}",
         "vllm serve Qwen/Qwen3-8B --tensor_parallel 2 --max-model=32768 --kv-cache-dtype fp8",
         "vllm serve “Qwen/Qwen3-8B” —max_model_len=32K -tp 2 --kv-cache-dtype='fp8'",

@@ -256,7 +256,7 @@ def test_a_fix_keeps_the_flags_and_the_folder_that_were_used():
     command = read_command(result["command"])
     assert (command.model, command.flags.cpu_offload_gb) == ("/models/Qwen3-8B", 2)
     assert command.flags.rope.kind == "linear"
-    assert command.unplanned == ("--enable-lora", "--limit-mm-per-prompt")
+    assert command.flags.unplanned == ("--enable-lora", "--limit-mm-per-prompt")
     assert command.flags.max_model_len == 21840
     assert "--api-key" in " ".join(result["notes"]) and "hush" not in str(result)
 

@@ -2,6 +2,7 @@ import re
 
 import pytest
 
+from tests.secrets.planted import FILES, leaked, planted
 from tests.support import open_page
 from workbench.api.claims import claims
 from workbench.api.kept_startups import list_startups
@@ -147,6 +148,17 @@ def test_a_deployment_offers_its_servers_and_takes_changes_as_a_diff():
     assert "Qwen3-14B" in text_of(app.success) and "3 replicas" in text_of(app.caption)
     app.number_input(key="widget_max_model_len").set_value(8192).run()
     assert "+      - --max-model-len=8192" in app.code[-1].value
+
+
+def test_a_pasted_secret_reaches_neither_the_page_nor_its_address():
+    text, marks = planted(FILES["serve.sh"], 0)
+    app = open_page("memory")
+    paste(app, text)
+    app.number_input(key="widget_max_model_len").set_value(8192).run()
+    command, diff = (each.value for each in app.code[-2:])
+    assert "--tool-call-parser hermes" in command and "--max-model-len 8192 # [hidden]" in diff
+    assert "kv-transfer-config" in str(app.query_params) and "stands for" in text_of(app.caption)
+    assert not leaked(marks, app.query_params, *(getattr(each, "proto", "") for each in app._tree))
 
 
 def test_each_input_replaces_the_one_before(writable):

@@ -18,9 +18,8 @@ from workbench.core.options import OptionError, keywords, offering, worded_for
 from workbench.core.origin import Origin
 from workbench.core.rows import VerdictName, as_frame
 from workbench.core.variants import parse_variant
-from workbench.store import archive, database, schema
+from workbench.store import archive, database, reads, schema
 from workbench.store.demo import DEMO_ID
-from workbench.store.reads import holding
 
 
 class Imported(dict[str, Any]):
@@ -179,8 +178,7 @@ def export_name(experiment_id: str) -> str:
 
 
 def export_bytes(experiment_id: str) -> bytes:
-    with holding(experiment_id) as connection:
-        return archive.pack(archive.collect(connection, experiment_id))
+    return reads.exported(experiment_id)
 
 
 def write_file(path: str | Path, data: bytes) -> Path:

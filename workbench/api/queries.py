@@ -51,7 +51,7 @@ def connect() -> duckdb.DuckDBPyConnection:
 
     Unlike `duckdb.connect`, it lets the app and other writers go on while it is open.
     """
-    return reads.snapshot(published_tables())
+    return reads.snapshot(published_tables())[0]
 
 
 def published_tables() -> dict[str, pa.Table]:

@@ -11,7 +11,6 @@ from workbench import store
 from workbench.core.errors import InputError
 from workbench.core.rows import ListedExperiment, RunRow, rows_of
 from workbench.store.demo import DEMO_ID
-from workbench.store.reads import holding
 
 MAX_NAME_CHARACTERS = 200
 MAX_NOTE_CHARACTERS = 10_000
@@ -130,8 +129,7 @@ def title(row: ListedExperiment) -> str:
 
 
 def _listing_beside(experiment_id: str) -> pd.DataFrame:
-    with holding(experiment_id) as connection:
-        return connection.execute(_LISTING).df()
+    return store.query(_LISTING, beside=experiment_id)
 
 
 def _own(experiment_id: str) -> ListedExperiment:

@@ -10,6 +10,7 @@ import shlex
 import tomllib
 from collections.abc import Iterable
 from contextlib import suppress
+from typing import Any
 
 from workbench.core.paths import DATA_DIR
 
@@ -21,7 +22,7 @@ _VALUES = {
     "path": r"([\w.-]+=)?((s3|gs|hf|oci|pvc)://)?[\w./~+-]{1,500}(:[\w.-]+)?(@sha256:\w+)?",
     "mapping": r"[\d.:]+:\d{1,5}|[\w./~-]+:/[\w./-]*(:r[ow])?",
 }
-_VARIABLE = r"\$\{?[A-Z_][A-Z\d_]*\}?|\$\{\w+\}"
+_VARIABLE = r"\$[A-Z][A-Z\d_]*|\$\{[A-Za-z]\w*\}"
 _SAYS_NOTHING = ("", "true", "false", "none", "null", HIDDEN)
 _OPTION = re.compile(
     r"(?P<name>--[a-z][a-z\d]{0,24}([-_][a-z\d]{1,24})*|-[A-Za-z]{1,3}|-O\d)"
@@ -30,7 +31,7 @@ _OPTION = re.compile(
 )
 _KEY = re.compile(r"[a-z]{1,24}\d{0,2}(_[a-z\d]{1,24})*|\d{1,4}")
 # A password may hold an @ or a /, so the credentials reach to the last @ of the word.
-_URL = re.compile(r"""(?<=\w://)([^\s"']{0,2000}@)?([^\s"'?#]*)([?#][^\s"']*)?""")
+_URL = re.compile(r"""(?<=\w://)([^\s"']{0,2000}@)?([^\s"'?#]*)((?:\?|#(?=\w+=))[^\s"']*)?""")
 
 
 @functools.cache
@@ -56,6 +57,7 @@ def parts_of(name: str) -> list[str]:
     return re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", "-", name).lower())
 
 
+@functools.lru_cache(maxsize=4096)
 def kind_of(name: str) -> str | None:
     """The sort of value that a flag, key or variable takes. None if it is not on the list."""
     plain = "-".join(parts_of(name)).removeprefix("vllm-").removeprefix("no-")
@@ -77,20 +79,21 @@ def shown_value(name: str, value: str) -> str:
             return value
         with suppress(ValueError, RecursionError):
             if isinstance(settings := json.loads(value), dict):
-                shown = _shown_settings(name, settings)
+                shown = shown_settings(name, settings)
                 return value if shown == settings else json.dumps(shown)
     return HIDDEN
 
 
-def _shown_settings(key: str, value: object) -> object:
+def shown_settings(key: str, value: Any) -> Any:
+    """A JSON flag's value, or the part of it under this key."""
     # A connector's extra settings are free-form, so even a number there may be a password.
     if "extra" in key and value:
         return HIDDEN
     if isinstance(value, dict):
         named = {name if _KEY.fullmatch(name) else HIDDEN: each for name, each in value.items()}
-        return {name: _shown_settings(name, each) for name, each in named.items()}
+        return {name: shown_settings(name, each) for name, each in named.items()}
     if isinstance(value, list):
-        return [_shown_settings(key, each) for each in value]
+        return [shown_settings(key, each) for each in value]
     return HIDDEN if isinstance(value, str) and not is_shown(key, value) else value
 
 
@@ -115,7 +118,7 @@ def _shown_at(name: str, keys: str, value: str) -> str:
         read = json.loads(value)
     key = keys if "extra" in keys else keys.rpartition(".")[2]
     with suppress(RecursionError):
-        if kind_of(name) == "settings" and _shown_settings(key, read) == read:
+        if kind_of(name) == "settings" and shown_settings(key, read) == read:
             return value
     return HIDDEN
 
@@ -133,7 +136,7 @@ def shown_flags(flags: dict[str, object]) -> dict[str, object]:
 
 
 def without_credentials(text: str) -> str:
-    """Each URL in the text without its user, password, query and fragment."""
+    """Each URL in the text without its user, password and query."""
 
     def plain(url: re.Match[str]) -> str:
         user, address, query = url.groups()

@@ -3,10 +3,11 @@
 import os
 import re
 
+from workbench.core.allow_list import HIDDEN, without_credentials
+
 SECRET_VARIABLES = ("VLLM_API_KEY", "HF_TOKEN", "HUGGING_FACE_HUB_TOKEN")
 # A shorter value would also match ordinary words. In a header it is still found by its place.
 _SHORTEST_SECRET = 4
-_HIDDEN = "[hidden]"
 _BEARER = re.compile(r"""(?i)(?<=bearer )[^\s"'\\]+""")
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
@@ -15,8 +16,8 @@ def without_secrets(text: str) -> str:
     """Servers and gateways often echo a request's headers in their errors."""
     for variable in SECRET_VARIABLES:
         if len(secret := os.environ.get(variable, "").strip()) >= _SHORTEST_SECRET:
-            text = text.replace(secret, _HIDDEN)
-    return _BEARER.sub(_HIDDEN, text)
+            text = text.replace(secret, HIDDEN)
+    return _BEARER.sub(HIDDEN, without_credentials(text))
 
 
 def printable(text: str) -> str:

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Literal
 
 from workbench.core.files import write_whole
-from workbench.core.outside_text import without_secrets
 from workbench.core.paths import home
+from workbench.core.shown_log import shown_log
 
 State = Literal["queued", "running", "done", "failed", "cancelled"]
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
@@ -40,6 +40,10 @@ class Job:
     workers_lost: int = 0
     # The prompt, set or file. Jobs on one model and its variants share a title.
     workload: str = ""
+
+    def __post_init__(self) -> None:
+        # An earlier release may have written it.
+        self.error = self.error and shown_log(self.error)
 
     @property
     def label(self) -> str:
@@ -86,8 +90,9 @@ class Job:
     def log_tail(self, size_bytes: int = 20_000) -> str:
         try:
             with (self.folder / "log.txt").open("rb") as log:
-                log.seek(max(0, log.seek(0, os.SEEK_END) - size_bytes))
-                text = _COLOUR.sub("", log.read().decode(errors="replace"))
+                if log.seek(max(0, log.seek(0, os.SEEK_END) - size_bytes)):
+                    log.readline()  # whose values may have lost their names
+                text = shown_log(_COLOUR.sub("", log.read().decode(errors="replace")))
         except FileNotFoundError:
             return ""
         # Of a progress bar that redraws its line, keep the last state.
@@ -97,7 +102,7 @@ class Job:
         write_whole(self.folder / "state.json", json.dumps(dataclasses.asdict(self)))
 
     def end(self, state: State, error: str | None = None) -> None:
-        self.state, self.error = state, error and without_secrets(error)
+        self.state, self.error = state, error and shown_log(error)
         self.save()
 
 

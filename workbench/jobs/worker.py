@@ -11,13 +11,14 @@ import time
 import traceback
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock, Timeout
 
 from workbench.core.environment import idle_s
 from workbench.core.errors import InputError, WorkbenchError
 from workbench.core.files import write_whole
-from workbench.core.outside_text import without_secrets
+from workbench.core.shown_log import LogFilter
 from workbench.engines.pool import EnginePool
 from workbench.engines.vllm.process import GuardedProcess
 from workbench.jobs import queue
@@ -80,7 +81,7 @@ class Worker:
                 kind = InputError if isinstance(expected, InputError) else WorkbenchError
                 problem = kind(str(expected))
             except Exception as unexpected:
-                print(without_secrets(traceback.format_exc()), file=sys.stderr)
+                print(traceback.format_exc(), file=sys.stderr)
                 cause = f"{type(unexpected).__name__}: {unexpected}".strip().partition("\n")[0]
                 problem = WorkbenchError(f"{cause} (the job's log has the details)")
             if problem or not job.keep_warm:
@@ -138,7 +139,35 @@ def _finish(job: Job, problem: Exception | None) -> None:
         job.end("done")
     else:
         job.bad_input = isinstance(problem, InputError)
-        job.end("cancelled" if job.cancel_requested else "failed", str(problem))
+        job.end(
+            "cancelled" if job.cancel_requested else "failed", _ERRORS.filter.shown(str(problem))
+        )
+
+
+class _FilteredErrors:
+    """Standard error, to which a server's command and log are echoed, through the allow-list."""
+
+    def __init__(self) -> None:
+        self.filter, self._stream = LogFilter(), sys.stderr
+        self._unfinished, self._lock = "", threading.RLock()
+
+    def write(self, text: str) -> int:
+        with self._lock:
+            # Whole lines only, so that no value is parted from its name. A bar ends its own in \r.
+            waiting = self._unfinished + text
+            end = max(waiting.rfind("\n"), waiting.rfind("\r")) + 1
+            self._unfinished = waiting[end:]
+            self._stream.write(self.filter.shown(waiting[:end]) if end else "")
+        return len(text)
+
+    def end_line(self) -> None:
+        self.write("\n" if self._unfinished else "")
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+
+_ERRORS = _FilteredErrors()
 
 
 @contextlib.contextmanager
@@ -148,9 +177,11 @@ def _output_to(path: Path) -> Iterator[None]:
     with path.open("ab") as log:
         os.dup2(log.fileno(), 1)
         os.dup2(log.fileno(), 2)
+    _ERRORS.filter = LogFilter()
     try:
         yield
     finally:
+        _ERRORS.end_line()
         os.dup2(before, 1)
         os.dup2(before, 2)
         os.close(before)
@@ -159,6 +190,7 @@ def _output_to(path: Path) -> Iterator[None]:
 if __name__ == "__main__":
     # Importing torch makes millions of objects that last, and collecting among them takes a second.
     gc.set_threshold(200_000)
+    sys.stderr = _ERRORS
     Worker(sys.argv[1]).serve()
     # Without waiting for threads that a cancelled job left blocked on a remote server.
     os._exit(0)

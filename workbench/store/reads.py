@@ -8,7 +8,7 @@ import duckdb
 import pandas as pd
 import pyarrow as pa
 
-from workbench.store import database, demo, pending, schema
+from workbench.store import archive, database, demo, pending, schema, shown
 
 _BATCH_ROWS = 16_384
 
@@ -42,7 +42,7 @@ def _select(
         parameters += [item.item() if hasattr(item, "item") else item for item in values]
     chosen = ", ".join(map(_quoted, columns)) if columns else "*"
     statement = f"SELECT {chosen} FROM {_quoted(table)} WHERE {' AND '.join(conditions)}"
-    return connection.execute(statement, parameters).df()
+    return shown.frame(connection.execute(statement, parameters).df())
 
 
 def read_packed(table: str, experiment_id: str) -> pa.Table:
@@ -52,13 +52,22 @@ def read_packed(table: str, experiment_id: str) -> pa.Table:
             experiment_id
         )
         rows = connection.sql(f"FROM {_quoted(table)}").filter(chosen)
-        return rows.to_arrow_reader(_BATCH_ROWS).read_all()
+        return shown.table(rows.to_arrow_reader(_BATCH_ROWS).read_all())
 
 
-def query(statement: str, parameters: Sequence[Any] = ()) -> pd.DataFrame:
-    """Run the product's own SQL. Users' SQL goes through `guarded`."""
-    with database.reading() as connection:
-        return connection.execute(statement, parameters).df()
+def exported(experiment_id: str) -> bytes:
+    """An experiment as a .kvwb file."""
+    with holding(experiment_id) as connection:
+        tables = archive.collect(connection, experiment_id)
+    return archive.pack({name: shown.table(rows) for name, rows in tables.items()})
+
+
+def query(
+    statement: str, parameters: Sequence[Any] = (), beside: str | None = None
+) -> pd.DataFrame:
+    """The product's own SQL, run where the experiment `beside` is. Users' goes to `guarded`."""
+    with holding(beside) as connection:
+        return shown.frame(connection.execute(statement, parameters).df())
 
 
 def holding(experiment_id: object) -> AbstractContextManager[duckdb.DuckDBPyConnection]:
@@ -67,8 +76,13 @@ def holding(experiment_id: object) -> AbstractContextManager[duckdb.DuckDBPyConn
     return demo.connect() if is_demo else database.reading()
 
 
-def snapshot(extra_tables: schema.Tables, of_demo: bool = False) -> duckdb.DuckDBPyConnection:
-    """A connection that may stay open: it sees the store as it is now, and holds up no save."""
+def snapshot(
+    extra_tables: schema.Tables, of_demo: bool = False
+) -> tuple[duckdb.DuckDBPyConnection, bool]:
+    """A connection that may stay open: it sees the store as it is now, and holds up no save.
+
+    With it comes whether some table is shown through a filtered copy.
+    """
     if of_demo:
         connection = demo.connect()
     else:
@@ -79,7 +93,7 @@ def snapshot(extra_tables: schema.Tables, of_demo: bool = False) -> duckdb.DuckD
         connection.register("incoming", rows)
         connection.execute(f"CREATE TEMP TABLE {name} AS FROM incoming")
         connection.unregister("incoming")
-    return connection
+    return connection, not of_demo and shown.cover(connection)
 
 
 def _quoted(name: str) -> str:

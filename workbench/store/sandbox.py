@@ -4,10 +4,11 @@ The request comes on standard input. The reply goes to the file descriptor that 
 """
 
 import faulthandler
+import json
 import os
 import pickle
 import sys
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import duckdb
 import psutil
@@ -17,16 +18,20 @@ from workbench.core.errors import InputError, WorkbenchError
 from workbench.store import guarded, reads
 
 _READ_ONLY = "Queries can read the store's tables, and cannot change them or reach other files."
+_PLAIN_SCHEMAS = (None, "", "information_schema")
+_PLAIN_FUNCTIONS = ("range", "generate_series", "unnest", "json_each", "json_tree")
 
 
 def main() -> NoReturn:
     request: guarded.Request = pickle.load(sys.stdin.buffer)
     try:
-        connection = reads.snapshot(request.extra_tables, request.demo)
+        connection, covered = reads.snapshot(request.extra_tables, request.demo)
     except (WorkbenchError, OSError, duckdb.Error) as problem:
         _leave(guarded.BAD_STORE, str(problem).encode())
     _confine(connection, request.timeout_s)
     try:
+        if covered:
+            _keep_to_the_copies(connection, request.query)
         table = _plain(_fetch(connection, request))
     except (duckdb.Error, InputError, pa.ArrowException, OSError, MemoryError, TypeError) as error:
         _leave(guarded.BAD_QUERY, _explained(error, request).encode(errors="replace"))
@@ -62,6 +67,26 @@ def _confine(connection: duckdb.DuckDBPyConnection, timeout_s: float) -> None:
         most_bytes = psutil.Process().memory_info().data + guarded.MEMORY_BYTES
         resource.setrlimit(resource.RLIMIT_DATA, (most_bytes, most_bytes))
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+
+
+def _keep_to_the_copies(connection: duckdb.DuckDBPyConnection, query: str) -> None:
+    """A table's full name, or SQL made from text, would reach the rows behind its filtered copy."""
+    connection.extract_statements(query)  # for its own words about a syntax error
+    [(parsed,)] = connection.execute("SELECT json_serialize_sql(?)", [query]).fetchall()
+    refusal = InputError(
+        "Some rows that an earlier release stored are shown with placeholders. While they are in "
+        "the store, a query must be a SELECT that names its tables plainly, such as FROM runs."
+    )
+
+    def checked(node: dict[str, Any]) -> dict[str, Any]:
+        kind = node.get("type")
+        qualified = node.get("catalog_name") or node.get("schema_name") not in _PLAIN_SCHEMAS
+        function = node["function"]["function_name"] if kind == "TABLE_FUNCTION" else "range"
+        if node.get("error") or qualified or function not in _PLAIN_FUNCTIONS:
+            raise refusal
+        return node
+
+    json.loads(parsed, object_hook=checked)
 
 
 def _fetch(connection: duckdb.DuckDBPyConnection, request: guarded.Request) -> pa.Table:

@@ -9,7 +9,7 @@ from filelock import FileLock
 
 from workbench.core.errors import WorkbenchError
 from workbench.core.paths import home
-from workbench.store import database, pending, schema, spool
+from workbench.store import database, pending, schema, shown, spool
 from workbench.store.rows import Rows, conform
 
 
@@ -19,7 +19,7 @@ def save(key: str, tables: Mapping[str, Rows], take_in: bool = True) -> bool:
     The rows have at most one owner. Deleting it makes the key free again.
     Without `take_in` they wait in the spool, as safe, until the caller has let go of its copy.
     """
-    typed = {name: conform(name, rows) for name, rows in tables.items() if len(rows)}
+    typed = {name: shown.table(conform(name, rows)) for name, rows in tables.items() if len(rows)}
     if (saved := _commit(key, typed)) and take_in:
         database.take_in_spool()
     return saved
@@ -39,7 +39,9 @@ def delete_startup(startup_id: str) -> None:
 
 def replace_startup(startup_id: str, key: str, rows: Rows) -> None:
     """Remove a start-up and save another, both or neither. One that is there already stays."""
-    _commit(key, {"startups": conform("startups", rows)}, deletes_startup_id=startup_id)
+    _commit(
+        key, {"startups": shown.table(conform("startups", rows))}, deletes_startup_id=startup_id
+    )
     database.take_in_spool()
 
 

@@ -3,6 +3,7 @@
 import re
 import shlex
 
+from workbench.core.allow_list import HIDDEN
 from workbench.core.errors import InputError
 from workbench.core.flags import VllmFlags
 
@@ -80,6 +81,11 @@ def _refuse(words: list[str], reasons: dict[str, tuple[str, ...]]) -> None:
 
 def check_allowed(words: list[str], flags: VllmFlags | None = None) -> None:
     """Hold arguments and flags from a web form or an imported file to the allow-list."""
+    if HIDDEN in str([words, flags and flags.given()]):
+        raise InputError(
+            f"{HIDDEN} stands for a value that was not kept, as it may be secret. Launch this on "
+            "the command line, with the value."
+        )
     if flags and flags.speculation.keys() - {"method", "num_speculative_tokens"}:
         raise InputError(
             "Here, --speculative-config may name only a method and num_speculative_tokens. "

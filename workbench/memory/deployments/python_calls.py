@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from workbench.memory.deployments.server import Change, Edit, Editor, Server, as_words
 
 CALL = re.compile(r"\b(LLM|(Async)?EngineArgs)\s*\(")
+_ENVIRONMENT = re.compile(r"(environ(\.get)?|getenv)$")
 _ARITHMETIC: dict[type, Callable[[float, float], float]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
@@ -42,7 +43,7 @@ def python_servers(text: str) -> Iterator[Server]:
                 elif isinstance(value, dict):
                     settings |= value
                 else:
-                    unread.append(ast.unparse(keyword))
+                    unread.append(f"**{_names_in(keyword.value)}")
             line = shlex.join(["vllm", "serve", *as_words(settings)])
             yield Server(f"line {call.lineno - 1}", line, _editor(text, call), unread=tuple(unread))
 
@@ -63,9 +64,7 @@ def _value(node: ast.expr, names: Mapping[str, ast.expr]) -> object:
             return {each.arg: _value(each.value, names) for each in keywords}
         case ast.Call(ast.Name("int" | "float" | "str"), [inner]):
             return _value(inner, names)
-        case ast.Call(function, [_, default]) if re.search(
-            r"(environ\.get|getenv)$", ast.unparse(function)
-        ):
+        case ast.Call(function, [_, default]) if _ENVIRONMENT.search(ast.unparse(function)):
             return _value(default, names)
         case ast.Attribute(ast.Name("torch"), dtype):
             return dtype
@@ -76,7 +75,23 @@ def _value(node: ast.expr, names: Mapping[str, ast.expr]) -> object:
             numbers = isinstance(first, int | float) and isinstance(second, int | float)
             if numbers and 0 < first < 2**64 and 0 < second < 2**64:  # type: ignore[operator]
                 return _ARITHMETIC[type(sign)](first, second)  # type: ignore[arg-type]
-    return "${_" + re.sub(r"\W+", "_", ast.unparse(node)).strip("_")[:40] + "}"
+    return "${_" + _names_in(node) + "}"
+
+
+def _names_in(node: ast.expr) -> str:
+    """What to call an expression. Its text may be secret, unless it names a variable."""
+    match node:
+        case ast.Subscript(source, ast.Constant(str(name))) | ast.Call(
+            source, [ast.Constant(str(name))]
+        ) if _ENVIRONMENT.search(ast.unparse(source)) and name.isidentifier():
+            return name
+        case ast.Name(name):
+            return name
+        case ast.Attribute(owner, name):
+            return f"{_names_in(owner)}_{name}"
+        case ast.Call(inner) | ast.Subscript(inner) | ast.BinOp(inner):
+            return _names_in(inner)
+    return "expression"
 
 
 def _editor(text: str, call: ast.Call) -> Editor:

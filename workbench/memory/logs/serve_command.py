@@ -88,9 +88,12 @@ def read_command(text: str) -> ServeCommand:
 
 
 def _strays(others: list[_Option]) -> list[str]:
-    """An unknown switch may have taken the model for its value."""
-    switches = (given for flag, given in others if unplanned.is_switch(flag))
-    return [word for given in switches for word in given if re.fullmatch(r"[\w.-]+/[\w.-]+", word)]
+    """A flag may have taken the model for a value. An unlisted one's may be a secret."""
+    spare = (
+        given if unplanned.is_switch(flag) else given[1:] if allow_list.kind_of(flag) else []
+        for flag, given in others
+    )
+    return [word for given in spare for word in given if re.fullmatch(r"\w[\w.-]*/[\w.-]+", word)]
 
 
 def _flags(values: dict[str, object]) -> VllmFlags:

@@ -2,11 +2,14 @@
 
 import contextlib
 import re
+import shlex
 from dataclasses import dataclass, field
 
+from workbench.core.allow_list import shown_flags
 from workbench.core.dtypes import find_dtype
 from workbench.core.errors import InputError
 from workbench.core.flags import VllmFlags
+from workbench.core.shown_log import shown_log
 from workbench.memory.logs.log_text import clean, unwrapped
 from workbench.memory.logs.logged_arguments import other_arguments, read_arguments
 from workbench.memory.logs.startup_failure import Failure, find_crash, find_failure
@@ -76,7 +79,7 @@ class Startup:
 
 def read_log(text: str) -> Startup:
     """The last start-up in the text. With several ranks, the one with the least room counts."""
-    cleaned = clean(text)
+    cleaned = shown_log(clean(text))
     lines = _last_startup(cleaned)
     before = cleaned[: len(cleaned) - len(lines)]
     log = unwrapped(lines)
@@ -84,7 +87,7 @@ def read_log(text: str) -> Startup:
     engine = _last(r"LLM engine \(v[^)]{1,80}\) with config: (.*)", log) or ""
     arguments = read_arguments(_last(r"non-default args: (\{.*)", log) or "")
     carried, other_flags = other_arguments(arguments)
-    flags = _flags(log, engine, arguments | {"unplanned_args": carried or None})
+    flags = _flags(log, engine, arguments | {"unplanned_args": shlex.join(carried) or None})
     ready = _READY.search(lines)
     started = ready or _SERVING.search(log)
     earlier = _READY.search(before)
@@ -184,7 +187,7 @@ def _flags(log: str, engine: str, arguments: dict[str, object]) -> VllmFlags:
     values["max_model_len"] = values.get("max_model_len") or (length and length.rstrip(","))
     values["gpu_memory_utilization"] = _last(r"memory utilization (?:is )?\(([01]\.\d+)", log)
     usable: dict[str, object] = {}
-    for name, value in (values | arguments).items():
+    for name, value in shown_flags(values | arguments).items():
         with contextlib.suppress(InputError):
             usable |= VllmFlags.from_mapping({name: value}).given()
     return VllmFlags.from_mapping(usable)
