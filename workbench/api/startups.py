@@ -34,6 +34,12 @@ __all__ = [
     "save_review",
 ]
 
+_SUBJECTS = {
+    "this": "This set-up",
+    "given": "The set-up that you gave",
+    "command": "The command's set-up",
+}
+
 
 class UnlistedGpuError(OptionError):
     """Suggests giving the card's memory only where that can be done."""
@@ -100,7 +106,11 @@ def reviewed(startup: Startup, card: Gpu | None, model: Model | None) -> Review:
     try:
         review = compare(startup, card, _model(startup, model))
     except InputError as problem:
-        note = notes.info("log_review.unpredicted", problem=str(problem))
+        note = notes.info(
+            "log_review.unpredicted",
+            "There is no prediction to compare. {problem}",
+            problem=str(problem),
+        )
         review = Review(startup, card, notes=(note,))
     return replace(review, notes=(*review.notes, *remarks(startup, card)))
 
@@ -153,8 +163,14 @@ def failed_before(setup: Setup, in_hand: Review | None = None) -> str | None:
         if not (stop := in_hand.startup.stop):
             return None
         if in_hand.model_assumed:
-            return notes.stop("evidence.assumed", cause=stop.cause_note).text
-        return notes.stop("evidence.log", cause=stop.cause_note).text
+            return notes.stop(
+                "evidence.assumed",
+                "If your log is of this model, this set-up failed in it. {cause}",
+                cause=stop.cause_note,
+            ).text
+        return notes.stop(
+            "evidence.log", "This set-up failed in your log. {cause}", cause=stop.cause_note
+        ).text
     return failure.text if (failure := stored_failure(setup)) else None
 
 
@@ -164,7 +180,8 @@ def stored_failure(setup: Setup, subject: str = "this") -> Note | None:
         return None
     return notes.stop(
         "evidence.stored",
-        subject=subject,
+        "{subject} failed in {name}, which was stored on {day}. {cause} {remedy}",
+        subject=_SUBJECTS[subject],
         name=row["name"],
         day=f"{row['created_at']:%Y-%m-%d}",
         cause=row["failure"],

@@ -36,6 +36,7 @@ def fp8_cache_notes(traffic: Traffic, setup: Setup | None, gpu_known: bool) -> l
         found.append(
             notes.info(
                 "observed_fp8.pool",
+                _pool,
                 tokens=tokens,
                 fp8_tokens=round(tokens * gain),
                 exact=bool(setup),
@@ -56,7 +57,9 @@ def fp8_cache_notes(traffic: Traffic, setup: Setup | None, gpu_known: bool) -> l
         )
     bottleneck, use = traffic.finding[0], traffic.peak_cache_use or 0
     if bottleneck == "cache":
-        found.append(notes.info("observed_fp8.relieves", needed=_needed(traffic), gain=gain))
+        found.append(
+            notes.info("observed_fp8.relieves", _relieves, needed=_needed(traffic), gain=gain)
+        )
     elif bottleneck != "unknown":
         found.append(
             notes.info(
@@ -144,3 +147,22 @@ def _speed(traffic: Traffic, setup: Setup) -> list[Note]:
             tpot_ms=(plain.tpot_ms, fp8.tpot_ms),
         )
     ]
+
+
+def _pool(tokens: int, fp8_tokens: int, exact: bool) -> str:
+    if exact:
+        return f"The cache would hold about {fp8_tokens:,} tokens in place of {tokens:,}."
+    return (
+        f"The cache would hold up to {fp8_tokens:,} tokens in place of {tokens:,}; less if the "
+        "model keeps a recurrent state, and no more if its checkpoint already asks for FP8."
+    )
+
+
+def _relieves(needed: float | None, gain: float) -> str:
+    if needed is None:
+        return f"With {gain:.1f}× the room, the same traffic would be preempted less often."
+    outcome = "is enough" if gain >= needed else "shortens the queue, but does not end it"
+    return (
+        f"Running everything that waited at the busiest moment takes about {needed:.1f}× today's "
+        f"cache. An FP8 cache gives {gain:.1f}×, which {outcome}."
+    )

@@ -2,13 +2,15 @@
 
 import itertools
 import json
+import shlex
 from collections.abc import Callable, Iterator
 from typing import NamedTuple, cast
 
 from workbench.core import notes
 from workbench.core.dtypes import is_plain
-from workbench.core.flags import FlagOptions, VllmFlags
+from workbench.core.flags import FlagOptions, VllmFlags, option
 from workbench.core.notes import Note
+from workbench.core.releases import Version
 from workbench.memory.command import serve_command
 from workbench.memory.setup import Setup
 from workbench.memory.splitting import splits
@@ -268,6 +270,7 @@ def describe(start: Start, end: Start) -> Suggestion:
     changes = {name: value for name, value in after.items() if value != before[name]}
     note = notes.info(
         "suggestion",
+        _in_words,
         added=VllmFlags(**changes),
         removed=tuple(name for name, value in changes.items() if value is None),
         version=end.setup.version,
@@ -277,3 +280,25 @@ def describe(start: Start, end: Start) -> Suggestion:
         engines=end.settings.dp,
     )
     return Suggestion(cast(Changes, changes), note, end.setup, end.max_concurrency)
+
+
+def _in_words(
+    added: VllmFlags,
+    removed: tuple[str, ...],
+    version: Version,
+    requests: float,
+    tokens: int,
+    gpus: int,
+    engines: int,
+) -> str:
+    variables = [f"{name}={value}" for name, value in added.to_environment(version).items()]
+    used = shlex.join([*variables, *added.to_args(version)])
+    dropped = ", ".join(map(option, removed))
+    action = " and ".join([f"use {used}"] * bool(used) + [f"drop {dropped}"] * bool(dropped))
+    where = f" on {gpus} GPUs" if gpus > 1 else ""
+    if engines > 1:
+        where = f" in each of {engines} engines,{where}"
+    return (
+        f"{action[0].upper()}{action[1:]}: fits {requests:,.2f} requests of "
+        f"{tokens:,} tokens{where}."
+    )

@@ -11,7 +11,7 @@ import yaml
 from workbench.core import notes
 from workbench.core.allow_list import HIDDEN, shown_flags
 from workbench.core.errors import InputError
-from workbench.core.flags import FLAGS, VllmFlags
+from workbench.core.flags import FLAGS, VllmFlags, option
 from workbench.core.notes import Note
 from workbench.memory.deployments import arguments, containers, nodes, python_calls, settings_files
 from workbench.memory.deployments.file_change import FileChange, between
@@ -164,7 +164,7 @@ def _deployment(server: Server, source: Source) -> Deployment:
     release = release_of(server.image) if server.image else None
     release = release if server.image else command.vllm_version
     found = [
-        notes.warning("deployment_unset", setting=setting, variable=variable)
+        notes.warning("deployment_unset", _unset, setting=setting, variable=variable)
         for setting, variable in unset.items()
     ]
     if server.image and not release:
@@ -185,7 +185,13 @@ def _deployment(server: Server, source: Source) -> Deployment:
             )
         )
     if server.unread:
-        found.append(notes.warning("deployment_unread", settings=server.unread))
+        found.append(
+            notes.warning(
+                "deployment_unread",
+                "These settings were not read, as their effect is not known: {settings:commas}.",
+                settings=server.unread,
+            )
+        )
     if command.unexpanded:
         found.append(
             notes.warning(
@@ -245,3 +251,8 @@ def _read(line: str) -> tuple[ServeCommand, dict[str, str]]:
     if variable := UNSET.search(command.model or ""):
         return replace(command, model=None), {"model": variable[1].removeprefix("_")} | unset
     return command, unset
+
+
+def _unset(setting: str, variable: str) -> str:
+    what = "The model" if setting == "model" else option(setting)
+    return f"{what} comes from {variable}, whose value cannot be read from the file."

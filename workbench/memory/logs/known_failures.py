@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple, Unpack
 
-from workbench.core import notes
+from workbench.core import notes, remedies
 from workbench.core.flags import FlagOptions
 from workbench.core.notes import Note
 
@@ -21,22 +21,50 @@ class Diagnosis(NamedTuple):
 
 def _context(found: re.Match[str], text: str) -> Diagnosis:
     cause = notes.stop(
-        "failure.context", tokens=int(found[1]), needed_gib=found[2], pool_gib=found[3]
+        "failure.context",
+        "The context does not fit: one request of {tokens:,} tokens needs {needed_gib} "
+        "GiB of KV cache, and only {pool_gib} GiB is available.",
+        tokens=int(found[1]),
+        needed_gib=found[2],
+        pool_gib=found[3],
     )
     longest = re.search(r"estimated\s?maximum\s?model\s?length\s?is\s?(\d{1,10})", text)
     if not longest or not int(longest[1]):
-        return Diagnosis(cause, notes.info("remedy.context"))
-    remedy = notes.info("remedy.context_estimated", tokens=longest[1])
+        return Diagnosis(
+            cause,
+            notes.info(
+                "remedy.context",
+                "Lower --max-model-len, use an FP8 cache, raise --gpu-memory-utilization, or "
+                "add GPUs.",
+            ),
+        )
+    remedy = notes.info(
+        "remedy.context_estimated",
+        "Lower --max-model-len to {tokens} or less, use an FP8 cache, raise "
+        "--gpu-memory-utilization, or add GPUs.",
+        tokens=longest[1],
+    )
     return Diagnosis(cause, remedy, {"max_model_len": int(longest[1])})
 
 
 def _occupied(found: re.Match[str], text: str) -> Diagnosis:
     free, total = float(found[1]), float(found[2])
-    cause = notes.stop("failure.gpu_occupied", free_gib=free, total_gib=total, utilization=found[3])
+    cause = notes.stop(
+        "failure.gpu_occupied",
+        "The GPU is already in use: only {free_gib} of {total_gib} GiB was free at "
+        "start-up, less than the memory utilization of {utilization} asks for.",
+        free_gib=free,
+        total_gib=total,
+        utilization=found[3],
+    )
     share = math.floor(100 * free / total) / 100 if 0 < free <= total else 0
     if share < 0.1:
-        return Diagnosis(cause, notes.info("remedy.gpu_occupied"))
-    remedy = notes.info("remedy.gpu_shared", share=share)
+        return Diagnosis(cause, notes.info("remedy.gpu_occupied", remedies.GPU_IN_USE + "."))
+    remedy = notes.info(
+        "remedy.gpu_shared",
+        remedies.GPU_IN_USE + ", or lower --gpu-memory-utilization to {share}.",
+        share=share,
+    )
     return Diagnosis(cause, remedy, {"gpu_memory_utilization": share})
 
 
@@ -44,11 +72,22 @@ def _limit(found: re.Match[str], text: str) -> Diagnosis:
     asked, limit = found.groups()
     if not limit:
         return Diagnosis(
-            notes.stop("failure.context_limit", asked=asked), notes.info("remedy.context_limit")
+            notes.stop(
+                "failure.context_limit",
+                "The max_model_len of {asked} is greater than the model's own context limit.",
+                asked=asked,
+            ),
+            notes.info("remedy.context_limit", "Lower --max-model-len, or leave it out."),
         )
     return Diagnosis(
-        notes.stop("failure.known_limit", asked=asked, limit=limit),
-        notes.info("remedy.known_limit", limit=limit),
+        notes.stop(
+            "failure.known_limit",
+            "The max_model_len of {asked} is greater than the model's own context limit of "
+            "{limit} tokens.",
+            asked=asked,
+            limit=limit,
+        ),
+        notes.info("remedy.known_limit", "Use --max-model-len {limit} or less.", limit=limit),
         {"max_model_len": int(limit)},
     )
 
@@ -56,16 +95,34 @@ def _limit(found: re.Match[str], text: str) -> Diagnosis:
 def _sampler(found: re.Match[str], text: str) -> Diagnosis:
     fewer = max(1, int(found[1]) // 4)
     return Diagnosis(
-        notes.stop("failure.sampler_memory", sequences=found[1]),
-        notes.info("remedy.sampler_memory", fewer=fewer),
+        notes.stop(
+            "failure.sampler_memory",
+            "The GPU ran out of memory while warming up the sampler with {sequences} "
+            "sequences, after the cache and CUDA graphs had taken their share.",
+            sequences=found[1],
+        ),
+        notes.info(
+            "remedy.sampler_memory",
+            "Lower --max-num-seqs, to {fewer} for example, or lower --gpu-memory-utilization.",
+            fewer=fewer,
+        ),
         {"max_num_seqs": fewer},
     )
 
 
 def _state_blocks(found: re.Match[str], text: str) -> Diagnosis:
     return Diagnosis(
-        notes.stop("failure.state_blocks", sequences=found[1], blocks=found[2]),
-        notes.info("remedy.state_blocks", blocks=found[2]),
+        notes.stop(
+            "failure.state_blocks",
+            "Too few state blocks: max_num_seqs is {sequences}, and the Mamba cache has {blocks}.",
+            sequences=found[1],
+            blocks=found[2],
+        ),
+        notes.info(
+            "remedy.state_blocks",
+            "Lower --max-num-seqs to {blocks} or less, or give the cache more memory.",
+            blocks=found[2],
+        ),
         {"max_num_seqs": max(1, int(found[2]))},
     )
 
@@ -73,15 +130,36 @@ def _state_blocks(found: re.Match[str], text: str) -> Diagnosis:
 def _indivisible(found: re.Match[str], text: str) -> Diagnosis:
     size, tp = (group for group in found.groups() if group)
     return Diagnosis(
-        notes.stop("failure.tensor_parallel", size=size, tp=tp),
-        notes.info("remedy.tensor_parallel"),
+        notes.stop(
+            "failure.tensor_parallel",
+            "The tensor parallel size is invalid: a dimension of the model, {size}, is not "
+            "divisible by {tp}.",
+            size=size,
+            tp=tp,
+        ),
+        notes.info(
+            "remedy.tensor_parallel",
+            "Use a --tensor-parallel-size that divides the attention heads and the "
+            "vocabulary, usually 2, 4 or 8, or use --pipeline-parallel-size.",
+        ),
     )
 
 
 def _weight_block(found: re.Match[str], text: str) -> Diagnosis:
     return Diagnosis(
-        notes.stop("failure.weight_block", size=found[1], block=found[2]),
-        notes.info("remedy.weight_block"),
+        notes.stop(
+            "failure.weight_block",
+            "The quantized weights cannot be split this way: each GPU's share of a layer is "
+            "{size} wide, which is no multiple of the checkpoint's block of {block}.",
+            size=found[1],
+            block=found[2],
+        ),
+        notes.info(
+            "remedy.weight_block",
+            "Use a smaller --tensor-parallel-size, with --pipeline-parallel-size for the "
+            "other GPUs. A model with experts can keep them whole with "
+            "--enable-expert-parallel.",
+        ),
     )
 
 
@@ -89,8 +167,20 @@ def _block_over_batch(found: re.Match[str], text: str) -> Diagnosis:
     block, batch = int(found[1]), int(found[2])
     tokens = 2 ** block.bit_length()
     return Diagnosis(
-        notes.stop("failure.block_over_batch", block=block, batch=batch),
-        notes.info("remedy.block_over_batch", tokens=tokens),
+        notes.stop(
+            "failure.block_over_batch",
+            "A cache block of {block:,} tokens is larger than the {batch:,} tokens of one "
+            "step. A block of this model is as large as its recurrent state, so an FP8 "
+            "cache doubles its tokens.",
+            block=block,
+            batch=batch,
+        ),
+        notes.info(
+            "remedy.block_over_batch",
+            "Use --max-num-batched-tokens {tokens}, or turn prefix caching off with "
+            "--no-enable-prefix-caching.",
+            tokens=tokens,
+        ),
         {"max_num_batched_tokens": tokens},
     )
 
@@ -98,8 +188,16 @@ def _block_over_batch(found: re.Match[str], text: str) -> Diagnosis:
 def _batch_limits(found: re.Match[str], text: str) -> Diagnosis:
     batch, least = int(found[1]), int(found[3])
     return Diagnosis(
-        notes.stop("failure.batch_limits", batch=batch, name=found[2], least=least),
-        notes.info("remedy.batch_limits", tokens=least),
+        notes.stop(
+            "failure.batch_limits",
+            "A step of {batch:,} tokens is too small for {name} of {least:,}.",
+            batch=batch,
+            name=found[2],
+            least=least,
+        ),
+        notes.info(
+            "remedy.batch_limits", "Use --max-num-batched-tokens {tokens} or more.", tokens=least
+        ),
         {"max_num_batched_tokens": least},
     )
 
@@ -108,26 +206,49 @@ def _out_of_memory(found: re.Match[str], text: str) -> Diagnosis:
     before = text[: found.start()].replace("\n", " ")
     if "KV cache size" in before or "Available KV cache memory" in before:
         return Diagnosis(
-            notes.stop("failure.warm_up_memory"),
-            notes.info("remedy.warm_up_memory"),
+            notes.stop(
+                "failure.warm_up_memory",
+                "The GPU ran out of memory after the cache was sized, in graph capture or warm-up.",
+            ),
+            notes.info(
+                "remedy.warm_up_memory",
+                "Lower --gpu-memory-utilization or --max-num-seqs, or use --enforce-eager.",
+            ),
             {"enforce_eager": True},
         )
     if "Model loading took" in before:
         return Diagnosis(
-            notes.stop("failure.profiling_memory"),
-            notes.info("remedy.profiling_memory"),
+            notes.stop(
+                "failure.profiling_memory",
+                "The GPU ran out of memory in the profiling step, after the weights had loaded.",
+            ),
+            notes.info(
+                "remedy.profiling_memory",
+                "Lower --max-num-batched-tokens and --max-num-seqs, or use smaller weights.",
+            ),
             {"max_num_batched_tokens": 2048, "max_num_seqs": 64},
         )
     return Diagnosis(
-        notes.stop("failure.loading_memory"),
-        notes.info("remedy.loading_memory"),
+        notes.stop(
+            "failure.loading_memory",
+            "The GPU ran out of memory, before the log shows the weights as loaded.",
+        ),
+        notes.info(
+            "remedy.loading_memory",
+            "Use more GPUs or a prequantized checkpoint. Before vLLM 0.20, online FP8 can "
+            "need room for the 16-bit weights too.",
+        ),
     )
 
 
 def _fixed(
-    cause: Note, remedy: Note, **changes: Unpack[FlagOptions]
+    cause: str, remedy: str, **changes: Unpack[FlagOptions]
 ) -> Callable[[re.Match[str], str], Diagnosis]:
-    return lambda found, text: Diagnosis(cause, remedy, changes)
+    said = (
+        notes.stop("failure", "{words}", words=cause),
+        notes.info("remedy", "{words}", words=remedy),
+    )
+    return lambda found, text: Diagnosis(*said, changes)
 
 
 # The most specific come first. A space in a pattern also matches a line break, or its loss.
@@ -136,8 +257,8 @@ KNOWN: list[tuple[str, str, Callable[[re.Match[str], str], Diagnosis]]] = [
         "disk_full",
         r"No space left on device|Disk quota exceeded",
         _fixed(
-            notes.stop("failure.disk_full"),
-            notes.info("remedy.disk_full"),
+            "A disk is full.",
+            remedies.DISK + " In a container it may be /dev/shm, which --shm-size enlarges.",
         ),
     ),
     (
@@ -149,14 +270,14 @@ KNOWN: list[tuple[str, str, Callable[[re.Match[str], str], Diagnosis]]] = [
     (
         "context",
         r"is larger than the maximum number of tokens that can be stored in KV cache",
-        _fixed(notes.stop("failure.context_unsized"), notes.info("remedy.context_unsized")),
+        _fixed("The context does not fit in the KV cache.", "Lower --max-model-len."),
     ),
     (
         "no_memory",
         r"No available memory for the cache blocks",
         _fixed(
-            notes.stop("failure.no_memory"),
-            notes.info("remedy.no_memory"),
+            "The weights and overhead left no memory for the KV cache blocks.",
+            "Raise --gpu-memory-utilization, lower --max-num-seqs, quantize, or add GPUs.",
         ),
     ),
     (
@@ -186,7 +307,12 @@ KNOWN: list[tuple[str, str, Callable[[re.Match[str], str], Diagnosis]]] = [
     (
         "weight_block",
         r"size is not aligned with the quantized weight shape",
-        _fixed(notes.stop("failure.weight_group"), notes.info("remedy.weight_block")),
+        _fixed(
+            "The quantized weights cannot be split this way: each GPU's share of a layer cuts "
+            "through the checkpoint's groups.",
+            "Use a smaller --tensor-parallel-size, with --pipeline-parallel-size for the other "
+            "GPUs. A model with experts can keep them whole with --enable-expert-parallel.",
+        ),
     ),
     (
         "block_over_batch",
@@ -209,8 +335,8 @@ KNOWN: list[tuple[str, str, Callable[[re.Match[str], str], Diagnosis]]] = [
         "weights_memory",
         r"Failed to load model - not enough GPU memory",
         _fixed(
-            notes.stop("failure.weights_memory"),
-            notes.info("remedy.weights_memory"),
+            "The GPU ran out of memory while loading the weights.",
+            "Use more GPUs (--tensor-parallel-size), or a prequantized checkpoint.",
         ),
     ),
     ("out_of_memory", _OUT_OF_MEMORY, _out_of_memory),
@@ -218,8 +344,8 @@ KNOWN: list[tuple[str, str, Callable[[re.Match[str], str], Diagnosis]]] = [
         "fp8_on_cpu",
         r"FP8 KV cache on CPU requires",
         _fixed(
-            notes.stop("failure.fp8_on_cpu"),
-            notes.info("remedy.fp8_on_cpu"),
+            "An FP8 KV cache on a CPU needs AVX-512 or AMX, which this one lacks.",
+            "Use --kv-cache-dtype auto, a GPU, or the torch engine, which emulates FP8.",
             kv_cache_dtype=None,
         ),
     ),
@@ -227,8 +353,9 @@ KNOWN: list[tuple[str, str, Callable[[re.Match[str], str], Diagnosis]]] = [
         "fp8_backend",
         r"fp8e4nv not supported|FP8 KV cache is not supported",
         _fixed(
-            notes.stop("failure.fp8_backend"),
-            notes.info("remedy.fp8_backend"),
+            "This GPU has no FP8 arithmetic, which the chosen kernel needs (fp8e4nv).",
+            "Whether it can store FP8 depends on backend and release: try --attention-backend "
+            "FLASHINFER on a recent vLLM, or use --kv-cache-dtype auto.",
             kv_cache_dtype=None,
         ),
     ),
@@ -236,8 +363,8 @@ KNOWN: list[tuple[str, str, Callable[[re.Match[str], str], Diagnosis]]] = [
         "backend",
         r"No valid attention backend found|Selected backend \S{1,80} is not valid",
         _fixed(
-            notes.stop("failure.backend"),
-            notes.info("remedy.backend"),
+            "No attention backend that was allowed supports this GPU, model and KV dtype.",
+            "Leave --attention-backend out, or use --kv-cache-dtype auto.",
             attention_backend=None,
             kv_cache_dtype=None,
         ),
@@ -245,68 +372,70 @@ KNOWN: list[tuple[str, str, Callable[[re.Match[str], str], Diagnosis]]] = [
     (
         "no_bfloat16",
         r"Bfloat16 is only supported on GPUs",
-        _fixed(
-            notes.stop("failure.no_bfloat16"), notes.info("remedy.no_bfloat16"), dtype="float16"
-        ),
+        _fixed("This GPU has no bfloat16 arithmetic.", "Use --dtype float16.", dtype="float16"),
     ),
     (
         "too_few_gpus",
         r"World size \(\d+\) is larger than the number of available GPUs|required GPUs exceeds",
         _fixed(
-            notes.stop("failure.too_few_gpus"),
-            notes.info("remedy.too_few_gpus"),
+            "The parallel sizes need more GPUs than are visible.",
+            "Lower them, or check CUDA_VISIBLE_DEVICES.",
         ),
     ),
     (
         "driver",
         r"NVIDIA driver on your system is too old|CUDA driver version is insufficient"
         r"|unsupported display driver / cuda driver combination|unsupported toolchain",
-        _fixed(notes.stop("failure.driver"), notes.info("remedy.driver")),
+        _fixed("The NVIDIA driver is too old for torch's or vLLM's CUDA.", remedies.DRIVER),
     ),
     (
         "mig",
         r"invalid literal for int\(\) with base 10: 'MIG-|NVMLError_NoPermission",
-        _fixed(notes.stop("failure.mig"), notes.info("remedy.mig")),
+        _fixed("The driver would not describe the GPU, as happens on a MIG slice.", remedies.MIG),
     ),
     (
         "no_gpu",
         r"Failed to infer device type|No CUDA GPUs are available|Found no NVIDIA driver"
         r"|Error: libcuda\.so\.1: cannot open",
-        _fixed(notes.stop("failure.no_gpu"), notes.info("remedy.no_gpu")),
+        _fixed("vLLM found no GPU, or no driver for it.", remedies.NO_GPU),
     ),
     (
         "c_compiler",
         r"Failed to find C(?:\+\+)? compiler|No working C\+\+ compiler found",
-        _fixed(notes.stop("failure.c_compiler"), notes.info("remedy.c_compiler")),
+        _fixed("No C compiler was found to build vLLM's kernels.", remedies.C_COMPILER),
     ),
     (
         "python_headers",
         r"Python\.h: No such file|'Python\.h' file not found",
-        _fixed(notes.stop("failure.python_headers"), notes.info("remedy.python_headers")),
+        _fixed("Python.h is missing, and Triton compiles against it.", remedies.PYTHON_HEADERS),
     ),
     (
         "flashinfer",
         r"Could not find nvcc|nvcc: (?:not found|No such file)|cannot find -lcudart"
         r"|No such file or directory: '[^'\n]{0,200}(?:nvcc|ninja)'|Ninja build failed"
         r"|SM 12\S{1,3} requires CUDA|does not match flashinfer version",
-        _fixed(notes.stop("failure.flashinfer"), notes.info("remedy.flashinfer")),
+        _fixed("FlashInfer's kernels could not be built or loaded.", remedies.FLASHINFER),
     ),
     (
         "gated",
         r"GatedRepoError|trying to access a gated repo",
-        _fixed(notes.stop("failure.gated"), notes.info("remedy.gated")),
+        _fixed("The model is gated.", remedies.GATED),
     ),
     (
         "port",
         r"Address already in use",
-        _fixed(notes.stop("failure.port"), notes.info("remedy.port")),
+        _fixed("The port is already in use.", "Stop the other server, or choose another --port."),
     ),
     (
         "arguments",
         r"error: (?:unrecognized arguments|argument -).{0,200}",
         lambda found, text: Diagnosis(
-            notes.stop("failure.arguments", words=found[0].removeprefix("error: ")),
-            notes.info("remedy.arguments"),
+            notes.stop(
+                "failure.arguments",
+                "vLLM refused its command line: {words}",
+                words=found[0].removeprefix("error: "),
+            ),
+            notes.info("remedy.arguments", "Correct that flag. Spellings differ between releases."),
         ),
     ),
 ]

@@ -41,9 +41,19 @@ class Review:
 
 
 def compare(startup: Startup, card: Gpu | None, model: Model) -> Review:
-    said = [] if startup.vllm_version else [notes.info("log_review.no_release")]
+    said = (
+        []
+        if startup.vllm_version
+        else [
+            notes.info("log_review.no_release", "The log names no release, so the default is used.")
+        ]
+    )
     if findable_name(startup.model or "") != model.name:
-        said.append(notes.info("log_review.model_assumed", model=model.name))
+        said.append(
+            notes.info(
+                "log_review.model_assumed", "The model is taken to be {model}.", model=model.name
+            )
+        )
     setup = setup_of(startup, card or _ANY_GPU, model)
     rows = tuple(against_log.differences(setup, startup, gpu_known=card is not None))
     if card is None:
@@ -83,21 +93,46 @@ def overhead_doubt(
     if against_log.is_plausible(logged_gib + unsure_gib, predicted_gib + unsure_gib):
         return None
     if logged_gib < predicted_gib:
-        return notes.warning("log_review.overhead_low", gpu=gpu)
+        return notes.warning(
+            "log_review.overhead_low",
+            "Is the GPU right? The log's weights and cache take more memory than vLLM would "
+            "have for them on the {gpu}. It may be from a larger card, or a higher memory "
+            "utilization. This overhead moves no plan.",
+            gpu=gpu,
+        )
     return notes.warning(
-        "log_review.overhead_high", gpu=gpu, logged_gib=logged_gib, predicted_gib=predicted_gib
+        "log_review.overhead_high",
+        "Is the GPU right? On the {gpu}, the log leaves {logged_gib:.1f} GiB that is "
+        "neither weights nor cache, where about {predicted_gib:.1f} GiB is expected. It "
+        "may be from a smaller or shared card, or a lower memory utilization. This "
+        "overhead moves no plan.",
+        gpu=gpu,
+        logged_gib=logged_gib,
+        predicted_gib=predicted_gib,
     )
 
 
 def remarks(startup: Startup, card: Gpu | None) -> list[Note]:
     """What is worth saying of a log, with or without a plan."""
-    said = [] if card else [notes.info("log_review.no_gpu")]
+    said = (
+        []
+        if card
+        else [
+            notes.info(
+                "log_review.no_gpu",
+                "Which GPU did it run on? The log does not say. With the GPU, the cache pool "
+                "can be compared too, and fixes can be checked.",
+            )
+        ]
+    )
     if card and startup.gpu_memory_gib and card.name in catalog.gpu_names():
         listed_gib = catalog.find_gpu(card.name).memory_gib
         if not same_size(listed_gib, startup.gpu_memory_gib):
             said.append(
                 notes.warning(
                     "log_review.other_memory",
+                    "Is the GPU right? The log shows {logged_gib:.1f} GiB of memory, and the {gpu} "
+                    "has {listed_gib:.1f} GiB.",
                     gpu=card.name,
                     logged_gib=startup.gpu_memory_gib,
                     listed_gib=listed_gib,
@@ -106,11 +141,20 @@ def remarks(startup: Startup, card: Gpu | None) -> list[Note]:
     if crash := startup.earlier_crash:
         said.append(
             notes.warning(
-                "log_review.earlier_crash", cause=crash.cause_note, remedy=crash.remedy_note
+                "log_review.earlier_crash",
+                "The last start-up was read. Before it: {cause} {remedy}",
+                cause=crash.cause_note,
+                remedy=crash.remedy_note,
             )
         )
     if startup.other_flags and startup.stop:
-        said.append(notes.info("log_review.left_out", flags=", ".join(startup.other_flags)))
+        said.append(
+            notes.info(
+                "log_review.left_out",
+                "Add these back to a command that you take from here: {flags}.",
+                flags=", ".join(startup.other_flags),
+            )
+        )
     return said
 
 

@@ -67,20 +67,41 @@ def find_failure(text: str) -> Failure | None:
         found = re.search(r"(?:Value error|Assertion failed), .*", line) or _EXCEPTION.search(line)
         if found and not _WRAPPERS.search(line) and not re.search(r"\b(raise|except) \w", line):
             words = found[0].split(" [type=")[0][:_LINE_CHARACTERS]
-            remedy = notes.info("remedy.other")
-            return Failure("other", notes.stop("failure.other", words=words), remedy, words)
+            remedy = notes.info(
+                "remedy.other",
+                "The workbench knows no remedy for this error. The lines above it say where.",
+            )
+            return Failure(
+                "other",
+                notes.stop("failure.other", "vLLM stopped with: {words}", words=words),
+                remedy,
+                words,
+            )
     if found := _KILLED.search(serious):
         return Failure(
             "killed",
-            notes.stop("failure.killed"),
-            notes.info("remedy.killed"),
+            notes.stop(
+                "failure.killed",
+                "It was killed from outside, which the system does when host memory runs out.",
+            ),
+            notes.info(
+                "remedy.killed",
+                "Look for “Out of memory” in dmesg, and free some memory or raise the job's limit.",
+            ),
             _line_at(serious, found.start()),
         )
     if found := _WRAPPERS.search(serious):
         return Failure(
             "cause_missing",
-            notes.stop("failure.cause_missing"),
-            notes.info("remedy.cause_missing"),
+            notes.stop(
+                "failure.cause_missing",
+                "The engine failed to start, and the cause is not in these lines.",
+            ),
+            notes.info(
+                "remedy.cause_missing",
+                "Give the log from its beginning. If it names no error, the system may have "
+                "killed the engine for lack of host memory.",
+            ),
             _line_at(serious, found.start()),
         )
     return None
@@ -93,12 +114,26 @@ def find_crash(text: str, flags: VllmFlags) -> Failure | None:
     if failure.code == "out_of_memory":
         failure = Failure(
             "serving_memory",
-            notes.stop("failure.serving_memory"),
-            notes.info("remedy.serving_memory"),
+            notes.stop(
+                "failure.serving_memory", "The GPU ran out of memory while serving a request."
+            ),
+            notes.info(
+                "remedy.serving_memory",
+                "Leave more headroom with a lower --gpu-memory-utilization, and shorten "
+                "--max-model-len if the smaller cache needs it. Or prefill in smaller batches, "
+                "with a lower --max-num-batched-tokens.",
+            ),
             failure.line,
             _more_headroom(flags),
         )
-    return replace(failure, cause_note=notes.stop("failure.after_start", cause=failure.cause_note))
+    return replace(
+        failure,
+        cause_note=notes.stop(
+            "failure.after_start",
+            "The server started, and crashed later. {cause}",
+            cause=failure.cause_note,
+        ),
+    )
 
 
 def _more_headroom(flags: VllmFlags) -> FlagOptions:
@@ -123,8 +158,11 @@ def _last_words(text: str) -> Failure | None:
     if failure is None or failure.code == "cause_missing":
         return Failure(
             "cause_missing",
-            notes.stop("failure.died"),
-            notes.info("remedy.died"),
+            notes.stop("failure.died", "The engine died without naming a cause."),
+            notes.info(
+                "remedy.died",
+                "The system may have killed it for lack of host memory: look in dmesg.",
+            ),
             _line_at(text, died.start()),
         )
     return failure

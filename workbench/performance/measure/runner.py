@@ -74,7 +74,12 @@ def _loads(
     if not held_tokens or (limit_tokens and held_tokens >= limit_tokens):
         return loads, []
     capped = spec.loads(held_tokens)
-    note = notes.warning("timed_short_sweep", tokens=held_tokens)
+    note = notes.warning(
+        "timed_short_sweep",
+        "The context sweep was shortened: the planner trusts this GPU to hold "
+        "{tokens:,} tokens under every variant.",
+        tokens=held_tokens,
+    )
     return capped, [note] * (capped != loads)
 
 

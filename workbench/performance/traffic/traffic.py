@@ -9,6 +9,7 @@ from typing import Literal
 from workbench.core import notes
 from workbench.core.load import MAX_CONCURRENCY, MAX_TOKENS, Load
 from workbench.core.notes import Note
+from workbench.core.words import counted
 from workbench.performance.traffic.snapshot import (
     EngineState,
     Snapshot,
@@ -136,7 +137,9 @@ class Traffic:
         often = max(1, _OFTEN_SHARE * len(seen))
         if preemptions and (preemptions >= _PREEMPTED_SHARE * (self.requests or 0) or use >= _FULL):
             requests = round(self.requests or 0)
-            return "cache", notes.warning("traffic.preempted", times=preemptions, requests=requests)
+            return "cache", notes.warning(
+                "traffic.preempted", _preempted, times=preemptions, requests=requests
+            )
         if len(starved) >= often:
             return "cache", notes.warning(
                 "traffic.starved",
@@ -173,7 +176,7 @@ class Traffic:
                 "Watch the server while it is busy to see whether the cache is the cause.",
                 queue_s=queue_s,
             )
-        return "none", notes.info("traffic.keeps_up", use=use, nearly_full=use >= _FULL)
+        return "none", notes.info("traffic.keeps_up", _keeps_up, use=use, nearly_full=use >= _FULL)
 
     def _lacks_room(self, engine: EngineState) -> bool:
         """A request is admitted whole, so long prompts wait while some of the cache is free."""
@@ -192,3 +195,18 @@ class Traffic:
         if not (median and upper) or len({self.counts[name] for name in bounds} - {0}) < 2:
             return 0
         return round(min(math.sqrt(math.expm1(math.log(upper / median) ** 2)), 2), 1)
+
+
+def _preempted(times: int, requests: int) -> str:
+    among = f" in {counted(requests, 'request')}" if requests else ""
+    return (
+        f"The KV cache is the bottleneck. It ran out {counted(times, 'time')}{among}, and each "
+        "time vLLM dropped a running request and computed it again later (a preemption)."
+    )
+
+
+def _keeps_up(use: float, nearly_full: bool) -> str:
+    close = " A little more traffic would fill it." if nearly_full else ""
+    return (
+        f"The server keeps up. No queue built up, and the cache was at most {use:.0%} full.{close}"
+    )
