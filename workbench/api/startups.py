@@ -12,8 +12,8 @@ from workbench.core.errors import InputError
 from workbench.core.notes import Note
 from workbench.core.options import OptionError
 from workbench.core.paths import home, startups_mark
-from workbench.memory.against_log import same_machine, same_server
 from workbench.memory.logs import stored
+from workbench.memory.logs.against_log import same_machine, same_server
 from workbench.memory.logs.review import Review, compare, findable_name, logged_gpu, remarks
 from workbench.memory.logs.serve_command import read_command
 from workbench.memory.logs.startup_log import Startup, read_log

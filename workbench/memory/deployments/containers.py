@@ -10,8 +10,9 @@ from yaml import Node, ScalarNode
 
 from workbench.memory.deployments import arguments
 from workbench.memory.deployments.nodes import at, descend, fields, items, set_field, text_at
-from workbench.memory.deployments.server import Change, Edit, Server, as_words, count
+from workbench.memory.deployments.server import Change, Edit, Server, count
 from workbench.memory.deployments.variables import expand, expand_kubernetes
+from workbench.memory.logs.serve_command import as_words
 
 _GPU_LABELS = ("nvidia.com/gpu.product", "cloud.google.com/gke-accelerator", "amd.com/gpu.product")
 _ALL_ARGUMENTS = re.compile(r'"\$\{?@\}?"|\$\{?[@*]\}?')

@@ -7,7 +7,8 @@ import re
 import shlex
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
-from workbench.memory.deployments.server import Change, Edit, Editor, Server, as_words
+from workbench.memory.deployments.server import Change, Edit, Editor, Server
+from workbench.memory.logs.serve_command import as_words
 
 CALL = re.compile(r"\b(LLM|(Async)?EngineArgs)\s*\(")
 _ENVIRONMENT = re.compile(r"(environ(\.get)?|getenv)$")

@@ -1,12 +1,10 @@
 """One vLLM server as a file describes it, before its arguments are understood."""
 
-import json
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from workbench.core import releases
-from workbench.core.flags import option
 
 
 @dataclass(frozen=True)
@@ -54,21 +52,6 @@ def release_of(image: str) -> str | None:
         return str(releases.NEWEST)
     numbered = re.match(r"v?(0\.\d+\.\d+)", tag)
     return numbered[1] if numbered else None
-
-
-def as_words(settings: Mapping[str, object]) -> list[str]:
-    """Settings as arguments, the way vLLM's `--config` turns them."""
-    words: list[str] = []
-    for name, value in settings.items():
-        if isinstance(value, bool):
-            words.append(option(name if value else f"no_{name}"))
-        elif isinstance(value, list | tuple):
-            words += [option(name), *map(str, value)] if value else []
-        elif isinstance(value, dict):
-            words += [option(name), json.dumps(value, default=str)]
-        elif value is not None:
-            words += [option(name), str(value)]
-    return words
 
 
 def count(text: str | None) -> int | None:

@@ -9,7 +9,8 @@ from yaml import Node, SequenceNode
 from workbench.core.flags import FLAGS
 from workbench.memory.deployments import arguments, containers
 from workbench.memory.deployments.nodes import at, fields, items, set_field, text_at, value_of
-from workbench.memory.deployments.server import Change, Edit, Editor, Server, as_words, count
+from workbench.memory.deployments.server import Change, Edit, Editor, Server, count
+from workbench.memory.logs.serve_command import as_words
 
 # The keys of `vllmConfig` that the chart turns into flags. Any other flag goes in `extraArgs`.
 _CHART_KEYS = {

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from workbench.core import unplanned
 from workbench.core.flags import FLAGS, option
-from workbench.memory.deployments.server import as_words
+from workbench.memory.logs.serve_command import as_words
 
 _TOKEN = re.compile(r"""'[^']*'|"[^"]*"|[(\[{}\]),]""")
 _PAIR = re.compile(r"\s*'(\w+)': ?(.*)", re.DOTALL)

@@ -11,7 +11,7 @@ from workbench.core.dtypes import is_fp8
 from workbench.core.errors import InputError
 from workbench.core.model_id import ModelId
 from workbench.core.notes import Note
-from workbench.memory import against_log
+from workbench.memory.logs import against_log
 from workbench.memory.logs.startup_log import Startup
 from workbench.memory.plan import Plan
 from workbench.memory.setup import Setup

@@ -5,6 +5,7 @@ import functools
 import json
 import re
 import shlex
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -85,6 +86,21 @@ def read_command(text: str) -> ServeCommand:
         other_arguments=tuple(allow_list.shown_arguments(kept)),
         unexpanded=tuple(unexpanded),
     )
+
+
+def as_words(settings: Mapping[str, object]) -> list[str]:
+    """Settings as arguments, the way vLLM's `--config` turns them."""
+    words: list[str] = []
+    for name, value in settings.items():
+        if isinstance(value, bool):
+            words.append(option(name if value else f"no_{name}"))
+        elif isinstance(value, list | tuple):
+            words += [option(name), *map(str, value)] if value else []
+        elif isinstance(value, dict):
+            words += [option(name), json.dumps(value, default=str)]
+        elif value is not None:
+            words += [option(name), str(value)]
+    return words
 
 
 def _strays(others: list[_Option]) -> list[str]:

@@ -11,7 +11,7 @@ from workbench.core import releases
 from workbench.core.flags import VllmFlags
 from workbench.core.notes import Note
 from workbench.core.origin import Origin
-from workbench.memory.against_log import same_server
+from workbench.memory.logs.against_log import same_server
 from workbench.memory.logs.review import Review, findable_name, overhead_doubt, same_size, setup_of
 from workbench.memory.logs.startup_log import Startup
 from workbench.memory.setup import Setup
