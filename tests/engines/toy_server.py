@@ -28,6 +28,8 @@ class Toy:
         self.models, self.version, self.writes, self.fault = models, version, writes, fault
         self.logprob = logprob or (lambda position, value: value)
         self.requests = []
+        # What its metrics say. None hides them. `serving` fills in "" by the toy's place.
+        self.cache_dtype = ""
         # What its tool parser makes of any chat request.
         self.message = {"content": "No call."}
 
@@ -66,6 +68,8 @@ class Toy:
                 return {"data": [{"root": m["id"], "max_model_len": 2048} | m for m in named]}
             case "/version":
                 return {"version": self.version}
+            case "/metrics" if self.cache_dtype:
+                return f'vllm:cache_config_info{{cache_dtype="{self.cache_dtype}"}} 1.0\n'
             case "/tokenize":
                 text = body.get("prompt") or "".join(m["content"] for m in body["messages"])
                 return {"tokens": list(text.encode())}
@@ -88,7 +92,8 @@ class Handler(BaseHTTPRequestHandler):
         toy.requests.append((self.path, body))
         if not (toy.fault and toy.fault(self.path, body, self)):
             answer = toy.answer(self.path, body)
-            self.reply(200 if answer else 404, json.dumps(answer))
+            text = answer if isinstance(answer, str) else json.dumps(answer)
+            self.reply(200 if answer else 404, text)
 
     do_POST = do_GET
 
@@ -111,10 +116,12 @@ class Server(ThreadingHTTPServer):
 
 @contextmanager
 def serving(*toys):
-    """Yields the URL of each."""
+    """Yields the URL of each. Unless told otherwise, all but the first report an FP8 cache."""
     servers = [Server(("127.0.0.1", 0), Handler) for _ in toys]
     for server, toy in zip(servers, toys, strict=True):
         server.toy = toy
+        if toy.cache_dtype == "":
+            toy.cache_dtype = "auto" if toy is toys[0] else "fp8"
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
     try:
         yield [f"http://127.0.0.1:{server.server_port}" for server in servers]

@@ -9,9 +9,9 @@ from tests.made_up import save_comparison
 from tests.quality.test_verdict import figures, verdict
 from workbench.core.words import percent, with_code
 from workbench.quality.analysis.margins import Margins
+from workbench.quality.analysis.plain_verdict import Subject, plain_verdict, too_few
 from workbench.views.quality import quality_charts, quality_tables, quality_words
 from workbench.views.quality.quality_text import comparison_text
-from workbench.views.sentences.verdicts import Subject, plain_verdict, too_few
 
 
 def test_the_demo_reads_plainly_before_its_statistics():

@@ -76,13 +76,13 @@ class Experiment(Results):
     def passes(
         self, *, fail_on_degraded: bool = True, fail_unless_within_margin: bool = False
     ) -> bool:
-        """Whether the stored verdicts get through the gates, as for a release check.
+        """Whether its verdicts get through the gates, as for a release check.
 
         Args:
             fail_on_degraded: Fail when any candidate is degraded.
             fail_unless_within_margin: Fail unless there are candidates, all within margin.
         """
-        verdicts = {run["verdict"] for run in self.candidates}
+        verdicts = {each.verdict.name for each in self.assess() if not each.is_control}
         if fail_unless_within_margin:
             return verdicts == {"within_margin"}
         return not (fail_on_degraded and "degraded" in verdicts)

@@ -245,9 +245,8 @@ def _check_usable(experiment_id: str, tables: dict[str, pa.Table], name: str) ->
                 raise ValueError("it has no speed results")
             return
         rows = {table: layout.empty_table() for table, layout in schema.layouts().items()} | tables
-        frames = {
-            each: as_frame(rows[each]) for each in ("runs", "prompts", "outputs", "vocabulary")
-        }
+        names = ("runs", "prompts", "outputs", "vocabulary", "decoded_tokens")
+        frames = {each: as_frame(rows[each]) for each in names}
         result = Experiment(info, tokens=rows["tokens"], **frames)
         result.assess()
         result.token_view()

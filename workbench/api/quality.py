@@ -333,7 +333,7 @@ def experiment(experiment_id: str) -> Experiment:
     info = rows_of(ExperimentRow, rows)[0]
     if info["kind"] == "speed":
         raise InputError(f"Experiment {experiment_id} measured speed, so it has no outputs.")
-    names = ["runs", "prompts", "outputs", "vocabulary"]
+    names = ["runs", "prompts", "outputs", "vocabulary", "decoded_tokens"]
     names += ["cache_trials", "cache_ranges"] * (info["kind"] == "diagnosis")
     # First, so that DuckDB has let go of its pages before the rest is read.
     tokens = store.read_packed("tokens", experiment_id)

@@ -16,7 +16,7 @@ MAX_NAME_CHARACTERS = 200
 MAX_NOTE_CHARACTERS = 10_000
 MAX_TAGS = 50
 
-# An experiment's verdict is that of its worst variant.
+# An experiment's verdict is that of its worst variant. A pass of the replay alone is none.
 _LISTING = """
 SELECT experiment_id, e.created_at, e.kind, coalesce(l.name, e.name) AS name, e.model, e.engine,
     e.origin, e.device, e.workload, e.variants, r.verdict, coalesce(r.runs, 0) AS finished_runs,
@@ -28,7 +28,11 @@ LEFT JOIN (
     SELECT experiment_id, count(*) AS runs,
         arg_min(verdict, list_position(['degraded', 'inconclusive', 'within_margin'], verdict))
             FILTER (position > 0) AS verdict
-    FROM runs GROUP BY experiment_id
+    FROM (
+        SELECT experiment_id, position,
+            if(replay_only AND verdict = 'within_margin', 'inconclusive', verdict) AS verdict
+        FROM runs
+    ) GROUP BY experiment_id
 ) r USING (experiment_id)
 ORDER BY e.created_at DESC, experiment_id
 """

@@ -43,10 +43,8 @@ def _judging(
     own = experiment(second["experiment_id"])
     margins = with_changes(own.margins, **dict(changes or {}))
     together = first["experiment_id"] == second["experiment_id"]
-    assessments = (own if together else experiment(first["experiment_id"])).assess(margins)
-    judged = {each.run["run_id"]: each.verdict for each in assessments}
-    verdict = judged[second["run_id"]] if together and first["position"] == 0 else None
-    return Judging(margins, assessments[0].figures, verdict)
+    other = own if together else experiment(first["experiment_id"])
+    return Judging.of(other, own, (first["run_id"], second["run_id"]), margins)
 
 
 def _side(run_id: str) -> Side:

@@ -83,6 +83,7 @@ class RunRow(TypedDict, total=False):
     top1_agreement: float | None
     verdict: VerdictName | None
     verdict_reason: str | None
+    replay_only: bool | None
     warnings: list[str]
     command: str | None
     log: str | None
@@ -101,6 +102,7 @@ class VerdictRow(TypedDict):
     engine_version: str | None
     backend: str | None
     device: str | None
+    replay_only: bool | None
     context_tokens: int | None  # the longest that was tested
 
 

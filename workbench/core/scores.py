@@ -37,6 +37,14 @@ class Scores:
     def first(self, count: int) -> "Scores":
         return self.part(slice(count))
 
+    def after(self, count: int) -> "Scores":
+        return self.part(slice(count, None))
+
+    def equals(self, other: "Scores") -> bool:
+        """To the last bit."""
+        same_logprobs = np.array_equal(self.top_logprobs, other.top_logprobs)
+        return self.token_ids == other.token_ids and same_logprobs
+
     def part(self, positions: slice) -> "Scores":
         """The handle stays that of the whole."""
         return replace(

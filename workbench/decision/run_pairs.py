@@ -2,7 +2,7 @@
 
 import html
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -22,6 +22,7 @@ from workbench.quality.analysis.divergence import token_columns
 from workbench.quality.analysis.figures import Figures, measure
 from workbench.quality.analysis.intervals import mean_interval
 from workbench.quality.analysis.margins import Margins
+from workbench.quality.analysis.results import Assessment, Results
 from workbench.quality.analysis.verdict import Verdict, judge
 
 _CONFIDENCE = 0.95
@@ -74,6 +75,33 @@ class Judging:
     control: Figures
     # Where the first run is the second's own baseline, its experiment has already judged it.
     verdict: Verdict | None = None
+    # What its own experiment showed that rules out a pass.
+    obstacles: tuple[Note, ...] = ()
+
+    @classmethod
+    def of(
+        cls, first: Results, second: Results, run_ids: tuple[str, str], margins: Margins
+    ) -> Self:
+        """From the experiments of the two runs, which may be one."""
+        assessments = second.assess(margins)
+        own = next(each for each in assessments if each.run["run_id"] == run_ids[1])
+        if assessments[0].run["run_id"] == run_ids[0]:
+            return cls(margins, assessments[0].figures, own.verdict)
+        obstacles = [*second.obstacles(own.run), *_decoding_differs(own, margins)]
+        return cls(margins, first.assess(margins)[0].figures, obstacles=tuple(obstacles))
+
+
+def _decoding_differs(own: Assessment, margins: Margins) -> list[Note]:
+    """Two runs are compared by their replays, which speak only for a run that decodes alike."""
+    decoded = own.figures.decoded
+    if decoded is None:
+        return []
+    in_replay = own.figures.kl_nats.value if own.run["position"] else 0
+    astray = decoded.astray and not decoded.sampled
+    if not astray and decoded.overall.kl_nats.value - in_replay <= margins.kl_nats:
+        return []
+    text = "its own replies are further from its baseline than its replay shows. See its experiment"
+    return [notes.warning("pair.decoding", text)]
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -325,12 +353,12 @@ def _outputs(
 
 def _judged(shared: pd.DataFrame, tokens: pd.DataFrame, judging: Judging) -> Verdict:
     """By the rules of `run`, on a lower bound of KL."""
-    outputs = shared.assign(correct=shared["correct_2"], collapse=shared["collapse_2"])
-    columns = ["prompt_index", "correct", "collapse"]
+    outputs = shared.assign(**{c: shared[f"{c}_2"] for c in ("correct", "collapse", "answered")})
+    columns = ["prompt_index", "correct", "collapse", "answered"]
     prompts = shared[["prompt_index", "cluster", "task"]]
     tokens = tokens.reset_index(drop=True)
     figures = measure(tokens, outputs[columns], shared[columns], prompts, judging.margins)
-    return judge(figures, judging.margins, False, judging.control)
+    return judge(figures, judging.margins, False, judging.control, obstacles=judging.obstacles)
 
 
 def _one_text(one: pd.DataFrame, other: pd.DataFrame) -> pd.DataFrame:

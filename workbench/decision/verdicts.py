@@ -36,6 +36,7 @@ class Quality:
     release: Version | None  # of vLLM; None when unknown or emulated
     backend: str | None  # the attention backend; None when unknown or emulated
     gpu: Gpu | None  # None when unknown or emulated
+    replay_only: bool = False  # it was stored before decoding was checked
 
     def untested(self, comparison: SpeedComparison) -> list[Note]:
         """Where the question goes beyond this verdict. With any such gap, it is only a hint.
@@ -50,6 +51,9 @@ class Quality:
         if self.origin != "emulated" and self.release is None:
             where = f"on vLLM {comparison.setup.version}"
             gaps.append(_gap("release", where, "the verdict comes from an unknown release"))
+        if self.replay_only:
+            tested = "the verdict was stored before decoding was checked"
+            gaps.append(_gap("decoding", "with decoding included", tested))
         return gaps + self.other_kernels(comparison)
 
     def other_kernels(self, comparison: SpeedComparison) -> list[Note]:
@@ -172,6 +176,7 @@ def _quality(row: VerdictRow, comparison: SpeedComparison, checkpoint: ModelId) 
         release=release_of(row["engine_version"]) if measured else None,
         backend=row["backend"] if measured else None,
         gpu=_card(row["device"]) if measured else None,
+        replay_only=bool(row.get("replay_only")),
     )
 
 

@@ -28,8 +28,10 @@ class Needs:
     calibration: Sequence[list[int]] = ()
     # For `generate` with seeds. Logprobs stay those of the model, as at temperature 1.
     temperature: float = 0
-    # Whether prompts begin alike, as the turns of a transcript do, so that a prefix cache pays.
+    # Whether a launched server keeps its prefix cache, as it would in production.
     shares_prefixes: bool = False
+    # Whether prompts extend each other, as the turns of a transcript do, and may share that cache.
+    has_turns: bool = False
     # vLLM's name for the parser that a launched server needs for `ChatSession.chat`.
     tool_call_parser: str | None = None
 

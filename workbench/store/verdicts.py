@@ -5,7 +5,7 @@ from workbench.store.reads import query
 
 _VERDICTS = """
 SELECT e.model, e.variants[1] AS baseline, r.variant, r.verdict, r.origin, experiment_id,
-    r.engine_version, r.served_model, r.backend, e.device, context_tokens
+    r.engine_version, r.served_model, r.backend, e.device, r.replay_only, context_tokens
 FROM runs r JOIN experiments e USING (experiment_id)
 LEFT JOIN (
     SELECT run_id, max(context_tokens) AS context_tokens FROM tokens GROUP BY run_id

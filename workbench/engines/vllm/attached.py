@@ -1,4 +1,4 @@
-"""Servers that are already running. Their settings are as the user declares them."""
+"""Servers that are already running. Only their cache dtype can be confirmed."""
 
 import contextlib
 from functools import cached_property
@@ -120,9 +120,12 @@ class AttachedEngine:
 
     @cached_property
     def model(self) -> catalog.Model | None:
+        return self._model_of(self.clients[0])
+
+    def _model_of(self, client: Client) -> catalog.Model | None:
         """None where the name is the user's own, and not one that the planner can find."""
         with contextlib.suppress(WorkbenchError):
-            return catalog.load_model(model_that_ran(self.spec.model, self.clients[0].served_model))
+            return catalog.load_model(model_that_ran(self.spec.model, client.served_model))
         return None
 
     @cached_property
@@ -168,11 +171,11 @@ class AttachedEngine:
                 f"{client.url} serves {client.served_model}, and you asked for {self.spec.model}. "
                 f"The results of {variant.name} are for the model that is served.",
             )
-        reported = short_dtype(metrics.get("cache_dtype", variant.kv))
-        if reported != variant.kv and (reported != "auto" or variant.kv_quantized):
+        reported = self._cache_dtype(client, variant, metrics.get("cache_dtype"))
+        if reported not in (None, variant.kv):
             warnings += (
                 f"{client.url} is declared as {variant.name}, but its metrics give the cache dtype "
-                f"as {quoted(reported)}. Check how it was started.",
+                f"as {quoted(metrics['cache_dtype'])}. Check how it was started.",
             )
         pool_tokens = metrics.get("kv_cache_size_tokens", "")
         resolved = Resolved(
@@ -180,6 +183,7 @@ class AttachedEngine:
             kl_method="lower_bound",
             scored_by=scored_by,
             weights_dtype=self._weights_dtype(variant),
+            resolved_kv_dtype=reported,
             scale_source=variant.scale_source,
             backend=variant.backend,
             engine_version=client.version(),
@@ -190,6 +194,13 @@ class AttachedEngine:
             warnings=warnings,
         )
         return VllmSession(client, resolved, needs)
+
+    def _cache_dtype(self, client: Client, variant: Variant, word: str | None) -> str | None:
+        """The metrics keep saying auto when a checkpoint has switched the cache to FP8."""
+        if word != "auto":
+            return quoted(short_dtype(word), 40) if word else None
+        model = self.model if client is self.clients[0] else self._model_of(client)
+        return "fp8" if model and model.checkpoint_kv_fp8 else variant.model_dtype
 
     def _weights_dtype(self, variant: Variant) -> str | None:
         if self.model:

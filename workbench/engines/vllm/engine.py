@@ -21,6 +21,7 @@ from workbench.engines.vllm.launches import Launcher
 from workbench.engines.vllm.objections import objections, too_few_gpus
 from workbench.engines.vllm.server import Server, WarmServers
 from workbench.engines.vllm.session import (
+    DECODED_INSTEAD,
     VllmSession,
     prefix_caching_of,
     replay_skips_cache,
@@ -127,12 +128,8 @@ class VllmEngine:
         checkpoint = self.model.checkpoint_quantization if self.model else startup.quantization
         scored_by, warnings = scoring_of(self.model, self.spec.parsed_variants, timing)
         if scored_by == "replay" and not timing and replay_skips_cache(variant, startup.backend):
-            # The baseline has been scored by now, so it is too late to decode instead.
-            warnings += (
-                f"vLLM chose {startup.backend} for {variant.name}, whose replay does not read the "
-                "cache, so these figures under-report its error. Run it again with "
-                f"backend={startup.backend} in the variant, which compares decoded tokens.",
-            )
+            scored_by = "decode"
+            warnings += (f"On {startup.backend}, which {variant.name} ran on, {DECODED_INSTEAD}",)
         if kv_dtype and kv_dtype != variant.kv:
             warnings += (f"{variant.name} asked for a {variant.kv} cache, and got {kv_dtype}.",)
         backend_note = self.launcher.backend_note(variant, server.launch)

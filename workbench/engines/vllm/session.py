@@ -1,8 +1,10 @@
 """Generating and replaying on one server."""
 
+import hashlib
 import secrets
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
+from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
@@ -19,9 +21,9 @@ from workbench.engines.vllm.server import Server
 _TOKENS_IN_FLIGHT = 2**16
 # In vLLM 0.35's v1/attention/backends, these attend to a chunk's own keys and values as computed.
 _PREFILL_WITHOUT_CACHE = ("TURBOQUANT", "ULTRAQUANT", "ROCM_OCTAVE", "ROCM_ATTN", "ROCM_AITER_FA")
-_DECODED_INSTEAD = (
-    "vLLM's replay does not read the cache and would under-report. Decoded tokens are compared "
-    "instead, up to each prompt's first divergence."
+DECODED_INSTEAD = (
+    "vLLM's replay does not read the cache and would under-report. Decoded tokens are judged "
+    "instead."
 )
 
 Answer = TypeVar("Answer")
@@ -36,8 +38,9 @@ class VllmSession:
         self.needs = needs
         # None for a server that was already running.
         self.server = server
-        # One for each run, so that the turns of a transcript share work, and two runs share none.
-        self._cache_salt = secrets.token_hex(16) if needs.shares_prefixes else None
+        # Two runs share nothing in the prefix cache.
+        self._run_salt = secrets.token_hex(16)
+        self._turns_salt = self._run_salt if needs.has_turns else None
 
     def batch_size(self, length_tokens: int) -> int:
         return max(1, min(self.needs.concurrency, _TOKENS_IN_FLIGHT // length_tokens))
@@ -46,13 +49,14 @@ class VllmSession:
         self, prompts: list[list[int]], max_tokens: int, tick: Tick, seeds: list[int] | None = None
     ) -> list[Scores]:
         top_k = self.needs.top_k or 2
-        pairs = zip(prompts, self._decodings(len(prompts), seeds), strict=True)
-        return self._all(
-            [partial(self.client.generate, p, max_tokens, top_k, how) for p, how in pairs], tick
-        )
+        requests = [
+            partial(self.client.generate, prompt, max_tokens, top_k, self._salted(how, prompt))
+            for prompt, how in zip(prompts, self._decodings(len(prompts), seeds), strict=True)
+        ]
+        return self._all(requests, tick)
 
     def replay(self, prompts: list[list[int]], texts: list[Scores], tick: Tick) -> list[Scores]:
-        top_k, how = self.needs.top_k or 2, Decoding(cache_salt=self._cache_salt)
+        top_k, how = self.needs.top_k or 2, Decoding(cache_salt=self._turns_salt)
         pairs = zip(prompts, texts, strict=True)
         return self._all(
             [partial(self.client.replay, p, text.token_ids, top_k, how) for p, text in pairs], tick
@@ -66,9 +70,14 @@ class VllmSession:
 
     def _decodings(self, count: int, seeds: list[int] | None) -> list[Decoding]:
         each: list[int | None] = [*seeds] if seeds else [None] * count
-        return [Decoding(self.needs.temperature, seed, self._cache_salt) for seed in each]
+        return [Decoding(self.needs.temperature, seed, self._turns_salt) for seed in each]
 
-    def _all(self, requests: list[Callable[[], Answer]], tick: Tick) -> list[Answer]:
+    def _salted(self, how: Decoding, prompt: list[int]) -> Decoding:
+        """A prompt finds nothing in the prefix cache at first, and itself when it is sent again."""
+        own = hashlib.sha256(f"{self._run_salt} {how.seed} {prompt}".encode()).hexdigest()[:32]
+        return replace(how, cache_salt=how.cache_salt or own)
+
+    def _all(self, requests: Sequence[Callable[[], Answer]], tick: Tick) -> list[Answer]:
         """Send together, and keep ticking while we wait, so that Cancel is heard."""
         threads = ThreadPoolExecutor(len(requests))
         futures = [threads.submit(request) for request in requests]
@@ -97,13 +106,13 @@ def scoring_of(
         # No token is scored, so there is nothing to warn of.
         return scoring_of(model, variants)[0], ()
     if model and model.has_latent_attention:
-        return "decode", (f"With latent attention, {_DECODED_INSTEAD}",)
+        return "decode", (f"With latent attention, {DECODED_INSTEAD}",)
     if unread := [each.short_name for each in variants if replay_skips_cache(each)]:
-        return "decode", (f"With {', '.join(dict.fromkeys(unread))}, {_DECODED_INSTEAD}",)
+        return "decode", (f"With {', '.join(dict.fromkeys(unread))}, {DECODED_INSTEAD}",)
     if model is None:
         return "replay", (
             "The architecture is unknown. If it uses latent attention (MLA), vLLM's replay does "
-            "not read the cache, and these figures under-report its error.",
+            "not read the cache, and only the figures for decoded replies show its error.",
         )
     return "replay", ()
 

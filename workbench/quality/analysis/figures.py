@@ -1,11 +1,13 @@
 """One run's statistics against the baseline, from rows of the `tokens` and `outputs` tables."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from workbench.quality.analysis.decoding import Decoded
 from workbench.quality.analysis.intervals import (
     Interval,
     mean_interval,
@@ -16,6 +18,8 @@ from workbench.quality.analysis.margins import Margins
 
 # A baseline that passes less often than this cannot show that a variant is as good.
 _INFORMATIVE_SCORE = 0.5
+# A share that equals its margin is not over it.
+_ROUNDING = 1e-9
 
 
 @dataclass(frozen=True)
@@ -26,11 +30,20 @@ class TaskChange:
     right_to_wrong: int
     wrong_to_right: int
     drop: Interval
-    status: str  # degraded, uninformative, within_margin or undecided
+    status: str  # degraded, fell, uninformative, within_margin or undecided
 
     @property
     def right(self) -> int:
         return self.baseline_right - self.right_to_wrong + self.wrong_to_right
+
+
+class Unanswered(NamedTuple):
+    """Replies of which too many ended before their reasoning did."""
+
+    task: str | None  # None for all of the run's
+    outputs: int
+    answered: int
+    baseline_answered: int
 
 
 @dataclass(frozen=True)
@@ -56,6 +69,12 @@ class Figures:
     baseline_broken_tokens: int
     # Where `kl_nats` is an estimate from sampled text: the lower bound from the top logprobs.
     kl_bound_nats: Interval | None = None
+    # Replies that reached their answer. None where none of either run has reasoning.
+    answered: int | None = None
+    unanswered: tuple[Unanswered, ...] = ()
+    # None for an emulation, which has no decoding kernels.
+    decoded: Decoded | None = None
+    by_decoding: bool = False
 
     @property
     def baseline_only_collapses(self) -> int:
@@ -99,19 +118,22 @@ def measure(
         kl, loss = (mean_interval(totals[name], counts[name], level) for name in ("kl", "loss"))
     bound = None
     if "kl_estimated" in outputs and outputs["kl_estimated"].any():
-        kl, bound = loss, _not_negative(kl)
-    columns = ["prompt_index", "correct", "collapse"]
+        kl, bound = loss, kl.not_negative()
+    columns = ["prompt_index", "correct", "collapse", "answered"]
     paired = (
-        outputs[columns]
-        .merge(baseline_outputs[columns], on="prompt_index", suffixes=("", "_before"))
+        outputs.reindex(columns=columns)
+        .merge(
+            baseline_outputs.reindex(columns=columns), on="prompt_index", suffixes=("", "_before")
+        )
         .join(prompts[["task", "cluster"]], on="prompt_index")
     )
     collapsed, collapsed_before = paired["collapse"].notna(), paired["collapse_before"].notna()
     scored = paired[paired["correct"].notna()]
+    reasons = paired[["answered", "answered_before"]].notna().to_numpy().any()
     return Figures(
         prompts=len(totals),
         tokens=len(tokens),
-        kl_nats=_not_negative(kl),
+        kl_nats=kl.not_negative(),
         kl_p99_nats=math.nan if broken.any() else float(per_token["kl"].quantile(0.99)),
         agreement=share_interval(totals["same"], counts["same"], level),
         clear_flips=share_interval(totals["clear"], counts["clear"], level),
@@ -125,11 +147,29 @@ def measure(
         broken_tokens=int((broken & ~baseline_broken).sum()),
         baseline_broken_tokens=int(baseline_broken.sum()),
         kl_bound_nats=bound,
+        answered=int(paired["answered"].astype("boolean").fillna(True).sum()) if reasons else None,
+        unanswered=tuple(_unanswered(paired, margins)),
     )
 
 
-def _not_negative(interval: Interval) -> Interval:
-    return Interval(*(0.0 if number < 0 else number for number in interval))
+def with_decoded(figures: Figures, decoded: Decoded, replay_reads_cache: bool) -> Figures:
+    """Where a replay does not read the cache, the decoded replies give the main figures too."""
+    figures = replace(figures, decoded=decoded, by_decoding=not replay_reads_cache)
+    if replay_reads_cache or figures.broken_tokens:
+        return figures
+    return replace(figures, **decoded.overall._asdict())
+
+
+def _unanswered(paired: pd.DataFrame, margins: Margins) -> list[Unanswered]:
+    """Answers that were not seen could all be wrong, so they may be as many as a task may lose."""
+    missing = paired[["answered", "answered_before"]].astype("boolean").eq(False).fillna(False)
+    scored = paired["correct"].notna()
+    groups = [(None, missing), *missing[scored].groupby(paired.loc[scored, "task"])]
+    return [
+        Unanswered(task and str(task), len(rows), *(len(rows) - rows.sum()).tolist())
+        for task, rows in groups
+        if rows.any(axis=1).mean() > margins.task_drop + _ROUNDING
+    ]
 
 
 def _task_change(task: str, rows: pd.DataFrame, margins: Margins) -> TaskChange:
@@ -140,11 +180,13 @@ def _task_change(task: str, rows: pd.DataFrame, margins: Margins) -> TaskChange:
     drop = paired_drop_interval(
         float(shares["lost"].sum()), float(shares["gained"].sum()), len(shares), margins.confidence
     )
+    lost, gained = int(changes["lost"].sum()), int(changes["gained"].sum())
     if drop.low > margins.task_drop:
         status = "degraded"
+    elif max(drop.value, (lost - gained) / len(rows)) > margins.task_drop + _ROUNDING:
+        status = "fell"
     elif before.mean() < _INFORMATIVE_SCORE:
         status = "uninformative"
     else:
         status = "within_margin" if drop.high <= margins.task_drop else "undecided"
-    lost, gained = int(changes["lost"].sum()), int(changes["gained"].sum())
     return TaskChange(task, len(rows), int(before.sum()), lost, gained, drop, status)

@@ -29,6 +29,9 @@ class Interval(NamedTuple):
     def bounded(self) -> bool:
         return not math.isnan(self.low)
 
+    def not_negative(self) -> "Interval":
+        return Interval(*(0.0 if number < 0 else number for number in self))
+
 
 def mean_interval(totals: ArrayLike, counts: ArrayLike, confidence: float) -> Interval:
     """A mean over tokens: Student's interval, widened where a seeded bootstrap-t finds skew."""

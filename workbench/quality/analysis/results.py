@@ -16,8 +16,10 @@ from workbench.core.rows import ExperimentRow, RunRow, as_frame, rows_of
 from workbench.core.scores import common_prefix_length
 from workbench.core.variants import Variant
 from workbench.quality.analysis.arms import Arms
-from workbench.quality.analysis.figures import Figures, measure
+from workbench.quality.analysis.decoding import measure_decoded
+from workbench.quality.analysis.figures import Figures, measure, with_decoded
 from workbench.quality.analysis.margins import Margins
+from workbench.quality.analysis.obstacles import REPLAY_ONLY, not_in_force
 from workbench.quality.analysis.recipe import prompts_to_hold_out
 from workbench.quality.analysis.verdict import Verdict, judge
 
@@ -86,6 +88,8 @@ class Results:
     # A diagnosis has these too.
     cache_trials: pd.DataFrame | None = None
     cache_ranges: pd.DataFrame | None = None
+    # A comparison on vLLM has these.
+    decoded_tokens: pd.DataFrame | None = None
     _tokens: "pd.DataFrame | pa.Table" = field(init=False)
 
     @cached_property
@@ -165,21 +169,31 @@ class Results:
         to_give = prompts_to_hold_out if held_out else int
         assessments: list[Assessment] = []
         for run in runs:
-            figures = measure(
-                self.scores_of(run),
-                self.outputs_of(run),
-                self.outputs_of(runs[0]),
-                self.prompts,
-                margins,
-            )
+            figures = self._figures(run, margins)
             is_control = self.is_control(run)
             control = None if is_control else assessments[0].figures
-            verdict = judge(figures, margins, run["kl_method"] == "exact", control, to_give)
+            exact, obstacles = run["kl_method"] == "exact", self.obstacles(run) if control else []
+            verdict = judge(figures, margins, exact, control, to_give, obstacles)
             splits = self._splits(run) if figures.prompts == 1 else None
             assessments.append(
                 Assessment(run, is_control, figures, verdict, self.name_of(run), splits, held_out)
             )
         return assessments
+
+    def obstacles(self, run: RunRow) -> list[Note]:
+        """Why it can earn no pass, whatever its figures."""
+        found = not_in_force(run, self.run_rows[0], self.outputs_of(run))
+        return found + [REPLAY_ONLY] * bool(run.get("replay_only"))
+
+    def _figures(self, run: RunRow, margins: Margins) -> Figures:
+        outputs, before = self.outputs_of(run), self.outputs_of(self.run_rows[0])
+        figures = measure(self.scores_of(run), outputs, before, self.prompts, margins)
+        tokens = self.decoded_tokens
+        if tokens is None or not (own := tokens["run_id"] == run["run_id"]).any():
+            return figures
+        temperature = self._request.get("temperature", 0)
+        decoded = measure_decoded(tokens[own], self.prompts, margins, temperature)
+        return with_decoded(figures, decoded, run["scored_by"] == "replay")
 
     def _splits(self, run: RunRow) -> tuple[Split, ...]:
         ours, theirs = (
@@ -196,19 +210,24 @@ class Results:
 
     def scope(self, run: RunRow) -> str:
         """What a verdict holds for, in words."""
-        return self.scope_note(run).text
-
-    def scope_note(self, run: RunRow) -> Note:
-        contexts, baseline = self.scores_of(run)["context_tokens"], self.run_rows[0]
-        return notes.info(
-            "verdict_scope",
-            origin=run["origin"],
-            ran=self.arms.identity(run),
-            against=self.arms.identity(baseline),
-            backend=run["backend"],
-            verified=bool(run["settings_verified"]),
-            context_tokens=(contexts.min(), contexts.max()),
+        contexts = self.scores_of(run)["context_tokens"]
+        both = dict.fromkeys(map(self.arms.identity, [run, self.run_rows[0]]))
+        compared = " against ".join(" with ".join(each) for each in both)
+        declared = ""
+        if not run["settings_verified"]:
+            which = "the cache as its server reports it, other " * bool(run["resolved_kv_dtype"])
+            declared = f", {which}settings as declared and not verified"
+        text = (
+            f"{run['origin'].capitalize()} for {compared}, backend {run['backend'] or 'unknown'}"
+            f"{declared}, at contexts of {contexts.min():,} to {contexts.max():,} tokens. Run it "
+            "again after an upgrade, or for longer contexts."
         )
+        if run["origin"] == "emulated":
+            text += (
+                " This shows what the format costs, and does not cover vLLM's decoding. A real "
+                "kernel can be worse than its format, so confirm a pass on vLLM."
+            )
+        return text + " Decoding was not checked." * bool(run.get("replay_only"))
 
     def prompts_by_divergence(self, run: RunRow) -> pd.DataFrame:
         """The prompts, worst first by the KL of their whole output."""

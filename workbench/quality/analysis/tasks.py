@@ -11,6 +11,7 @@ from typing import Any, TypedDict, cast
 
 from workbench.core.chat import Reply
 from workbench.core.prompt import Prompt
+from workbench.quality.analysis.reasoning import answer_of
 from workbench.quality.analysis.tool_calls import Fault, call_fault, expected_calls_problem
 
 _NUMBER = re.compile(r"(?:(?<![\w)])-)?\d+(?:,\d{3})*(?:\.\d+)?")
@@ -49,7 +50,7 @@ def is_correct(prompt: Prompt, output: str) -> bool | None:
     """None for a prompt with no checked answer."""
     if prompt.expected is None:
         return None
-    return TASKS.get(_spelled(prompt), _TEXT).score(_without_reasoning(output), prompt)
+    return TASKS.get(_spelled(prompt), _TEXT).score(answer_of(output), prompt)
 
 
 def expects_calls(prompt: Prompt) -> bool:
@@ -59,15 +60,10 @@ def expects_calls(prompt: Prompt) -> bool:
 def tool_fault(prompt: Prompt, output: str | Reply, loose: bool = False) -> Fault | None:
     """What is wrong with the calls. `loose` overlooks case, spacing, and valid additions."""
     if isinstance(output, str):
-        output = _without_reasoning(output)
+        output = answer_of(output)
     else:
-        output = output | {"content": _without_reasoning(output["content"])}
+        output = output | {"content": answer_of(output["content"])}
     return call_fault(output, prompt, _folded if loose else None)
-
-
-def _without_reasoning(output: str) -> str:
-    """Reasoning is not the answer, and reasoning that never ends leaves none."""
-    return output.rpartition("</think>")[2].partition("<think>")[0]
 
 
 def expectation_problem(prompt: Prompt) -> str | None:

@@ -90,6 +90,8 @@ class TurnRunner:
             top_k=_TOP_K,
             calibration=calibration,
             temperature=self.spec.temperature,
+            # As in a comparison, so that a full verdict finds these servers warm.
+            shares_prefixes=True,
         )
 
     def _perform(self, sessions: dict[int, Session], max_tokens: int) -> None:
@@ -97,7 +99,7 @@ class TurnRunner:
         for session in sessions.values():
             resolved = session.resolved
             record.exact_kl = resolved.kl_method == "exact"
-            record.replays = resolved.scored_by == "replay"
+            record.replays &= resolved.scored_by == "replay"
             if record.replays:
                 record.warnings = list(dict.fromkeys([*record.warnings, *resolved.warnings]))
         if self.stop_requested():

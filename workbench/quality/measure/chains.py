@@ -23,9 +23,8 @@ def chains_of(cases: Sequence[Case]) -> list[Chain]:
 def later_turns(cases: Sequence[Case]) -> list[tuple[Case, Case]]:
     """Each turn of a transcript but the first, after the turn before it."""
     pairs = itertools.pairwise(cases)
-    return [
-        (a, b) for a, b in pairs if a.cluster == b.cluster and len(a.token_ids) < len(b.token_ids)
-    ]
+    turns = ((a, b) for a, b in pairs if a.recorded_ids and a.cluster == b.cluster)
+    return [(a, b) for a, b in turns if len(a.token_ids) < len(b.token_ids)]
 
 
 def rewritten_turns(cases: Sequence[Case]) -> int:

@@ -5,17 +5,20 @@ import io
 import json
 import shutil
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 
+from workbench.core.chat import Reply
 from workbench.core.files import write_whole
 from workbench.core.scores import Scores
 from workbench.engines.base import Resolved
+from workbench.quality.analysis.decoding import Sent
 from workbench.quality.measure.passes import Outcome
 from workbench.quality.prompts.cases import Case
 
 _PARTS = ("own", "reference", "replayed")
+_BY_SENT = ("repeats", "rescored")
 _ARRAYS = ("logprobs", "top_ids", "top_logprobs", "kl_nats")
 
 
@@ -59,14 +62,14 @@ class Kept:
         self.keep_value("resolved", dataclasses.asdict(resolved))
 
     def outcomes(self) -> dict[int, Outcome]:
+        """Of a case that was added twice, the later."""
         found = {}
-        for path in self.folder.glob("*.npz") if self.folder else ():
+        for path in sorted(self.folder.glob("*.npz")) if self.folder else ():
             with np.load(path) as file:
                 for index, texts in json.loads(str(file["texts"])).items():
-                    own, reference, replayed = (
-                        _scores(file, f"{index}.{part}", *texts[part]) for part in _PARTS
-                    )
-                    found[int(index)] = Outcome(own, reference, replayed, texts.get("reply"))
+                    reply = texts.pop("reply", None)
+                    parts = {name: _scores(file, f"{index}.{name}", *texts[name]) for name in texts}
+                    found[int(index)] = _outcome(parts, reply)
         return found
 
     def add(self, outcomes: dict[int, Outcome]) -> None:
@@ -75,18 +78,32 @@ class Kept:
         texts: dict[int, dict[str, Any]] = {i: {"reply": o.reply} for i, o in outcomes.items()}
         arrays: dict[str, Any] = {}
         for index, outcome in outcomes.items():
-            for part in _PARTS:
-                scores = getattr(outcome, part)
+            for part, scores in _parts(outcome).items():
                 texts[index][part] = [scores.token_ids, scores.finish_reason]
                 given = (name for name in _ARRAYS if getattr(scores, name) is not None)
                 arrays |= {f"{index}.{part}.{name}": getattr(scores, name) for name in given}
         packed = io.BytesIO()
         np.savez(packed, texts=json.dumps(texts), **arrays)
-        self._write(f"{min(outcomes)}.npz", packed.getvalue())
+        number = sum(1 for _ in self.folder.glob("*.npz"))
+        self._write(f"batch-{number:06}.npz", packed.getvalue())
 
     def _write(self, name: str, data: bytes) -> None:
         if self.folder:
             write_whole(self.folder / name, data, durable=True)
+
+
+def _parts(outcome: Outcome) -> dict[str, Scores]:
+    parts = {name: getattr(outcome, name) for name in _PARTS}
+    for name in _BY_SENT:
+        parts |= {f"{name}.{sent}": scores for sent, scores in getattr(outcome, name).items()}
+    return parts
+
+
+def _outcome(parts: dict[str, Scores], reply: Reply | None) -> Outcome:
+    fields: dict[str, Any] = {name: parts[name] for name in _PARTS}
+    for name in _BY_SENT:
+        fields[name] = {s: parts[f"{name}.{s}"] for s in get_args(Sent) if f"{name}.{s}" in parts}
+    return Outcome(**fields, reply=reply)
 
 
 def _scores(file: Any, prefix: str, token_ids: list[int], finish_reason: str | None) -> Scores:
@@ -95,4 +112,9 @@ def _scores(file: Any, prefix: str, token_ids: list[int], finish_reason: str | N
 
 
 def _identity(resolved: Resolved) -> tuple[str | None, ...]:
-    return resolved.engine_version, resolved.served_model, resolved.backend
+    return (
+        resolved.engine_version,
+        resolved.served_model,
+        resolved.backend,
+        resolved.resolved_kv_dtype,
+    )

@@ -1,13 +1,16 @@
 """The work of one run: every case generated and replayed, in batches, on either engine."""
 
+import math
 from collections.abc import Container, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from typing import get_args
 
 from workbench.core.chat import Reply
 from workbench.core.errors import WorkbenchError
 from workbench.core.progress import Progress
 from workbench.core.scores import Scores
 from workbench.engines.base import ChatSession, Session, Tick
+from workbench.quality.analysis.decoding import Sent
 from workbench.quality.analysis.divergence import decoded_overlap
 from workbench.quality.measure.chains import Chain, chains_of
 from workbench.quality.prompts.cases import Case
@@ -15,6 +18,10 @@ from workbench.quality.prompts.cases import Case
 # For the time estimate: generating a prompt's output takes about this many times its replay.
 GENERATE_UNITS = 2
 UNITS_PER_CASE = GENERATE_UNITS + 1
+# This many of the longest prompts are sent again together, and this many of those then alone.
+SENT_AGAIN, SENT_ALONE = 8, 3
+# A replay of a turn's own reply reads the whole transcript before it, so not every turn gets one.
+RESCORED_TURNS = 4
 
 
 @dataclass(frozen=True)
@@ -27,6 +34,14 @@ class Outcome:
     replayed: Scores
     # What the server's own parser made of the same request, where it was asked.
     reply: Reply | None = None
+    # What it wrote when it was sent the prompt once more.
+    repeats: dict[Sent, Scores] = field(default_factory=dict)
+    # The baseline's replay of each of its texts that left the baseline's own.
+    rescored: dict[Sent, Scores] = field(default_factory=dict)
+
+    @property
+    def written(self) -> dict[Sent, Scores]:
+        return {"first": self.own, **self.repeats}
 
 
 @dataclass
@@ -62,6 +77,7 @@ class Passes:
         self, baseline: list[Outcome], finished: Container[int] = ()
     ) -> Iterator[dict[int, Outcome]]:
         references = dict(enumerate(outcome.reference for outcome in baseline))
+        longest = sorted(references, key=lambda index: -len(self.cases[index].token_ids))
         for batch in self._batches(finished):
             if self._replays:
                 # Replay comes first, so that an engine may start generating from what it found.
@@ -70,7 +86,34 @@ class Passes:
             else:
                 own = self._generate(batch, units=UNITS_PER_CASE)
                 replayed = {index: decoded_overlap(references[index], own[index]) for index in own}
-            yield self._outcomes(_without_handles(own), references, _without_handles(replayed))
+            repeats = self._repeats(own, longest)
+            outcomes = self._outcomes(_without_handles(own), references, _without_handles(replayed))
+            yield {i: replace(each, repeats=repeats.get(i, {})) for i, each in outcomes.items()}
+
+    def rescore(
+        self, outcomes: Mapping[int, Outcome], waiting: list[int], baseline: list[Outcome]
+    ) -> Iterator[dict[int, Outcome]]:
+        """On the baseline's session: replay what a variant wrote for the `waiting` cases."""
+        self.progress.expect(len(waiting))
+        self.progress.phase("replay", self.name)
+        for group, _ in self._groups(waiting):
+            rescored: dict[int, dict[Sent, Scores]] = {index: {} for index in group}
+            # A prompt that is sent again mostly gets the same reply, which is replayed once.
+            known: dict[tuple[int, ...], Scores] = {}
+            for sent in get_args(Sent):
+                texts = {
+                    (index, *text.token_ids): text
+                    for index in group
+                    if (text := outcomes[index].written.get(sent)) and _parts(text, baseline[index])
+                }
+                if new := [key for key in texts if key not in known]:
+                    prompts = [self.cases[key[0]].token_ids for key in new]
+                    scores = self.session.replay(prompts, [texts[k] for k in new], self._tick(0))
+                    known |= zip(new, scores, strict=True)
+                for key in texts:
+                    rescored[key[0]][sent] = known[key]
+            self.progress.advance(len(group))
+            yield {index: replace(outcomes[index], rescored=rescored[index]) for index in group}
 
     def with_handles(self, baseline: dict[int, Outcome]) -> dict[int, Outcome]:
         """Exact KL needs the baseline's hidden states. They are too large to keep, so replay."""
@@ -111,6 +154,20 @@ class Passes:
         for start in range(0, len(indices), size):
             group = indices[start : start + size]
             yield group, [s for index in group if (s := self.cases[index].seed) is not None] or None
+
+    def _repeats(self, batch: Container[int], longest: list[int]) -> dict[int, dict[Sent, Scores]]:
+        """A server takes other paths for a prompt that it has cached, and for one by itself."""
+        if self.session.resolved.kl_method == "exact":
+            return {}  # an emulation has no other paths
+        again = [index for index in longest[:SENT_AGAIN] if index in batch]
+        repeats: dict[int, dict[Sent, Scores]] = {index: {} for index in again}
+        if again and self.session.resolved.prefix_caching is not False:
+            for index, text in self._generate([again], units=0).items():
+                repeats[index]["again"] = text
+        for index in longest[:SENT_ALONE]:
+            if index in batch:
+                repeats[index]["alone"] = self._generate([[index]], units=0)[index]
+        return repeats
 
     def _recorded(self, batch: list[Chain]) -> dict[int, Scores]:
         """Transcripts' own replies under the baseline. Each goes alone, unlike in the control."""
@@ -168,6 +225,26 @@ class Passes:
 
     def _tick(self, units: float) -> Tick:
         return lambda done: self.progress.advance(done * units)
+
+
+def to_rescore(
+    cases: list[Case], outcomes: Mapping[int, Outcome], baseline: list[Outcome]
+) -> list[int]:
+    """The cases with a reply that left the baseline's and has not been replayed, longest first."""
+    chosen = []
+    for chain in chains_of(cases):
+        parted = [
+            index
+            for index in reversed(chain)
+            if any(_parts(text, baseline[index]) for text in outcomes[index].written.values())
+        ]
+        chosen += parted[:: math.ceil(len(parted) / RESCORED_TURNS) or 1]
+    waiting = [index for index in chosen if not outcomes[index].rescored]
+    return sorted(waiting, key=lambda index: -len(cases[index].token_ids))
+
+
+def _parts(text: Scores, baseline: Outcome) -> bool:
+    return text.token_ids != baseline.own.token_ids[: len(text.token_ids)]
 
 
 def _without_handles(texts: dict[int, Scores]) -> dict[int, Scores]:

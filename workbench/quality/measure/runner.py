@@ -16,12 +16,13 @@ from workbench.core.rows import ExperimentRow, RunRow
 from workbench.core.variants import Variant
 from workbench.engines.base import Engine, Needs, Resolved, Session
 from workbench.engines.records import experiment_row, run_row
+from workbench.quality.analysis.divergence import decoded_overlap
 from workbench.quality.analysis.results import Results
 from workbench.quality.analysis.tasks import TASKS, own_categories
 from workbench.quality.measure.chains import later_turns, rewritten_turns
 from workbench.quality.measure.expected_time import ExpectedTime, expected_time
 from workbench.quality.measure.kept import Kept
-from workbench.quality.measure.passes import UNITS_PER_CASE, Outcome, Passes
+from workbench.quality.measure.passes import UNITS_PER_CASE, Outcome, Passes, to_rescore
 from workbench.quality.measure.run_tables import run_tables
 from workbench.quality.prompts.cases import Case, build_cases, calibration_tokens
 from workbench.quality.prompts.rendering import Renderer
@@ -54,7 +55,8 @@ def prepare(spec: QualitySpec, engine: Engine, progress: Progress) -> Prepared:
         top_k=spec.top_k,
         calibration=calibration,
         temperature=spec.temperature,
-        shares_prefixes=bool(later_turns(cases)),
+        shares_prefixes=True,
+        has_turns=bool(later_turns(cases)),
         tool_call_parser=spec.tool_call_parser,
     )
     return Prepared(cases, needs, renderer, len(variants))
@@ -94,9 +96,12 @@ def compare(
     baseline_tables: dict[str, pd.DataFrame] = {}
     baseline_backend = None
     for position, variant in enumerate(spec.parsed_variants):
-        resolved, outcomes = _run(
-            engine, variant, position, workload, baseline, progress, kept.part(str(position))
-        )
+        own_kept = kept.part(str(position))
+        resolved, outcomes = _run(engine, variant, position, workload, baseline, progress, own_kept)
+        if position and engine.origin == "measured":
+            outcomes = _rescored(spec, engine, workload, baseline, outcomes, progress, own_kept)
+            if _replay_missed_cache(variant, resolved, baseline, outcomes):
+                resolved, outcomes = _by_decoding(variant, resolved, outcomes)
         baseline = baseline or outcomes
         run = run_row(experiment_id, position, variant, engine, resolved)
         if _estimates_kl(spec, cases, resolved):
@@ -109,7 +114,7 @@ def compare(
             warnings = _workload_warnings(spec, workload, tables["outputs"])
         else:
             warnings = _backend_warnings(variant, resolved.backend, baseline_backend)
-        if workload.needs.shares_prefixes and resolved.prefix_caching is False:
+        if workload.needs.has_turns and resolved.prefix_caching is False:
             warnings.append(
                 notes.warning(
                     "turns_uncached",
@@ -161,6 +166,51 @@ def _run(
             outcomes |= batch
             passes.name = variant.name
     return resolved, [outcomes[index] for index in range(len(cases))]
+
+
+def _rescored(
+    spec: QualitySpec,
+    engine: Engine,
+    workload: Prepared,
+    baseline: list[Outcome],
+    outcomes: list[Outcome],
+    progress: Progress,
+    kept: Kept,
+) -> list[Outcome]:
+    """With the baseline's scores of what a variant wrote. Its server may have to start again."""
+    scored, first = dict(enumerate(outcomes)), spec.parsed_variants[0]
+    if waiting := to_rescore(workload.cases, scored, baseline):
+        session = engine.open(first, workload.needs, progress, 0)
+        name = f"{first.name}, on the variant's own replies"
+        passes = Passes(session, name, workload.cases, workload.needs.output_tokens, progress)
+        for batch in passes.rescore(scored, waiting, baseline):
+            kept.add(batch)
+            scored |= batch
+    return list(scored.values())
+
+
+def _replay_missed_cache(
+    variant: Variant, resolved: Resolved, baseline: list[Outcome], outcomes: list[Outcome]
+) -> bool:
+    """A running server does not name its backend, but a replay that skips the cache shows."""
+    missed = sum(
+        ours.replayed.equals(theirs.replayed) and not ours.own.equals(theirs.own)
+        for ours, theirs in zip(outcomes, baseline, strict=True)
+    )
+    return variant.kv_quantized and resolved.scored_by == "replay" and missed * 2 > len(outcomes)
+
+
+def _by_decoding(
+    variant: Variant, resolved: Resolved, outcomes: list[Outcome]
+) -> tuple[Resolved, list[Outcome]]:
+    warning = (
+        f"The replay of {variant.name} equals the baseline's to the last bit, so it does not show "
+        "the cache. Its decoded tokens are judged instead."
+    )
+    return (
+        replace(resolved, scored_by="decode", warnings=(*resolved.warnings, warning)),
+        [replace(each, replayed=decoded_overlap(each.reference, each.own)) for each in outcomes],
+    )
 
 
 def kept_expected_time(kept: Kept) -> ExpectedTime | None:

@@ -86,9 +86,11 @@ def build_cases(spec: QualitySpec, renderer: Renderer, limit_tokens: int | None)
     groups += _agent_turns(spec, renderer, limit_tokens)
     clusters: dict[tuple[int, ...], int] = {}
     cases = []
-    for group in groups:
-        # A repeated prompt is no new evidence, and nor are the turns of one transcript.
-        cluster = clusters.setdefault(tuple(group[-1].token_ids), len(clusters))
+    openers = _openers(spec.prompts)
+    for index, group in enumerate(groups):
+        # A repeated prompt is no new evidence, and nor are the turns of one conversation.
+        opener = groups[openers.get(index, index)]
+        cluster = clusters.setdefault(tuple(opener[-1].token_ids), len(clusters))
         cases += [replace(case, cluster=cluster) for case in group]
     too_long = [
         c for c in cases if limit_tokens and c.length_tokens(spec.max_tokens) > limit_tokens
@@ -116,6 +118,22 @@ def build_cases(spec: QualitySpec, renderer: Renderer, limit_tokens: int | None)
         for index, case in enumerate(cases)
         for n in range(spec.samples)
     ]
+
+
+def _openers(prompts: list[Prompt]) -> dict[int, int]:
+    """For each prompt that goes on from others, the index of the earliest of those."""
+    # The system prompt may change in the course of a conversation.
+    talks = [
+        tuple(json.dumps(each, sort_keys=True) for each in p.messages if each["role"] != "system")
+        for p in prompts
+    ]
+    indices = {talk: index for index, talk in enumerate(talks)}
+    return {
+        index: indices[talk[:length]]
+        for index, talk in enumerate(talks)
+        for length in range(len(talk) - 1, 0, -1)
+        if talk[:length] in indices
+    }
 
 
 def calibration_tokens(

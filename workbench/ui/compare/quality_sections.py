@@ -17,6 +17,7 @@ _TERMS = {
     "Clear flips": "The top token changed, although the baseline clearly preferred it.",
     "Near-tie flips": "The top token changed where the baseline's top two were nearly level.",
     "Perplexity ratio": "Of the baseline's text, under the variant over under the baseline.",
+    "Own replies": "The longest prompts are sent again, to be found in the prefix cache.",
     "Origin": "Measured comes from vLLM, and emulated from the torch engine.",
 }
 
@@ -26,6 +27,12 @@ def show_statistics(result: Experiment, assessments: list[Assessment], margins: 
         st.markdown(plain(quality_words.explanation(each, assessments[0])))
     terms = {name: st.column_config.TextColumn(help=text) for name, text in _TERMS.items()}
     st.dataframe(quality_tables.verdict_table(assessments), hide_index=True, column_config=terms)
+    if len(decoded := quality_tables.decoded_table(assessments)):
+        st.markdown("**What each server wrote by itself, scored under the baseline**")
+        st.dataframe(decoded, hide_index=True, column_config=terms)
+    if len(astray := quality_tables.astray_table(assessments)):
+        st.markdown("**Replies that turned implausible**")
+        st.dataframe(astray, hide_index=True)
     details = [*quality_tables.reasons(assessments), result.scope(assessments[-1].run)]
     st.caption("  \n".join(map(plain, details)))
     _chart_grid(quality_charts.statistics_charts(result, assessments, margins))

@@ -14,13 +14,14 @@ from workbench.core.rows import VerdictName
 from workbench.core.variants import parse_variants
 from workbench.core.words import percent, with_code
 from workbench.quality.analysis.accumulation import ACCUMULATOR_BITS
+from workbench.quality.analysis.decoding import SENT_WORDS
 from workbench.quality.analysis.intervals import Interval
 from workbench.quality.analysis.margins import Margins
+from workbench.quality.analysis.plain_verdict import Subject
 from workbench.quality.analysis.recipe import findings
 from workbench.quality.analysis.results import Assessment, Results
 from workbench.views.quality.quality_words import headline as headline
 from workbench.views.quality.quality_words import title, verdict_words
-from workbench.views.sentences.verdicts import Subject
 
 # By `kl_method`.
 KL_TITLES = {
@@ -31,6 +32,7 @@ KL_TITLES = {
 _TASK_RESULTS = {
     "within margin": "holds up",
     "degraded": "got worse",
+    "fell": "fell, perhaps by chance",
     "undecided": "too few prompts",
     "uninformative": "the baseline fails too",
 }
@@ -65,6 +67,12 @@ class SummaryRow(TypedDict):
     prompts: int
     tokens: int
     broken_tokens: int
+    # Of its own replies under the baseline. None where decoding was not checked.
+    decoded_kl: float | None
+    decoded_clear_flip_share: float | None
+    replies_astray: int | None
+    # None without reasoning.
+    replies_answered: int | None
     more_prompts: int | None
     reason: str
     scope: str
@@ -92,11 +100,16 @@ def summary_rows(results: Results, assessments: list[Assessment]) -> list[Summar
             "prompts": each.figures.prompts,
             "tokens": each.figures.tokens,
             "broken_tokens": each.figures.broken_tokens,
+            "decoded_kl": decoded.overall.kl_nats.value if decoded else None,
+            "decoded_clear_flip_share": decoded.overall.clear_flips.value if decoded else None,
+            "replies_astray": len(decoded.astray) if decoded else None,
+            "replies_answered": each.figures.answered,
             "more_prompts": each.verdict.more_prompts,
             "reason": each.verdict.reason,
             "scope": results.scope(each.run),
         }
         for each in assessments
+        for decoded in [each.figures.decoded]
     ]
 
 
@@ -117,6 +130,38 @@ def verdict_table(assessments: list[Assessment]) -> pd.DataFrame:
             "Perplexity ratio": _with_bounds(each.figures.perplexity_ratio, ".3f"),
         }
         for each in assessments
+    )
+
+
+def decoded_table(assessments: list[Assessment]) -> pd.DataFrame:
+    """Each run's own replies under the baseline. Empty where decoding was not checked."""
+    return pd.DataFrame(
+        {
+            "Variant": title(each),
+            "Own replies": SENT_WORDS[sent],
+            "Tokens": drift.tokens,
+            KL_TITLES["lower_bound"]: _with_bounds(drift.kl_nats, ".2g"),
+            "Clear flips": _with_bounds(drift.clear_flips, ".1%"),
+        }
+        for each in assessments
+        if each.figures.decoded
+        for sent, drift in each.figures.decoded.by_sent.items()
+    )
+
+
+def astray_table(assessments: list[Assessment]) -> pd.DataFrame:
+    """The replies that turned into text which the baseline finds implausible."""
+    return pd.DataFrame(
+        {
+            "Variant": title(each),
+            "Prompt": reply.prompt_index + 1,
+            "Reply": SENT_WORDS[reply.sent],
+            "From token": reply.position + 1,
+            "It wrote": reply.text,
+        }
+        for each in assessments
+        if each.figures.decoded
+        for reply in each.figures.decoded.astray
     )
 
 

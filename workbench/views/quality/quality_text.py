@@ -9,6 +9,7 @@ from workbench.views.quality.tool_failures import failures_of
 def comparison_text(results: Results) -> str:
     assessments = results.assess()
     tasks = tables.plain_task_table(assessments)
+    decoded, astray = tables.decoded_table(assessments), tables.astray_table(assessments)
     failures = failures_of(results)
     paragraphs = [
         quality_words.headline(assessments),
@@ -20,7 +21,7 @@ def comparison_text(results: Results) -> str:
         *(f"Note: {warning}" for warning in results.warnings),
         "The statistics\n--------------",
         tables.verdict_table(assessments).to_string(index=False),
-        *([] if tasks.empty else [tasks.to_string(index=False)]),
+        *(t.to_string(index=False) for t in (decoded, astray.head(), tasks) if not t.empty),
         tables.statistics_key(results.margins),
         *tables.reasons(assessments),
         *tables.diagnosis_lines(results, assessments),

@@ -1,14 +1,14 @@
 """What a comparison found, for someone who has never heard of KL."""
 
 from workbench.core.words import capital, counted, spelled, with_code, wrote
-from workbench.quality.analysis.results import Assessment
-from workbench.views.sentences.verdicts import (
+from workbench.quality.analysis.plain_verdict import (
     Subject,
     plain_verdict,
     standing_of,
     task_words,
     too_few,
 )
+from workbench.quality.analysis.results import Assessment
 
 _STANDING_WORDS = {
     "passes": "passes",

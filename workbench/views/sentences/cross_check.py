@@ -2,7 +2,7 @@
 
 from workbench.core.notes import Note
 from workbench.core.words import Sentence, counted, with_code
-from workbench.views.sentences.verdicts import Subject, plain_verdict, standing_of, too_few
+from workbench.quality.analysis.plain_verdict import Subject, plain_verdict, standing_of, too_few
 
 _TRUNCATES = "cuts values toward zero (truncation) where it should round to the nearest"
 _ROUNDS_QUERY = "rounds the query to FP8 as well (an FP8 query)"

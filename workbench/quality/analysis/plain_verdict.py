@@ -1,6 +1,6 @@
 """Verdicts in plain words: what happened, then the figure.
 
-The stored reasons, with their statistics, are in `quality`. These are made from the same notes.
+The stored reasons, with their statistics, are in `verdict`. These are made from the same notes.
 """
 
 from dataclasses import dataclass
@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from workbench.core.notes import Note
 from workbench.core.words import capital, counted, name_in_words, percent, spelled
+from workbench.quality.analysis.verdict import own_replies
 
 Standing = Literal["passes", "fails", "too_few", "close", "unjudged"]
 _STANDINGS: dict[str, Standing] = {
@@ -15,6 +16,7 @@ _STANDINGS: dict[str, Standing] = {
     "verdict.degraded": "fails",
     "verdict.open": "close",
     "verdict.hopeless": "close",
+    "verdict.task_fell": "close",
 }
 # In the singular and the plural.
 _PREDICATES: dict[Standing, tuple[str, str]] = {
@@ -80,7 +82,7 @@ def standing_of(why: Note) -> Standing:
 def too_few(whys: list[Note], noun: str = "prompt") -> str:
     """For verdicts on the same prompts. It asks for enough to settle all of them."""
     count = _values(_clauses(whys[0], "too_few_prompts")[0])
-    more = max(_values(why).get("more", count["least"] - count["prompts"]) for why in whys)
+    more = max(_values(why)["more"] or count["least"] - count["prompts"] for why in whys)
     subject = f"{noun} is" if count["prompts"] == 1 else f"{noun}s are"
     return (
         f"{capital(spelled(count['prompts']))} {subject} too few to judge. Add about "
@@ -92,6 +94,8 @@ def plain_verdict(why: Note, who: Subject, baseline: Subject, agreement: float |
     """`agreement` is the share of positions at which both pick the same next token."""
     standing = standing_of(why)
     lead = f"{who.opening} {who.stands(standing)}"
+    if why.key == "verdict.unearned":
+        return f"{lead}, because {'. Also, '.join(map(str, _clauses(why)))}."
     if standing == "unjudged":
         return f"{lead}, because {_UNJUDGED[why.key].format(baseline)}."
     same = ""
@@ -100,14 +104,22 @@ def plain_verdict(why: Note, who: Subject, baseline: Subject, agreement: float |
     if standing == "fails":
         # A bound and an estimate of KL are one cause.
         causes = {_topic(each): _damage(each, who, baseline) for each in reversed(_clauses(why))}
-        rest = f" {capital(who.it('pick'))} {same}." if same else ""
+        # The replay's agreement would only confuse, where it is decoding that failed.
+        decoded = any(each.code == "astray" or _values(each).get("sent") for each in _clauses(why))
+        rest = f" {capital(who.it('pick'))} {same}." if same and not decoded else ""
         return f"{lead}: {'; '.join(reversed(causes.values()))}.{rest}"
     text = f"{lead}: {who.it('pick')} {same}." if same else f"{lead}."
     if standing == "too_few" and same:
         text = f"So far, {who} {'pick' if who.plural else 'picks'} {same}."
     for collapse in _clauses(why, "collapsed"):
         text += f" {capital(_damage(collapse, who, baseline))}, which may be chance."
-    if standing == "close" and (more := _values(why).get("more")):
+    for task in _clauses(why, "task_fell"):
+        text += f" But {_damage(task, who, baseline)}, which is a larger fall than is allowed."
+    for note in _clauses(why, "answered") + _clauses(why, "unanswered"):
+        text += f" {capital(note.text)}."
+    if why.key == "verdict.task_fell":
+        text += " It may be chance, so add more prompts of that kind."
+    elif standing == "close" and (more := _values(why).get("more")):
         text += f" Add about {spelled(more)} more prompt{'s' * (more > 1)} to settle it."
     elif standing == "close":
         text += " More prompts are unlikely to settle it, so test the tasks that you care about."
@@ -116,18 +128,20 @@ def plain_verdict(why: Note, who: Subject, baseline: Subject, agreement: float |
 
 def _damage(clause: Note, who: Subject, baseline: Subject) -> str:
     v = _values(clause)
+    whose = "their" if who.plural else "its"
+    where = "" if v.get("sent") is None else f"{own_replies(v['sent'], whose)}, "
     match _topic(clause):
         case "kl":
             least = "at least " * (v["measure"] == "kl_bound")
             times = v["value"] / v["margin"]
             return (
-                f"{'their' if who.plural else 'its'} predictions drift {least}"
+                f"{where}{whose} predictions drift {least}"
                 f"{times:,.{1 if times < 10 else 0}f} times as far from {baseline} as is allowed"
             )
         case "clear_flips":
             return (
-                f"{who.it('change')} a clear choice of token {percent(v['value'], 1)} of the "
-                f"time, where {v['margin'] * 100:g}% is allowed"
+                f"{where}{who.it('change')} a clear choice of token {percent(v['value'], 1)} of "
+                f"the time, where {v['margin'] * 100:g}% is allowed"
             )
         case "collapsed":
             return (
@@ -135,11 +149,12 @@ def _damage(clause: Note, who: Subject, baseline: Subject) -> str:
                 f"({', '.join(v['kinds'])}) where those of {baseline} did not"
             )
         case "broken_logprobs":
-            unit = "token" if clause.key == "broken_logprobs.tokens" else "output"
             return (
                 f"{who.it('return')} probabilities that are missing or not numbers for "
-                f"{v['broken']:,} of {counted(v['of'], unit)}"
+                f"{v['broken']:,} of {v['of']}"
             )
+        case "astray":
+            return clause.text.replace("the baseline", str(baseline))
     return (
         f"{who.it('get')} {v['after']:,} of {v['prompts']:,} right in {task_words(v['task'])}, "
         f"where {baseline} got {v['before']:,}"
