@@ -29,18 +29,20 @@ def test_an_experiment_on_attached_servers(monkeypatch, home):
         result = run_attached([first, second + "/v1/"])
     baseline, variant = result.run_rows
     assert (variant["origin"], variant["kl_method"]) == ("measured", "lower_bound")
-    assert (variant["settings_verified"], variant["resolved_kv_dtype"]) == (False, None)
+    assert (variant["settings_verified"], variant["resolved_kv_dtype"]) == (False, "bf16")
     assert variant["engine_version"].startswith("0.32.0")
     assert "declared and not verified" in result.scope(variant)
     # Both stand-ins play one BF16 server, and the second is declared as FP8.
     assert "declared as bf16/fp8" in variant["warnings"][0]
+    assert "FP8 was not in force" in variant["verdict_reason"]
     assert variant["mean_kl_nats"] == baseline["mean_kl_nats"] < 0.01
     assert len(result.tokens_of(variant)) == sum(map(len, result.outputs_of(baseline)["token_ids"]))
 
     completions = [body for path, body, _ in seen if path == "/v1/completions"]
     assert all(isinstance(body["prompt"][0], int) for body in completions)
     assert {(body["temperature"], body["repetition_penalty"]) for body in completions} == {(0, 1)}
-    assert len({body["cache_salt"] for body in completions}) == len(completions)
+    # Only the candidate's two prompts are sent again, twice each, to be found in the cache.
+    assert len({body["cache_salt"] for body in completions}) == len(completions) - 4
     assert {key for _, _, key in seen} == {"Bearer a-secret-key"}
     assert not any(
         b"a-secret-key" in path.read_bytes() for path in home.rglob("*") if path.is_file()

@@ -17,7 +17,7 @@ from tests.support import (
     settle,
     wait_for,
 )
-from workbench import jobs
+from workbench import jobs, store
 from workbench.api.quality import quality_spec
 from workbench.core.progress import Progress
 from workbench.core.variants import parse_variant
@@ -89,6 +89,41 @@ def launch_from_the_run_page(page, url, folder):
     return workbench.experiment(job.job_id)
 
 
+def url_of(run):
+    return f"http://127.0.0.1:{re.search(r'--port ([0-9]+)', run['command'])[1]}"
+
+
+def assert_decoding_was_judged(result):
+    """Four prompts earn no pass, and may show the truncation of the CPU's FP8 kernel."""
+    control, candidate = result.assess()
+    assert result.obstacles(candidate.run) == []
+    assert candidate.verdict.why.key in ("verdict.open", "verdict.hopeless", "verdict.degraded")
+    assert list(candidate.figures.decoded.by_sent) == ["first", "again", "alone"]
+    assert control.figures.decoded.astray == candidate.figures.decoded.astray == []
+    assert 0 < candidate.figures.decoded.overall.kl_nats.value < 0.2
+    assert control.figures.decoded.overall.kl_nats.value < 0.01
+    # Every token was scored, also after its reply had left the baseline's.
+    scored = result.decoded_tokens.query("sent == 'first'")
+    assert len(scored) == result.outputs["token_ids"].map(len).sum()
+
+
+def talk_on_the_live_page(page, url, result):
+    page.goto(f"{url}/live?engine=attach&reply_tokens=8&variants={'+'.join(IN_APP)}")
+    for position, run in enumerate(result.run_rows):
+        page.get_by_label("URL of the").nth(position).fill(url_of(run))
+        page.keyboard.press("Enter")
+        settle(page)
+    page.get_by_label("Message").fill("Write a story about a cat.")
+    page.keyboard.press("Enter")
+    expect(page.locator(".description")).to_contain_text("wrote")
+    expect(page.locator(".timing").last).to_contain_text("first token in")
+    written = page.locator(".live .text").all_inner_texts()
+    page.reload()
+    expect(page.locator(".live .text")).to_have_text(written)
+    replies = wait_for(lambda: store.read("live_replies").to_dict("records"))
+    assert [each["output_tokens"] for each in replies] == [8, 8]
+
+
 def read_in_compare_and_the_report(page, run, folder):
     page.get_by_role("link", name="Open in Compare").click()
     settle(page)
@@ -97,6 +132,8 @@ def read_in_compare_and_the_report(page, run, folder):
     page.get_by_role("radio", name="Verdicts").click()
     expect(page.get_by_text(run["verdict_reason"])).to_be_visible()
     expect(page.get_by_test_id("stMain")).to_contain_text(f"Measured for {SMALL_MODEL}")
+    expect(page.get_by_text("What each server wrote by itself")).to_be_visible()
+    page.screenshot(path=folder / "verdicts.png")
     with page.expect_download() as download:
         page.get_by_role("button", name="Report").click()
     download.value.save_as(folder / "report.html")
@@ -112,6 +149,8 @@ def test_launch_in_the_app_read_stay_warm_attach_and_cancel(page, tmp_path):
         in_app = launch_from_the_run_page(page, url, tmp_path)
         baseline, candidate = in_app.run_rows
         read_in_compare_and_the_report(page, candidate, tmp_path)
+        talk_on_the_live_page(page, url, in_app)
+    assert_decoding_was_judged(in_app)
     assert candidate["origin"] == "measured"
     assert candidate["resolved_kv_dtype"] == ("fp8" if HAS_FP8 else "fp32")
 
@@ -133,8 +172,7 @@ def test_launch_in_the_app_read_stay_warm_attach_and_cancel(page, tmp_path):
     workbench.run(SMALL_MODEL, ["Another prompt."], PAIR, max_tokens=2, **VLLM)
     assert server_groups() == groups
 
-    ports = [re.search(r"--port (\d+)", run["command"])[1] for run in result.run_rows]
-    urls = [f"http://127.0.0.1:{port}" for port in ports]
+    urls = [url_of(run) for run in result.run_rows]
     assert_agrees_with_torch(urls[0], parse_variant(PAIR[0]), mean_nats=0.05, worst_nats=0.3)
     assert_agrees_with_torch(urls[1], parse_variant(PAIR[1]), mean_nats=0.001, worst_nats=0.01)
 
@@ -143,6 +181,10 @@ def test_launch_in_the_app_read_stay_warm_attach_and_cancel(page, tmp_path):
     assert attached.outputs_of(attached.run_rows[1])["text"].tolist() == list(
         result.outputs_of(wide)["text"]
     )
+
+    aliases = [urls[0], urls[0].replace("127.0.0.1", "localhost")]
+    twice = workbench.run(SMALL_MODEL, PROMPTS[:2], max_tokens=2, urls=aliases)
+    assert "FP8 was not in force: the server reports a BF16" in twice.run_rows[1]["verdict_reason"]
 
     job = jobs.submit(quality_spec(SMALL_MODEL, "writing", PAIR, max_tokens=500, **VLLM))
     wait_for(lambda: jobs.find_job(job.job_id).phase == "generate")

@@ -18,8 +18,11 @@ from workbench.engines.torch.engine import TorchEngine
 from workbench.engines.vllm.attached import AttachedEngine
 from workbench.jobs.queue import environment_tag, worker_file
 from workbench.quality.measure.kept import Kept
+from workbench.quality.measure.passes import SENT_AGAIN, SENT_ALONE
 from workbench.quality.measure.runner import run_quality
 from workbench.store import archive, database, demo, schema
+
+REPEATS = SENT_AGAIN + SENT_ALONE
 
 
 def generated(toy):
@@ -61,7 +64,7 @@ def test_a_failed_job_resumes_after_its_last_batch_and_stores_no_key(monkeypatch
         second.fault = None
         assert main(["resume", job.job_id, "--json", "--fail-unless-within-margin"]) == 0
     assert json.loads(capsys.readouterr().out)["experiment_id"] == job.job_id
-    assert (generated(first), generated(second)) == (16, 16)
+    assert (generated(first), generated(second)) == (16, 16 + REPEATS)
     assert not job.kept_folder.exists()
     assert main(["resume", job.job_id]) == 2
 
@@ -90,7 +93,7 @@ def test_a_killed_or_cancelled_job_resumes(how):
         wait_for(lambda: jobs.find_job(job_id).resumable)
         result = workbench.resume(job_id)
     assert result.summary()["verdict"].tolist() == ["within_margin"] * 2
-    assert (generated(first), generated(second)) == (16, 16)
+    assert (generated(first), generated(second)) == (16, 16 + REPEATS)
 
 
 def test_work_from_another_release_is_not_mixed_in(tmp_path):
@@ -102,7 +105,7 @@ def test_work_from_another_release_is_not_mixed_in(tmp_path):
             run_quality("a", spec, AttachedEngine(spec), Progress(), Kept(tmp_path / "kept"))
         second.fault, second.version = None, "0.36.0"
         run_quality("a", spec, AttachedEngine(spec), Progress(), Kept(tmp_path / "kept"))
-    assert (generated(first), generated(second)) == (16, 8 + 16)
+    assert (generated(first), generated(second)) == (16, 8 + 16 + 2 * REPEATS)
 
 
 @pytest.mark.slow
@@ -145,7 +148,7 @@ def test_a_damaged_store_is_found_first_and_never_costs_the_run(home, capsys):
         database.path().rename(home / "damaged.duckdb")
         result = workbench.resume(jobs.list_jobs()[0].job_id)
     assert result.summary()["verdict"].tolist() == ["within_margin"] * 2
-    assert (generated(first), generated(second)) == (16, 16)
+    assert (generated(first), generated(second)) == (16, 16 + REPEATS)
 
 
 @pytest.mark.parametrize(

@@ -93,10 +93,11 @@ def test_latest_is_the_newest_comparison():
         (["within_margin", "degraded"], False, False),
     ],
 )
-def test_the_gates(verdicts, lenient, strict):
-    demo = workbench.experiment("demo")
-    runs = demo.runs.sort_values("position").head(1 + len(verdicts))
-    result = replace(demo, runs=runs.assign(verdict=["inconclusive", *verdicts]))
+def test_the_gates(verdicts, lenient, strict, monkeypatch):
+    result = workbench.experiment("demo")
+    pairs = zip(result.assess(), ["inconclusive", *verdicts], strict=False)
+    judged = [replace(each, verdict=replace(each.verdict, name=name)) for each, name in pairs]
+    monkeypatch.setattr(type(result), "assess", lambda self: judged)
     assert (result.passes(), result.passes(fail_unless_within_margin=True)) == (lenient, strict)
     assert result.passes(fail_on_degraded=False)
 

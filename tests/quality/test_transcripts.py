@@ -60,7 +60,8 @@ def test_all_turns_are_scored_in_one_pass_with_the_figures_of_one_pass_each(monk
     assert [len(replays(toy)) for toy in toys] == [2 * 2 + 1, 2 + 1]
     salts = [{body["cache_salt"] for body in replays(toy)} for toy in toys]
     assert [len(each) for each in salts] == [1, 1] and salts[0] != salts[1]
-    assert toys[1].count("/v1/completions", cache_salt=salts[1].pop(), max_tokens=24) == 10
+    written = toys[1].count("/v1/completions", cache_salt=salts[1].pop(), max_tokens=24)
+    assert written == 10 + passes.SENT_AGAIN + passes.SENT_ALONE
     workbench.delete_experiment("toy")
     each_turn_alone(monkeypatch)
     toys, apart = run()

@@ -60,7 +60,12 @@ def verdict(exact=True, control=None, **options):
         ({"prompts": 11}, "inconclusive", "about 1 more prompt."),
         ({"clusters": [0, 1] * 8}, "inconclusive", "2 prompts are too few"),
         ({"before": True, "after": [True] * 6 + [False] * 10}, "degraded", "from 16 to 6 right"),
-        ({"before": True, "after": [True] * 15 + [False]}, "within_margin", "undecided: sums"),
+        ({"before": True, "after": [True] * 15 + [False]}, "inconclusive", "may be chance"),
+        (
+            {"prompts": 20, "before": True, "after": [True] * 19 + [False]},
+            "within_margin",
+            "undecided: sums",
+        ),
         ({"before": False, "after": False}, "within_margin", "uninformative"),
         ({"collapses": ["loop"] * 5}, "degraded", "5 of 16 outputs collapsed (loop)"),
         ({"collapses": ["loop"] * 5, "old": ["loop"] * 5}, "within_margin", "is inside"),

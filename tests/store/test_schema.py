@@ -58,6 +58,27 @@ def test_a_kept_store_opens_with_its_pending_write_and_its_export(kept, home):
     assert experiment(row["experiment_id"]).summary().equals(summary)
 
 
+@pytest.mark.parametrize("kept", OLD_STORES[:-1], ids=lambda path: path.stem)
+def test_every_cell_of_an_earlier_store_and_of_its_export_is_kept(kept, home):
+    zipfile.ZipFile(kept).extractall(home)
+    with duckdb.connect(database.path(), read_only=True) as connection:
+        tables = schema.experiment_tables(int(kept.stem[1:]))
+        before = {name: connection.table(name).to_arrow_table() for name in tables}
+    [experiment_id] = before["experiments"]["experiment_id"].to_pylist()
+
+    def assert_whole():
+        with connect() as connection:
+            for name, rows in before.items():
+                now = connection.sql(f"FROM {name}").to_arrow_table().select(rows.column_names)
+                assert sorted(map(str, now.to_pylist())) == sorted(map(str, rows.to_pylist()))
+
+    assert len(before["tokens"])
+    assert_whole()
+    delete_experiment(experiment_id)
+    import_file(home / "export.kvwb")
+    assert_whole()
+
+
 @pytest.fixture
 def next_release(tmp_path, monkeypatch):
     def release(script):

@@ -42,8 +42,11 @@ class Scores:
 
     def equals(self, other: "Scores") -> bool:
         """To the last bit."""
-        same_logprobs = np.array_equal(self.top_logprobs, other.top_logprobs)
-        return self.token_ids == other.token_ids and same_logprobs
+        return (
+            self.token_ids == other.token_ids
+            and np.array_equal(self.logprobs, other.logprobs, equal_nan=True)
+            and np.array_equal(self.top_logprobs, other.top_logprobs)
+        )
 
     def part(self, positions: slice) -> "Scores":
         """The handle stays that of the whole."""

@@ -125,6 +125,9 @@ def measure_decoded(
     replies = per_token.groupby(["prompt_index", "sent"], as_index=False)[["kl"]].mean()
     worst = replies.sort_values("kl", kind="stable").drop_duplicates("prompt_index", keep="last")
     level = margins.confidence
+    # A first reply with no token is already counted, as an output that collapsed.
+    empty = tokens["token_id"].isna() & (tokens["sent"] == "first")
+    broken = tokens["kl_nats"].isna() & tokens["shortfall_nats"].notna() & ~empty
     return Decoded(
         overall=_drift(per_token.merge(worst[["prompt_index", "sent"]]), level),
         by_sent={
@@ -133,7 +136,7 @@ def measure_decoded(
             if len(rows := per_token[per_token["sent"] == sent])
         },
         astray=_astray(tokens, implausible),
-        broken_tokens=int((tokens["kl_nats"].isna() & tokens["shortfall_nats"].notna()).sum()),
+        broken_tokens=int(broken.sum()),
         sampled=bool(temperature),
     )
 
