@@ -14,7 +14,6 @@ from workbench.api.chat_turn import Turn, waiting_words
 from workbench.api.experiment import Experiment
 from workbench.api.launch import engine_fields, run_job
 from workbench.api.quality import experiment
-from workbench.api.quality_request import prompt_fields
 from workbench.core.errors import InputError
 from workbench.core.flags import FlagOptions
 from workbench.core.prompt import Prompt
@@ -23,6 +22,7 @@ from workbench.quality.live import stored
 from workbench.quality.live.spec import MAX_REPLY_TOKENS, REPLY_TOKENS, LiveSpec
 from workbench.quality.live.stored import stored_conversations
 from workbench.quality.spec import QualitySpec
+from workbench.quality.workload import prompt_fields
 
 __all__ = [
     "MAX_REPLY_TOKENS",

@@ -4,10 +4,10 @@ import threading
 
 from workbench import jobs
 from workbench.api.launch import wait_for
-from workbench.api.quality_request import OnNote
 from workbench.quality.measure.kept import Kept
 from workbench.quality.measure.runner import kept_expected_time
 from workbench.quality.spec import QualitySpec
+from workbench.quality.workload import OnNote
 
 _LOOK_EVERY_S = 0.5
 
@@ -23,7 +23,7 @@ def run_announced(spec: QualitySpec, keep_warm: bool, on_note: OnNote | None) ->
             except FileNotFoundError:
                 return  # The job is done, and its folder just went.
             if expected:
-                on_note(expected.note.text)
+                on_note(expected.text)
                 return
 
     threading.Thread(target=announce, daemon=True).start()

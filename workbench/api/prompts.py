@@ -5,10 +5,10 @@ from pathlib import Path
 
 from workbench.core.options import keywords, offering
 from workbench.core.prompt import Prompt
-from workbench.core.text import read_bytes
 from workbench.quality.prompts.prompt_file import PROMPT_FORMS as PROMPT_FORMS
 from workbench.quality.prompts.prompt_file import PromptFile as PromptFile
 from workbench.quality.prompts.prompt_file import read_prompt_file
+from workbench.quality.workload import open_prompt_file as open_prompt_file
 
 
 def read_prompts(
@@ -24,17 +24,6 @@ def read_prompts(
     for note in () if encoding else file.encoding_notes:
         warnings.warn(note, UnicodeWarning, stacklevel=2)
     return file.prompts
-
-
-def open_prompt_file(
-    path: str | Path, field: str | None = None, encoding: str | None = None
-) -> PromptFile:
-    """The prompts, with the file's form and notes on whatever was left out."""
-    data, file = read_bytes(path), Path(path).expanduser()
-    # BFCL keeps each file's answers under the same name, in this folder.
-    beside = file.parent / "possible_answer" / file.name
-    answers = read_bytes(beside) if beside.is_file() else None
-    return read_prompt_file(data, file.name, field, encoding, answers)
 
 
 def open_upload(

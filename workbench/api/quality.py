@@ -8,8 +8,8 @@ from workbench import jobs, store
 from workbench.api.expected_time import run_announced
 from workbench.api.experiment import Experiment
 from workbench.api.launch import launch_advice, model_source, run_job, wait_for
-from workbench.api.quality_request import OnNote, Prompts, prompt_fields, quality_spec, rerun_spec
-from workbench.api.results import list_experiments
+from workbench.api.quality_request import quality_spec, rerun_spec
+from workbench.api.results import latest_comparison
 from workbench.core.errors import InputError
 from workbench.core.flags import FlagOptions
 from workbench.core.options import keywords, offering
@@ -17,6 +17,7 @@ from workbench.core.rows import ExperimentRow, rows_of
 from workbench.engines.spec import DEFAULT_MODEL
 from workbench.quality.analysis.margins import Margins, with_changes
 from workbench.quality.spec import CalibrationSpec
+from workbench.quality.workload import OnNote, Prompts, prompt_fields
 
 __all__ = [
     "calibrate",
@@ -323,10 +324,7 @@ def experiment(experiment_id: str) -> Experiment:
             and open with `measurements`.
     """
     if experiment_id == "latest":
-        compared = list_experiments(kind=["quality", "diagnosis"])
-        if compared.empty:
-            raise InputError("There is no comparison yet. `run` makes one, and `demo` is shipped.")
-        experiment_id = compared["experiment_id"].iloc[0]
+        experiment_id = latest_comparison()
     rows = store.read("experiments", experiment_id=experiment_id)
     if rows.empty:
         raise InputError(f"There is no experiment {experiment_id!r}.")

@@ -1,38 +1,24 @@
 """From a caller's keywords, or a stored experiment, to the request that a job runs."""
 
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, NotRequired, TypedDict
+from typing import Any
 
 from workbench import store
 from workbench.api.launch import engine_fields
-from workbench.api.prompts import open_prompt_file
 from workbench.core.errors import InputError
-from workbench.core.options import OptionError
-from workbench.core.prompt import Prompt
 from workbench.engines.spec import EngineSpec
 from workbench.engines.vllm.arguments import check_allowed
 from workbench.performance.measure.spec import SpeedSpec
 from workbench.quality.analysis.margins import Margins
-from workbench.quality.prompts.prompt_sets import PROMPT_SETS, is_prompt_set, prompt_set
-from workbench.quality.spec import AGENT_OUTPUT_TOKENS, AgentGrid, NeedleGrid, QualitySpec
+from workbench.quality.spec import QualitySpec
+from workbench.quality.workload import OnNote, Prompts, calibration_prompts, prompt_fields
 
-# A set's name or a file's path; or a list of the prompts themselves.
-Prompts = str | Path | Sequence[str | Prompt]
-OnNote = Callable[[str], object]
 _QUALITY_OPTIONS = (
     *("kind", "workload", "max_tokens", "top_k", "chat_template", "thinking"),
     *("temperature", "seed", "samples", "tool_arguments", "chat_completions", "tool_call_parser"),
 )
-
-
-class PromptFields(TypedDict):
-    prompts: list[Prompt]
-    needles: NotRequired[list[NeedleGrid]]
-    agents: NotRequired[list[AgentGrid]]
-    max_tokens: NotRequired[int]
-    workload: NotRequired[str]
 
 
 def quality_spec(
@@ -53,17 +39,9 @@ def quality_spec(
     fields = engine | prompt_fields(prompts, field, on_note, encoding)
     return QualitySpec.checked(
         **fields | {key: value for key, value in own.items() if value is not None},
-        calibration=_calibration(calibration),
+        calibration=calibration_prompts(calibration),
         margins=margins or Margins(),
     )
-
-
-def _calibration(prompts: Prompts) -> list[Prompt]:
-    try:
-        return prompt_fields(prompts)["prompts"]
-    except OptionError as problem:
-        # `field` and `encoding` are for the other file, so they must not be offered here.
-        raise InputError(str(problem)) from None
 
 
 def rerun_spec(experiment_id: str) -> EngineSpec:
@@ -84,33 +62,3 @@ def rerun_spec(experiment_id: str) -> EngineSpec:
         )
     check_allowed(spec.extra_args, spec.flags)
     return spec
-
-
-def prompt_fields(
-    prompts: Prompts,
-    field: str | None = None,
-    on_note: OnNote | None = None,
-    encoding: str | None = None,
-) -> PromptFields:
-    if not isinstance(prompts, str | Path):
-        listed = [Prompt.from_text(each) if isinstance(each, str) else each for each in prompts]
-        return {"prompts": listed}
-    if Path(prompts).is_file():
-        file = open_prompt_file(prompts, field, encoding)
-        if on_note:
-            for note in file.notes:
-                on_note(note)
-        return {"prompts": file.prompts, "workload": Path(prompts).name}
-    if not is_prompt_set(str(prompts)):
-        raise InputError(f"{prompts} is neither a file nor a set ({', '.join(PROMPT_SETS)}).")
-    chosen = prompt_set(str(prompts))
-    if isinstance(chosen, NeedleGrid):
-        return {"prompts": [], "needles": [chosen], "workload": str(prompts)}
-    if isinstance(chosen, AgentGrid):
-        return {
-            "prompts": [],
-            "agents": [chosen],
-            "workload": str(prompts),
-            "max_tokens": AGENT_OUTPUT_TOKENS,
-        }
-    return {"prompts": chosen, "workload": f"the {prompts} set"}

@@ -12,6 +12,7 @@ from workbench.core.dtypes import PLAIN_DTYPES
 from workbench.core.notes import Note
 from workbench.core.rows import RunRow, VerdictName
 from workbench.core.scores import Scores, common_prefix_length
+from workbench.core.words import listed
 from workbench.performance.analysis.speed_findings import (
     load_note,
     merge_repeats,
@@ -22,10 +23,13 @@ from workbench.quality.analysis.divergence import token_columns
 from workbench.quality.analysis.figures import Figures, measure
 from workbench.quality.analysis.intervals import mean_interval
 from workbench.quality.analysis.margins import Margins
+from workbench.quality.analysis.plain_verdict import Subject, plain_verdict, standing_of, too_few
 from workbench.quality.analysis.results import Assessment, Results
 from workbench.quality.analysis.verdict import Verdict, judge
 
 _CONFIDENCE = 0.95
+# Random arrivals and the last requests of a run move its throughput by less than this.
+_SAME_THROUGHPUT = 0.1
 _SETTINGS = {
     "model": "Model",
     "variant": "Variant",
@@ -128,7 +132,9 @@ class RunPair:
     def verdict_text(self) -> str | None:
         if self.judged is None:
             return None
-        return notes.info("pair.verdict", why=self.judged.why).text
+        if standing_of(why := self.judged.why) == "too_few":
+            return too_few([why], "shared prompt")
+        return plain_verdict(why, Subject("the second run"), Subject("the first run"), None)
 
     def passes(
         self, *, fail_on_degraded: bool = True, fail_unless_within_margin: bool = False
@@ -243,8 +249,14 @@ def _speeds(first: Side, second: Side, differences: pd.DataFrame) -> RunPair:
         if all(values := (figure_of(one, key), figure_of(other, key)))
     ]
     if not rows:
-        loads = (tuple(map(load_note, each[:3])) for each in (ones, others))
-        return _refused(notes.stop("pair.no_shared_load", loads=tuple(loads)), differences)
+        ran = ("; ".join(load_note(point).text for point in each[:3]) for each in (ones, others))
+        reason = notes.stop(
+            "pair.no_shared_load",
+            "they share no load, in known lengths, concurrency and rate. The first ran "
+            "{loads[0]}, and the second {loads[1]}",
+            loads=tuple(each or "no finished load" for each in ran),
+        )
+        return _refused(reason, differences)
     figures = pd.DataFrame(rows, columns=["Load", "Figure", "First", "Second"])
     figures["Second / first"] = figures["Second"] / figures["First"]
     summary = _speed_summary(pairs)
@@ -263,16 +275,41 @@ def _speed_summary(pairs: list[tuple[LoadSummary, LoadSummary]]) -> Note:
     closed = [pair for pair in pairs if not pair[0]["request_rate_per_s"]]
     for key, label in _SPEED_FIGURES.items():
         if ratios := [ratio for pair in closed if (ratio := _ratio(pair, key))]:
-            span = min(ratios), max(ratios)
-            return notes.info("pair.speeds", figure=label, span=span, loads=len(ratios))
+            ends = dict.fromkeys(f"{ratio:.2f}×" for ratio in (min(ratios), max(ratios)))
+            return notes.info(
+                "pair.speeds",
+                "{figure} of the second run is {span} that of the first, on the "
+                "{loads:count load} they share.",
+                figure=label,
+                span=" to ".join(ends),
+                loads=len(ratios),
+            )
     busiest = max(pairs, key=lambda pair: pair[0]["request_rate_per_s"] or 0)
     return notes.info(
         "pair.paced",
+        _paced,
         load=load_note(busiest[0]),
         gap=_ratio(busiest, "itl_p50_ms") or _ratio(busiest, "tpot_p50_ms"),
         ttft=_ratio(busiest, "ttft_p50_ms"),
         throughput=_ratio(busiest, "output_tokens_per_s"),
     )
+
+
+def _paced(load: Note, gap: float | None, ttft: float | None, throughput: float | None) -> str:
+    def change(ratio: float) -> str:
+        size = f"{abs(ratio - 1):.0%}"
+        return "the same" if size == "0%" else f"{size} {'shorter' if ratio < 1 else 'longer'}"
+
+    times = {"the gap between tokens": gap, "the wait for the first token": ttft}
+    changes = listed(f"{name} is {change(ratio)}" for name, ratio in times.items() if ratio)
+    text = f"At {load}, {changes or 'no latency was recorded'} in the second run."
+    if throughput and abs(throughput - 1) > _SAME_THROUGHPUT:
+        slower = "second" if throughput < 1 else "first"
+        return (
+            f"{text} Its throughput is {throughput:.2f}× that of the first, which suggests that "
+            f"the {slower} fell behind the rate."
+        )
+    return f"{text} The rate sets the throughput of both."
 
 
 def _ratio(pair: tuple[LoadSummary, LoadSummary], key: str) -> float | None:
@@ -321,12 +358,15 @@ def _outputs(
     kl = mean_interval(prompts["mean_kl_nats"] * counts, counts, _CONFIDENCE)
     summary = notes.info(
         "pair.outputs",
+        "The two runs wrote the same text for {same} of {prompts} shared prompts. On {tokens:,} "
+        "tokens with the same context, their top tokens agree {agreement:.1%} of the time, and "
+        "mean KL from the first to the second is at least {kl_nats:.2g}{bounds} nats.",
         same=int(prompts["first_divergence"].isna().sum()),
         prompts=len(prompts),
         tokens=int(counts.sum()),
         agreement=float(1 - prompts["flips"].sum() / counts.sum()),
         kl_nats=kl.value,
-        kl_range=(max(kl.low, 0.0), kl.high) if kl.bounded else None,
+        bounds=f" ({max(kl.low, 0):.2g} to {kl.high:.2g})" if kl.bounded else "",
     )
     cautions = _cautions(first, second)
     if len(shared) < max(len(ones), len(others)):

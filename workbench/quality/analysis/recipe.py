@@ -47,9 +47,11 @@ def findings(trials: pd.DataFrame, ranges: pd.DataFrame) -> list[Note]:
     return [
         notes.info(
             "cache_range",
+            "The largest cached magnitude is {largest:.3g}. {saturated} of the cache saturates, "
+            "and {underflowed} underflows to zero.",
             largest=ranges["largest_magnitude"].max(),
-            saturated_share=ranges["saturated_share"].mean(),
-            underflow_share=ranges["underflow_share"].mean(),
+            saturated=_small_share(ranges["saturated_share"].mean()),
+            underflowed=_small_share(ranges["underflow_share"].mean()),
         ),
         notes.info(
             "cache_parts",
@@ -98,10 +100,16 @@ def _skip_finding(trials: pd.DataFrame) -> Note:
     removed = 1 - some["mean_kl_nats"] / max(none["mean_kl_nats"], 1e-12)
     return notes.info(
         "cache_skip",
-        helps=bool(removed >= _CONCENTRATED),
+        "Skipping layers {effect}: keeping the {skipped} most sensitive of {layers} in 16 bits "
+        "takes mean KL from {before_nats:.2g} to {after_nats:.2g}, for {growth:.0%} more cache.",
+        effect="helps" if removed >= _CONCENTRATED else "does little",
         skipped=some["skipped_layers"],
         layers=layer_count,
         before_nats=none["mean_kl_nats"],
         after_nats=some["mean_kl_nats"],
         growth=some["cache_share"] / none["cache_share"] - 1,
     )
+
+
+def _small_share(share: float) -> str:
+    return f"{share * 100:.2g}%" if 0 < share < 0.1 else f"{share:.0%}"

@@ -3,6 +3,7 @@
 from workbench.core import notes
 from workbench.core.notes import Note
 from workbench.core.variants import Variant
+from workbench.core.words import wrote
 from workbench.quality.live.record import Record, Reply
 
 
@@ -62,7 +63,13 @@ def _outcome(baseline: Reply, reply: Reply, first: Variant, variant: Variant) ->
         )
     ours, theirs = (_token(each, split) for each in (reply, baseline))
     return notes.info(
-        "live.split", variant=variant, baseline=first, number=split + 1, ours=ours, theirs=theirs
+        "live.split",
+        "At token {number:,}, {variant:words} {ours} where {baseline:words} {theirs}.",
+        variant=variant,
+        baseline=first,
+        number=split + 1,
+        ours=wrote(ours),
+        theirs=wrote(theirs, ours),
     )
 
 

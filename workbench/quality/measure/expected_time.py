@@ -4,8 +4,6 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from workbench.core import notes
-from workbench.core.notes import Note
 from workbench.core.progress import Progress
 from workbench.core.scores import Scores
 from workbench.engines.base import Session
@@ -29,18 +27,20 @@ class ExpectedTime:
     sample_tokens: int
 
     @property
-    def note(self) -> Note:
-        return notes.info(
-            "expected_time",
-            time_s=self.time_s,
-            read_tokens=self.read_tokens,
-            written_tokens=self.written_tokens,
-            sample_tokens=self.sample_tokens,
-        )
+    def duration(self) -> str:
+        if (time_s := self.time_s) < 100:
+            return f"{max(time_s, 1):.0f} s"
+        return f"{time_s / 60:.0f} min" if time_s < 6000 else f"{time_s / 3600:.1f} hours"
 
     @property
-    def short_note(self) -> Note:
-        return notes.info("expected_time.short", time_s=self.time_s)
+    def text(self) -> str:
+        return (
+            f"Expect about {self.duration}, plus the start of each variant. The run reads "
+            f"{self.read_tokens:,} tokens and writes up to {self.written_tokens:,}. The time is "
+            f"scaled from a sample on the baseline: one pass over {self.sample_tokens:,} tokens, "
+            "and a few steps of writing. Longer contexts are slower than that, and outputs that "
+            "end early are faster."
+        )
 
 
 def tokens_to_read(cases: list[Case], max_tokens: int, variants: int, cached: bool) -> int:

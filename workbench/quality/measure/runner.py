@@ -225,9 +225,9 @@ def _announce_time(session: Session, workload: Prepared, progress: Progress, kep
     expected = expected_time(session, workload.cases, output_tokens, workload.variants, progress)
     if expected is None:
         return ""
-    print(expected.note, file=sys.stderr)
+    print(expected.text, file=sys.stderr)
     kept.keep_value("expected_time", asdict(expected))
-    return f" ({expected.short_note})"
+    return f" (a timed sample suggests {expected.duration} in all)"
 
 
 def _estimates_kl(spec: QualitySpec, cases: list[Case], resolved: Resolved) -> bool:
@@ -275,7 +275,16 @@ def _workload_warnings(spec: QualitySpec, workload: Prepared, outputs: pd.DataFr
             )
         )
     if names := own_categories(case.prompt for case in workload.cases):
-        found.append(notes.warning("own_categories", names=names, tasks=tuple(TASKS)))
+        shown = ", ".join(repr(name[:40]) for name in names[:8])
+        found.append(
+            notes.warning(
+                "own_categories",
+                "No task is named {names}, so those prompts were scored as text: the output must "
+                "contain the expected words. The tasks are {tasks:commas}.",
+                names=f"{shown} and {len(names) - 8:,} more" if len(names) > 8 else shown,
+                tasks=tuple(TASKS),
+            )
+        )
     if turns := rewritten_turns(workload.cases):
         found.append(
             notes.warning(
@@ -288,7 +297,14 @@ def _workload_warnings(spec: QualitySpec, workload: Prepared, outputs: pd.DataFr
     if spec.temperature:
         found.append(
             notes.info(
-                "sampled", temperature=spec.temperature, seed=spec.seed, samples=spec.samples
+                "sampled",
+                "Text was sampled at temperature {temperature:g} with seed {seed}, "
+                "{samples:count sample} for each prompt."
+                + " The samples of a prompt count as one prompt."
+                * (spec.samples > 1),
+                temperature=spec.temperature,
+                seed=spec.seed,
+                samples=spec.samples,
             )
         )
     if spec.parses_on_server:

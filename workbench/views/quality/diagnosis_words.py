@@ -33,7 +33,7 @@ def advice(results: Results, assessments: list[Assessment]) -> list[str]:
         )
     found = {note.code: note for note in findings(trials, ranges)}
     scales = "helps" if found["cache_scales"].key == "cache_scales.help" else "does not help"
-    layers = "helps" if found["cache_skip"].values["helps"] else "does little"
+    layers = found["cache_skip"].values["effect"]
     return [
         lead,
         f"{cause} Calibrating the scales {scales}, and keeping the most sensitive layers in 16 "

@@ -12,7 +12,21 @@ from workbench.core.scores import common_prefix_length
 from workbench.core.words import with_code
 from workbench.quality.analysis.call_failures import failures_by_depth, scored_calls
 from workbench.quality.analysis.results import Results
-from workbench.views.sentences.agents import CALL_FAULTS
+
+# By the `call_fault` of an output.
+CALL_FAULTS = {
+    "no_call": "It made no call",
+    "cut": "A call was cut off",
+    "malformed": "A call is not well formed",
+    "unparsed": "vLLM's parser missed a call",
+    "wrong_tool": "It called another tool",
+    "missing_call": "A call is missing",
+    "extra_call": "It made a call too many",
+    "wrong_argument": "An argument differs",
+    "missing_argument": "An argument is missing",
+    "extra_argument": "It added an argument",
+    "schema": "The arguments break the schema",
+}
 
 MARKS = "⟦ ⟧ marks what differs."
 _AROUND_CHARACTERS = 60
