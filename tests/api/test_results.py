@@ -68,7 +68,7 @@ def test_deleting_takes_confirmation_and_then_every_row(capsys):
 
 def test_every_shipped_query_answers_on_the_demo():
     shipped = queries.shipped_queries()
-    with reads.snapshot(queries.published_tables(), of_demo=True) as connection:
+    with reads.snapshot(queries.published_tables(), of_demo=True)[0] as connection:
         answers = {name: connection.execute(query).df() for name, query in shipped.items()}
     assert len(shipped) >= 12
     assert all("origin" in frame for frame in answers.values())

@@ -8,8 +8,8 @@ import pytest
 from tests.support import SMALL_MODEL, running_app
 from workbench import jobs
 from workbench.core.progress import Progress
-from workbench.engines.pool import EnginePool
-from workbench.engines.stage import Stage
+from workbench.engines.warm.pool import EnginePool
+from workbench.engines.warm.stage import Stage
 from workbench.quality.live.runner import TurnRunner
 from workbench.quality.live.spec import LiveSpec
 

@@ -23,12 +23,12 @@ from workbench.core.progress import Progress
 from workbench.core.releases import Version
 from workbench.core.variants import parse_variant
 from workbench.engines import download
-from workbench.engines.pool import EnginePool
 from workbench.engines.spec import EngineSpec
 from workbench.engines.vllm import engine
 from workbench.engines.vllm.objections import objections
 from workbench.engines.vllm.server import WarmServers
 from workbench.engines.vllm.variant_flags import precision_flags
+from workbench.engines.warm.pool import EnginePool
 from workbench.memory.logs.startup_log import Startup
 from workbench.memory.variant_bytes import cache_bytes_per_token
 from workbench.quality.measure.runner import run_quality

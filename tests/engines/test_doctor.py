@@ -20,7 +20,7 @@ from workbench.catalog.devices import GpuState
 from workbench.cli import main
 from workbench.core.errors import WorkbenchError
 from workbench.engines import download
-from workbench.engines.doctor import download_checks, machine_checks
+from workbench.engines.vllm.doctor import download_checks, machine_checks
 from workbench.engines.vllm.host import Host
 from workbench.engines.vllm.toolchain import read_toolchain
 

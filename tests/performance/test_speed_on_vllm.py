@@ -12,7 +12,7 @@ from workbench import store
 from workbench.api.measurements import measurements, speed_spec
 from workbench.core.load import Load
 from workbench.core.progress import Progress
-from workbench.engines.pool import EnginePool
+from workbench.engines.warm.pool import EnginePool
 from workbench.performance.measure import vllm_bench
 from workbench.performance.measure.runner import run_speed
 from workbench.performance.measure.spec import SpeedLoad

@@ -16,8 +16,8 @@ from workbench.api.measurements import measure_speed, measurements, speed_spec
 from workbench.core.errors import InputError, WorkbenchError
 from workbench.core.load import Load
 from workbench.core.progress import Cancelled, Progress
-from workbench.engines.pool import EnginePool
 from workbench.engines.vllm.client import Client
+from workbench.engines.warm.pool import EnginePool
 from workbench.performance.measure import load_generator, load_monitor, vllm_bench
 from workbench.performance.measure.runner import run_speed
 from workbench.performance.measure.spec import SpeedLoad

@@ -18,9 +18,9 @@ from workbench.core.progress import Progress
 from workbench.core.scores import Scores
 from workbench.core.variants import parse_variant
 from workbench.engines.base import Needs
-from workbench.engines.pool import EnginePool
 from workbench.engines.torch.engine import TorchEngine
 from workbench.engines.torch.support import ARITHMETIC_VARIABLE
+from workbench.engines.warm.pool import EnginePool
 from workbench.jobs.cross_check import run_cross_check
 from workbench.quality.analysis.format_or_kernel import Shifts, behaviours, explain, shift
 from workbench.quality.measure.runner import run_quality

@@ -12,9 +12,9 @@ from tests.stand_ins import save_tiny_model
 from workbench.core.errors import InputError, WorkbenchError
 from workbench.core.progress import Progress
 from workbench.engines.base import Needs
-from workbench.engines.pool import EnginePool
-from workbench.engines.stage import Stage
 from workbench.engines.vllm.server import fit_together
+from workbench.engines.warm.pool import EnginePool
+from workbench.engines.warm.stage import Stage
 from workbench.quality.live.difference import describe
 from workbench.quality.live.record import Record, Reply
 from workbench.quality.live.runner import TurnRunner

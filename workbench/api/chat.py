@@ -21,8 +21,8 @@ from workbench.engines.spec import DEFAULT_MODEL, EngineSpec
 from workbench.quality.live import stored
 from workbench.quality.live.spec import MAX_REPLY_TOKENS, REPLY_TOKENS, LiveSpec
 from workbench.quality.live.stored import stored_conversations
+from workbench.quality.prompts.workload import prompt_fields
 from workbench.quality.spec import QualitySpec
-from workbench.quality.workload import prompt_fields
 
 __all__ = [
     "MAX_REPLY_TOKENS",

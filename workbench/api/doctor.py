@@ -9,7 +9,7 @@ from typing import Any
 from workbench import catalog, jobs
 from workbench.api.launch import model_source
 from workbench.core.errors import InputError, WorkbenchError
-from workbench.engines.doctor import Check, download_checks, machine_checks, vllm_check
+from workbench.engines.vllm.doctor import Check, download_checks, machine_checks, vllm_check
 from workbench.engines.vllm.host import read_host
 from workbench.engines.vllm.launcher import launch_command
 

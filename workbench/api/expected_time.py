@@ -6,8 +6,8 @@ from workbench import jobs
 from workbench.api.launch import wait_for
 from workbench.quality.measure.kept import Kept
 from workbench.quality.measure.runner import kept_expected_time
+from workbench.quality.prompts.workload import OnNote
 from workbench.quality.spec import QualitySpec
-from workbench.quality.workload import OnNote
 
 _LOOK_EVERY_S = 0.5
 

@@ -8,7 +8,7 @@ from workbench.core.prompt import Prompt
 from workbench.quality.prompts.prompt_file import PROMPT_FORMS as PROMPT_FORMS
 from workbench.quality.prompts.prompt_file import PromptFile as PromptFile
 from workbench.quality.prompts.prompt_file import read_prompt_file
-from workbench.quality.workload import open_prompt_file as open_prompt_file
+from workbench.quality.prompts.workload import open_prompt_file as open_prompt_file
 
 
 def read_prompts(

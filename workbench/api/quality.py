@@ -16,8 +16,8 @@ from workbench.core.options import keywords, offering
 from workbench.core.rows import ExperimentRow, rows_of
 from workbench.engines.spec import DEFAULT_MODEL
 from workbench.quality.analysis.margins import Margins, with_changes
+from workbench.quality.prompts.workload import OnNote, Prompts, prompt_fields
 from workbench.quality.spec import CalibrationSpec
-from workbench.quality.workload import OnNote, Prompts, prompt_fields
 
 __all__ = [
     "calibrate",

@@ -12,8 +12,8 @@ from workbench.engines.spec import EngineSpec
 from workbench.engines.vllm.arguments import check_allowed
 from workbench.performance.measure.spec import SpeedSpec
 from workbench.quality.analysis.margins import Margins
+from workbench.quality.prompts.workload import OnNote, Prompts, calibration_prompts, prompt_fields
 from workbench.quality.spec import QualitySpec
-from workbench.quality.workload import OnNote, Prompts, calibration_prompts, prompt_fields
 
 _QUALITY_OPTIONS = (
     *("kind", "workload", "max_tokens", "top_k", "chat_template", "thinking"),

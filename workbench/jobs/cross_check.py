@@ -14,9 +14,9 @@ from workbench.core.rows import RunRow
 from workbench.core.scores import Scores
 from workbench.core.variants import Variant
 from workbench.engines.base import Needs
-from workbench.engines.pool import EnginePool
 from workbench.engines.spec import EngineSpec
 from workbench.engines.tokenizer import Tokenizer
+from workbench.engines.warm.pool import EnginePool
 from workbench.jobs.cross_check_spec import CrossCheckSpec, measured_arms
 from workbench.quality.analysis.arms import Arms
 from workbench.quality.analysis.format_or_kernel import Finding, Shifts, behaviours, explain, shift

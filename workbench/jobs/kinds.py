@@ -6,8 +6,8 @@ from typing import Any
 from workbench import store
 from workbench.core.environment import device_order
 from workbench.core.progress import Progress
-from workbench.engines.pool import EnginePool
 from workbench.engines.spec import EngineSpec
+from workbench.engines.warm.pool import EnginePool
 from workbench.jobs.cross_check import run_cross_check
 from workbench.jobs.cross_check_spec import CrossCheckSpec
 from workbench.jobs.live import run_live

@@ -2,8 +2,8 @@
 
 from workbench.core.files import write_whole
 from workbench.core.progress import Progress
-from workbench.engines.pool import EnginePool
-from workbench.engines.stage import Stage
+from workbench.engines.warm.pool import EnginePool
+from workbench.engines.warm.stage import Stage
 from workbench.jobs.job import jobs_dir
 from workbench.quality.live.record import RECORD_FILE, STOP_FILE
 from workbench.quality.live.runner import TurnRunner

@@ -19,8 +19,8 @@ from workbench.core.environment import idle_s
 from workbench.core.errors import InputError, WorkbenchError
 from workbench.core.files import write_whole
 from workbench.core.shown_log import LogFilter
-from workbench.engines.pool import EnginePool
 from workbench.engines.vllm.process import GuardedProcess
+from workbench.engines.warm.pool import EnginePool
 from workbench.jobs import queue
 from workbench.jobs.job import Job, jobs_dir, read_jobs
 from workbench.jobs.kinds import run_experiment, spec_from

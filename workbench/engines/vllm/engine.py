@@ -10,10 +10,11 @@ from workbench.core.flags import ONLINE_FP8
 from workbench.core.origin import Origin
 from workbench.core.progress import Progress
 from workbench.core.variants import Variant
-from workbench.engines import doctor, download
+from workbench.engines import download
 from workbench.engines.base import Needs, Resolved
 from workbench.engines.spec import EngineSpec
 from workbench.engines.tokenizer import Tokenizer
+from workbench.engines.vllm import doctor
 from workbench.engines.vllm.arguments import check_not_reserved
 from workbench.engines.vllm.host import read_host
 from workbench.engines.vllm.launcher import require_launcher

@@ -11,9 +11,9 @@ from workbench.core.notes import Note
 from workbench.core.progress import Cancelled, Progress
 from workbench.engines import records
 from workbench.engines.base import Engine, Needs
-from workbench.engines.pool import EnginePool
 from workbench.engines.vllm.engine import VllmEngine
 from workbench.engines.vllm.session import VllmSession
+from workbench.engines.warm.pool import EnginePool
 from workbench.performance.measure import load_generator, vllm_bench
 from workbench.performance.measure.load_monitor import watching
 from workbench.performance.measure.spec import SLACK_TOKENS, SpeedLoad, SpeedSpec

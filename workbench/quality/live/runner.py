@@ -12,8 +12,8 @@ from workbench.core.prompt import Prompt
 from workbench.core.scores import Scores
 from workbench.engines.base import Needs, Session
 from workbench.engines.growth import Growth
-from workbench.engines.stage import Stage, stream
 from workbench.engines.tokenizer import BROKEN
+from workbench.engines.warm.stage import Stage, stream
 from workbench.quality.analysis.divergence import token_columns
 from workbench.quality.live.record import Reading, Record, Reply
 from workbench.quality.live.spec import LiveSpec

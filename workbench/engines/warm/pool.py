@@ -6,11 +6,11 @@ from workbench.core.errors import InputError
 from workbench.engines.arms import ArmsEngine, Part
 from workbench.engines.base import Engine
 from workbench.engines.spec import EngineSpec
-from workbench.engines.stage import Stage
 from workbench.engines.vllm.attached import AttachedEngine
 from workbench.engines.vllm.engine import VllmEngine
 from workbench.engines.vllm.server import WarmServers
 from workbench.engines.vllm.session import VllmSession
+from workbench.engines.warm.stage import Stage
 
 if TYPE_CHECKING:
     from workbench.engines.torch.engine import TorchEngine
