@@ -81,6 +81,18 @@ def choose(page, label, typed):
     settle(page)
 
 
+def give_servers(page, urls):
+    """On Live. What is typed while the page is first drawn can be lost, so wait for its end."""
+    page.locator(".live textarea:disabled").wait_for()
+    for position, url in enumerate(urls):
+        settle(page)
+        field = page.get_by_label("URL of the").nth(position)
+        field.fill(url)
+        field.press("Enter")
+    page.locator(".live textarea:enabled").wait_for()
+    settle(page)
+
+
 def open_page(name, **query):
     """Run one page without a browser. `app.py` is an ASGI app, which AppTest cannot run."""
     from streamlit.testing.v1 import AppTest

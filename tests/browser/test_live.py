@@ -7,7 +7,7 @@ from playwright.sync_api import expect
 
 from tests.engines.toy_server import MODEL, serving
 from tests.engines.toy_streams import StreamingToy
-from tests.support import choose, go, settle
+from tests.support import choose, give_servers, go, settle
 from workbench import jobs, store
 
 pytestmark = pytest.mark.slow
@@ -29,11 +29,7 @@ def test_a_conversation_in_a_room(page, app_url):
 
     with serving(StreamingToy(gate=gate), StreamingToy(differs_at=10, gate=gate)) as urls:
         page.goto(f"{app_url}/live?engine=attach&model={MODEL}&reply_tokens=8")
-        expect(box).to_be_disabled()
-        for position, url in enumerate(urls):
-            page.get_by_label("URL of the").nth(position).fill(url)
-            page.keyboard.press("Enter")
-            settle(page)
+        give_servers(page, urls)
 
         # The split is marked while the servers are still writing.
         send("<b>Hi</b>")

@@ -12,6 +12,7 @@ import workbench
 from tests.support import (
     SMALL_MODEL,
     cpu_vllm_environment,
+    give_servers,
     group_members,
     running_app,
     settle,
@@ -109,10 +110,7 @@ def assert_decoding_was_judged(result):
 
 def talk_on_the_live_page(page, url, result):
     page.goto(f"{url}/live?engine=attach&reply_tokens=8&variants={'+'.join(IN_APP)}")
-    for position, run in enumerate(result.run_rows):
-        page.get_by_label("URL of the").nth(position).fill(url_of(run))
-        page.keyboard.press("Enter")
-        settle(page)
+    give_servers(page, map(url_of, result.run_rows))
     page.get_by_label("Message").fill("Write a story about a cat.")
     page.keyboard.press("Enter")
     expect(page.locator(".description")).to_contain_text("wrote")
