@@ -2,6 +2,7 @@
 
 import streamlit as st
 
+from workbench.ui.common import addresses, state
 from workbench.ui.common.downloads import hide_raw_csv
 from workbench.ui.common.history import ONE_ENTRY_AN_ACTION
 from workbench.ui.common.style import apply_style
@@ -12,11 +13,10 @@ PAGES = {
     "memory": ":material/memory:",
     "inspect_server": ":material/monitor_heart:",
     "speed": ":material/speed:",
-    "size": ":material/dns:",
-    "cost": ":material/payments:",
     "run": ":material/play_arrow:",
     "compare": ":material/compare:",
     "results": ":material/database:",
+    "learn": ":material/school:",
 }
 
 
@@ -30,6 +30,8 @@ def main() -> None:
         # A script named inspect.py could hide Python's own module.
         route = name.partition("_")[0]
         pages.append(st.Page(f"pages/{name}.py", title=route.title(), icon=icon, url_path=route))
+    pages += [st.Page(each, visibility="hidden") for each in (addresses.size, addresses.cost)]
+    state.hold_question()
     st.navigation(pages, position="top").run()
 
 

@@ -2,22 +2,25 @@
 
 import streamlit as st
 
-from workbench.api.memory import plan_of
+from workbench.api.memory import checked_plan
 from workbench.api.startups import failed_before
-from workbench.ui.common import flags_in_force
+from workbench.ui.common import addresses, asked, flags_in_force, state
 from workbench.ui.common.text import errors_shown
-from workbench.ui.memory import answer, claims, settings, views
+from workbench.ui.memory import advised, answer, claims, settings, views
 
+addresses.to_learn("memory_view")
 setup = None
 with st.sidebar, errors_shown():
-    setup = settings.choose_setup()
+    setup = advised.setup() if state.ADVISED in st.query_params else None
+own = setup is None
+if own:
+    with st.sidebar, errors_shown():
+        setup = settings.choose_setup()
 
 pasted, top = st.container(), st.container()
-flags_in_force.show()
-left, right = st.columns(2)
-pasting = left.expander("Paste a command, a file or a log", key="paste_open", on_change="rerun")
-with right:
-    claims.picker()
+if own:
+    flags_in_force.show()
+pasting = st.expander("Paste a command, a file or a log", key="paste_open", on_change="rerun")
 review, loaded = None, "pasted_result" in st.session_state
 if pasting.open or loaded:
     # Loaded late, because the readers behind it would slow the first page.
@@ -35,7 +38,9 @@ if setup is None:
     top.info("Choose a model and a GPU in the sidebar, where a message says what is missing.")
 else:
     with errors_shown():
-        plan = plan_of(paste_box.with_own_arguments(setup) if loaded else setup)
+        plan = checked_plan(
+            paste_box.with_own_arguments(setup) if loaded else setup, asked.evidence
+        )
         with top:
             failed = None
             with errors_shown():

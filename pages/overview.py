@@ -11,9 +11,9 @@ with st.container(horizontal=True, vertical_alignment="center"):
 pasted = "pasted_result" in st.session_state
 if not pasted:
     lead.markdown("**Should this model, on this GPU, for your prompts, move to FP8?**")
-asked = None
+setup = None
 with errors_shown():
-    asked = question.ask()
+    setup = question.ask()
 
 # Imported late, so that the question is on screen while the store's libraries load.
 from workbench.ui.common import paste_box  # noqa: E402
@@ -29,8 +29,8 @@ if pasted:
             if paste_box.loaded_log():
                 st.markdown("The settings were filled in from the log. Memory has its review.")
         paste_box.dismiss_button()
-if asked:
+if setup:
     with errors_shown():
-        answer.show(asked)
+        answer.show(setup)
 st.divider()
 below.show()

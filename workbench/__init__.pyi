@@ -1,10 +1,14 @@
+from .api.advice import FleetSize as FleetSize
+from .api.advice import Recommendation as Recommendation
+from .api.advice import cost as cost
+from .api.advice import recommend as recommend
+from .api.advice import size as size
+from .api.caching import api_caching as api_caching
+from .api.caching import check_prefixes as check_prefixes
 from .api.chat import Conversation as Conversation
 from .api.chat import chat as chat
 from .api.chat import conversation as conversation
 from .api.chat_turn import Turn as Turn
-from .api.cost import api_caching as api_caching
-from .api.cost import check_prefixes as check_prefixes
-from .api.cost import cost as cost
 from .api.cross_check import CrossCheck as CrossCheck
 from .api.cross_check import cross_check as cross_check
 from .api.deployments import Deployment as Deployment
@@ -33,8 +37,6 @@ from .api.quality import resume as resume
 from .api.quality import run as run
 from .api.queries import connect as connect
 from .api.queries import sql as sql
-from .api.recommendation import Recommendation as Recommendation
-from .api.recommendation import recommend as recommend
 from .api.refit import MemoryRefit as MemoryRefit
 from .api.refit import SpeedRefit as SpeedRefit
 from .api.refit import refit_memory as refit_memory
@@ -44,8 +46,6 @@ from .api.results import delete_experiment as delete_experiment
 from .api.results import label_experiment as label_experiment
 from .api.results import list_experiments as list_experiments
 from .api.run_pairs import compare_runs as compare_runs
-from .api.size import FleetSize as FleetSize
-from .api.size import size as size
 from .api.speed import SpeedPrediction as SpeedPrediction
 from .api.speed import speed as speed
 from .catalog import Gpu as Gpu

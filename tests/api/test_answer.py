@@ -3,30 +3,34 @@ import shlex
 import pytest
 
 from workbench.api import finding_out
-from workbench.api.answer import answer_for, on_more_gpus
-from workbench.api.load_kinds import LOAD_KINDS
+from workbench.api.answer import Answer, Question, on_more_gpus
+from workbench.api.evidence import Evidence
 from workbench.api.memory import make_setup
+from workbench.core.goal import Goal
 from workbench.core.load import Load
-from workbench.views.decision.answer_table import answer_html, answer_rows
+from workbench.core.load_kinds import LOAD_KINDS
+from workbench.views.decision.grid import grid
 
 LLAMA = "meta-llama/Llama-3.1-8B-Instruct"
 CHAT = LOAD_KINDS["chat"].load
 
 
-def answered(model=LLAMA, load=CHAT, verdicts=(), price=None, **flags):
-    setup = make_setup(model, "H100", vllm_version="0.35.0", **flags)
-    return answer_for(setup, load, gpu_per_hour=price, stored=([], list(verdicts)))
+def answered(model=LLAMA, load=CHAT, verdicts=(), price=None, goal=None, **flags):
+    setup = make_setup(model, "H100", **flags)
+    prices = ((setup.gpu.name, price),) if price else ()
+    return Answer.to(Question((setup,), load, goal or Goal(), prices), Evidence(verdicts=verdicts))
 
 
 def rows(answer):
-    return {head.figure: cells for head, cells in answer_rows(answer).items()}
+    table = grid(answer.decision, answer.decision.baseline.gpu)
+    return {row.figure: [c.cells[i] for c in table.columns] for i, row in enumerate(table.rows)}
 
 
 def verdict(name, variant="bf16/fp8", model=LLAMA, tokens=2000):
     return {
         **{"experiment_id": "x", "model": model, "served_model": None, "baseline": "bf16/bf16"},
         **{"variant": variant, "verdict": name, "origin": "emulated", "engine_version": None},
-        **{"backend": None, "device": None, "context_tokens": tokens},
+        **{"backend": None, "device": None, "context_tokens": tokens, "replay_only": False},
     }
 
 
@@ -40,7 +44,7 @@ def test_every_figure_has_an_origin_and_no_price_is_assumed():
 
 def test_a_price_counts_every_gpu():
     answer = answered(price=3.6, tensor_parallel_size=2)
-    tokens_per_s = answer.columns[0].candidate.timed.output_tokens_per_s
+    tokens_per_s = answer.decision.baseline.timed.output_tokens_per_s
     shown = float(rows(answer)["Cost"][0].figure.removeprefix("$"))
     assert shown == pytest.approx(2000 / tokens_per_s, rel=0.02)
 
@@ -63,16 +67,24 @@ def test_quality_is_of_this_model_and_this_length(stored, words):
 def test_where_nothing_starts_there_are_no_figures_but_a_way_out():
     answer = answered("Qwen3-235B-A22B-FP8")
     assert {cell.figure for row in ("Speed", "Cost") for cell in rows(answer)[row]} == {"–"}
-    assert finding_out.quality_check(answer) is finding_out.speed_check(answer) is None
-    assert on_more_gpus(answer).flags.tensor_parallel_size == 4
+    assert answer.best is None
+    assert on_more_gpus(answer.decision).flags.tensor_parallel_size == 4
 
 
-def test_a_rate_is_answered_with_a_fleet():
-    answer = answered(load=Load(2000, 200, request_rate=40))
-    best = answer.chosen.fleet
-    assert 1 < best.gpus < answer.columns[0].fleet.gpus
-    assert answer.choice.command == best.command
-    assert f"{best.gpus} GPUs" in answer_html(answer)
+def test_targets_are_answered_with_a_fleet():
+    answer = answered(load=Load(2000, 200).at_rate(40), goal=Goal(ttft_ms=2000, tpot_ms=50))
+    assert 1 < answer.best.gpus < answer.decision.baseline.gpus
+    assert f"{answer.best.gpus} GPUs" in [cell.figure for cell in rows(answer)["Cost"]]
+
+
+def test_the_command_pins_the_backend_that_passed():
+    measured = {"origin": "measured", "backend": "TRITON_ATTN", "device": "NVIDIA H100 80GB HBM3"}
+    passed = verdict("within_margin", "fp8/fp8", tokens=30_000) | measured
+    passed["engine_version"] = "0.35.0"
+    answer = answered(load=Load(20_000, 2000, 32), verdicts=[passed], vllm_version="0.35.0")
+    assert answer.variant == "fp8/fp8" and answer.best.proven
+    assert "--attention-backend TRITON_ATTN" in answer.command
+    assert "pins the TRITON_ATTN backend" in " ".join(answer.reasons)
 
 
 @pytest.mark.parametrize("kind", LOAD_KINDS)
@@ -85,12 +97,15 @@ def test_the_commands_for_a_gpu_machine_make_requests_for_this_model(kind, monke
     monkeypatch.setattr(jobs, "submit", submit)
     flags = {"enable_prefix_caching": False, "unplanned_args": "--enable-lora"}
     answer = answered(load=LOAD_KINDS[kind].load, **flags)
-    for check in (finding_out.quality_check(answer), finding_out.speed_check(answer)):
+    for check in (
+        each(answer.decision, answer.best)
+        for each in (finding_out.quality_check, finding_out.speed_check)
+    ):
         with pytest.raises(StopIteration) as stopped:
             cli.main(shlex.split(check.commands.splitlines()[0])[1:])
         spec = stopped.value.value
         assert (spec.model, spec.engine, spec.variants[0]) == (LLAMA, "vllm", "bf16/bf16")
-        assert spec.flags.max_model_len > answer.load.total_len
+        assert spec.flags.max_model_len > answer.best.served.load.total_len
         assert spec.flags.enable_prefix_caching is False
 
 
@@ -100,6 +115,6 @@ def test_the_stand_in_has_no_quantized_checkpoint():
 
 def test_quality_is_checked_on_enough_gpus_for_the_baseline():
     answer = answered("meta-llama/Llama-3.3-70B-Instruct")
-    assert not answer.columns[0].runs
-    check = finding_out.quality_check(answer, on_more_gpus(answer))
+    assert not answer.decision.baseline.runs
+    check = finding_out.quality_check(answer.decision, answer.best, on_more_gpus(answer.decision))
     assert "--tensor-parallel-size 2" in check.commands

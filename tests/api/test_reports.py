@@ -7,11 +7,11 @@ import pytest
 
 from tests.store.samples import tables
 from workbench import store
+from workbench.api.advice import size
 from workbench.api.cross_check import CrossCheck
 from workbench.api.measurements import speed_spec
 from workbench.api.reports import report
 from workbench.api.run_pairs import compare_runs
-from workbench.api.size import size
 from workbench.cli import main
 from workbench.core import notes
 from workbench.core.errors import InputError
@@ -118,7 +118,7 @@ def test_the_saving_is_what_size_finds_among_the_pairs_that_passed():
     )
     assert made.advice.sentence.startswith("Move from BF16 to an FP8 cache")
     assert made.advice.commands == [options["bf16/fp8"].command]
-    assert "your requests have 16,500" in made.risk
+    assert "Not tested at 16,500 tokens" in made.risk
 
 
 def test_a_pair_that_was_not_run_is_never_named():
@@ -174,7 +174,7 @@ def test_a_failure_in_another_experiment_outweighs_a_pass():
 
 
 def test_a_cross_check_is_quoted_and_its_doubt_holds_back_a_move(monkeypatch):
-    doubt = notes.warning("cross_check.smaller", name="bf16/fp8")
+    doubt = notes.warning("cross_check.smaller", "{name} differs too little.", name="bf16/fp8")
     checked = CrossCheck("demo", [{"label": "bf16/fp8", "outcome": "smaller"}], [doubt])
     monkeypatch.setattr("workbench.api.reports.stored_cross_check", lambda _: checked)
     made = report("demo")

@@ -71,7 +71,7 @@ def test_redraw(page, trivial_command):
         trivial_ms = redraw_ms(page, url, "Size")
     with running_app([word for word in trivial_command if word != COLLECTING]) as url:
         tuned_ms = redraw_ms(page, url, "Size")
-    labels = {"memory": "Context (tokens)", "speed": "Prompt (tokens)", "cost": "Prompt (tokens)"}
+    labels = {"memory": "Context (tokens)", "speed": "Prompt (tokens)"}
     with running_app() as url:
         ratios = {
             name: round(redraw_ms(page, f"{url}/{name}", label) / trivial_ms, 2)
@@ -95,7 +95,7 @@ def first_page_s(browser, command, last_element):
 
 
 def test_first_page(browser, trivial_command):
-    starts = [(trivial_command, ".js-plotly-plot .main-svg"), (None, "text=Published figures")]
+    starts = [(trivial_command, ".js-plotly-plot .main-svg"), (None, "text=This machine")]
     rounds = [[first_page_s(browser, *start) for start in starts] for _ in range(5)]
     trivial_s, ours_s = map(statistics.median, zip(*rounds, strict=True))
     print(f"\nfirst page: trivial {trivial_s:.1f} s, ours {ours_s / trivial_s:.2f}×")

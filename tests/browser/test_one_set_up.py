@@ -1,14 +1,18 @@
 """One set-up in the URL: Back undoes one action, and nothing outlives the choice it belongs to."""
 
+import json
 import re
-from urllib.parse import parse_qsl, urlsplit
+from urllib.parse import parse_qsl, urlencode, urlsplit
 
 import pytest
 from playwright.sync_api import expect
 
+import workbench
 from tests.browser.test_memory_walks import choose, enter, paste, verdict
 from tests.performance.test_traffic import metrics
 from tests.support import go, running_app, settle
+from workbench import cli
+from workbench.core.load_kinds import LOAD_KINDS
 
 pytestmark = pytest.mark.slow
 
@@ -71,7 +75,7 @@ def test_back_undoes_one_action(page, url):
 
 def test_a_choice_takes_along_what_belonged_to_it(page, url):
     visit(page, f"{url}/memory?claim=fixed_budget&kv_cache_memory_bytes=10737418240&block_size=32")
-    page.get_by_test_id("stMain").get_by_role("button", name="Clear value").click()
+    page.get_by_role("button", name="Close the claim").click()
     expect(command(page)).to_have_text(re.compile(r"Instruct --block-size 32$"))
 
     visit(page, f"{url}/memory?model=Qwen/Qwen3-8B&weights_gib=16&quantization=fp8&block_size=32")
@@ -82,7 +86,7 @@ def test_a_choice_takes_along_what_belonged_to_it(page, url):
     assert not {"quantization", "weights_gib"} & query(page).keys()
 
 
-@pytest.mark.parametrize("route", ["", "speed", "cost", "size", "run"])
+@pytest.mark.parametrize("route", ["", "speed", "learn", "run"])
 def test_each_flag_in_force_can_be_removed(page, url, route):
     visit(page, f"{url}/{route}?engine=vllm&max_num_seqs=77&block_size=32")
     page.get_by_role("button", name="--max-num-seqs 77").click()
@@ -94,7 +98,7 @@ def test_a_paste_is_set_aside_when_the_model_changes(page, url):
     visit(page, f"{url}/memory")
     paste(page, "vllm serve Qwen/Qwen3-8B --max-model-len 4096")
     enter(page, "GPUs (tensor parallel)", 2)
-    expect(command(page)).to_contain_text("This takes 2 GPUs in place of 1")
+    expect(page.get_by_text("This takes 2 GPUs in place of 1")).to_be_visible()
     choose(page, "Model", "Qwen/Qwen3-4B")
     expect(page.get_by_text("is set aside")).to_be_visible()
     expect(command(page)).to_contain_text("vllm serve Qwen/Qwen3-4B")
@@ -108,16 +112,80 @@ def test_a_stand_in_leaves_the_model_chosen(page, url):
     expect(verdict(page)).to_contain_text("Llama-3.1-70B")
 
 
-def test_an_inspected_server_goes_on_to_speed_in_one_step(page, url):
+def test_an_inspected_server_goes_on_to_the_decision_with_only_what_was_seen(page, url):
     visit(page, f"{url}/inspect")
     page.get_by_role("tab", name="Saved metrics or a log").click()
     page.get_by_role("textbox", name="Metrics or log lines").fill(metrics([(19, 12, 0.97)]))
     page.get_by_role("button", name="Read it").click()
-    page.get_by_role("button", name="See this load on Speed").click()
+    decide = page.get_by_role("button", name="Decide for this server")
+    expect(decide).to_be_disabled()
+    choose(page, "Its GPU", "H100 SXM")
+    expect(page.get_by_role("button", name="Size a fleet")).to_be_disabled()
+    decide.click()
     expect(page.get_by_role("spinbutton", name="Prompt (tokens)")).to_have_value("3000")
     settle(page)
-    page.get_by_text("Lengths and traffic").click()
-    expect(page.get_by_role("spinbutton", name="Shared prefix (%)")).to_have_value("25")
+    assert query(page)["prefix_share"] == "0.25" and "request_rate" not in query(page)
     back(page)
     expect(page.get_by_text("The KV cache is the bottleneck")).to_be_visible()
     assert "input_len" not in query(page)
+
+
+def advice(page):
+    page.get_by_role("rowheader").first.wait_for()
+    settle(page)
+    return page.get_by_role("heading").first.inner_text()
+
+
+def test_one_question_by_several_routes_gets_one_answer(page, url):
+    visit(page, url)
+    choose(page, "Model", "Qwen/Qwen3-32B")
+    enter(page, "Requests a second", 20)
+    enter(page, "an hour", 2)
+    typed, kept = advice(page), urlsplit(page.url).query
+    asked = LOAD_KINDS["chat"].load
+    load = {name: getattr(asked, name) for name in ("input_len", "output_len", "length_cv")}
+    load |= {"prefix_share": asked.prefix_share, "request_rate": 20, "ttft_ms": 2000, "tpot_ms": 50}
+    assert typed == workbench.size("Qwen3-32B", "H100", prices={"H100": 2}, **load).sentence
+
+    main = page.get_by_test_id("stMain")
+    main.get_by_role("link", name="Speed").click()
+    expect(page.get_by_text("This is one server of the fleet on Overview")).to_be_visible()
+    settle(page)
+    page.get_by_role("link", name="Overview").click()
+    assert advice(page) == typed
+    main.get_by_role("link", name="Memory").click()
+    expect(page.get_by_text("Your own settings are unchanged")).to_be_visible()
+    settle(page)
+    page.get_by_role("link", name="Overview").click()
+    assert advice(page) == typed and "max_model_len" not in query(page)
+    choose(page, "Load", "Retrieval")
+    assert "GPUs" in advice(page) != typed
+    back(page)
+    assert advice(page) == typed
+
+    for route in ("size", "cost"):
+        fresh = page.context.new_page()
+        visit(fresh, f"{url}/{route}?{kept}")
+        assert advice(fresh) == typed
+        fresh.close()
+
+
+def test_a_pasted_deployment_gets_the_fleet_that_the_shell_gives_it(page, url, tmp_path, capsys):
+    compose = tmp_path / "compose.yaml"
+    compose.write_text(
+        "services:\n  llm:\n    image: vllm/vllm-openai\n    command: Qwen/Qwen3-32B "
+        "--tensor-parallel-size 2 --max-model-len 32768 --max-num-seqs 8\n"
+    )
+    load = {"request_rate": 20, "input_len": 1000, "output_len": 300}
+    load |= {"ttft_ms": 2000, "tpot_ms": 50}
+    visit(page, f"{url}/?{urlencode(load)}")
+    page.get_by_role("button", name="Paste a deployment").click()
+    page.get_by_role("textbox", name="Command, deployment file or log").fill(compose.read_text())
+    page.get_by_role("button", name="Read it").click()
+    page.get_by_role("columnheader").filter(has_text="yours today").wait_for()
+    flags = [f"--{name.replace('_', '-')}={value}" for name, value in load.items()]
+    cli.main(["size", "--from", str(compose), "--gpu", "H100", *flags, "--json"])
+    assert advice(page) == json.loads(capsys.readouterr().out)["sentence"]
+    with page.expect_download() as report:
+        page.get_by_role("button", name="Report").click()
+    assert advice(page) in report.value.path().read_text("utf-8")

@@ -19,6 +19,13 @@ def answer(page, pattern):
     return [float(number.replace(",", "")) for number in found.groups()]
 
 
+def prices(page):
+    row = page.get_by_role("row").filter(has_text="of a million output tokens")
+    expect(row).to_contain_text("at your price", **PATIENCE)
+    settle(page)
+    return [float(each) for each in re.findall(r"\$([\d.]+)", row.inner_text())]
+
+
 def enter(page, label, text):
     box = page.locator(f'input[aria-label*="{label}"]').first
     box.click()
@@ -39,19 +46,16 @@ def test_from_the_break_even_to_the_price_of_a_million_tokens(page, app_url):
     expect(page.locator(".legend")).to_contain_text("FP8 cache, published")
 
     enter(page, "Prompt (tokens)", "20000")
-    page.get_by_role("link", name="Cost").click()
-    prices = r"\$([\d.]+) with BF16, \$([\d.]+) with an FP8 cache"
-    bf16, fp8 = answer(page, prices)
+    page.get_by_role("link", name="Overview").click()
+    expect(page.get_by_text("requests of 20,300 tokens", exact=True)).to_be_visible(**PATIENCE)
+    enter(page, "an hour", "2.5")
+    bf16, fp8, *_ = first = prices(page)
     assert fp8 < bf16
-    expect(page.get_by_text("this load: 20,000 tokens in")).to_be_visible()
-
-    enter(page, "GPU price", "5")
-    expect(page.locator("h3").first).not_to_contain_text(f"${bf16:.3f} with", **PATIENCE)
-    doubled = answer(page, prices)
-    assert doubled == pytest.approx([2 * bf16, 2 * fp8], abs=0.002)
+    enter(page, "an hour", "5")
+    assert prices(page) == pytest.approx([2 * each for each in first], rel=0.02)
     pasted = page.context.new_page()
     pasted.goto(page.url)
-    assert answer(pasted, prices) == doubled
+    assert prices(pasted) == prices(page)
 
 
 def test_importing_a_result_asks_for_what_it_lacks(page, app_url):

@@ -9,7 +9,6 @@ import string
 from tests.support import ROOT
 from workbench.core import notes
 from workbench.core.words import fill
-from workbench.views.sentences import SENTENCES
 
 
 def notes_in_the_source():
@@ -22,17 +21,14 @@ def notes_in_the_source():
                 yield module, node.args, [keyword.arg for keyword in node.keywords]
 
 
-def templates(module, key, template=None):
+def templates(module, key, template):
     if isinstance(template, ast.Constant):
         return [template.value]
     if isinstance(template, ast.Name):
         # A local variable is not found, and is left to the tests of its own module.
         found = getattr(importlib.import_module(module), template.id, None)
         return [found] if found else []
-    if template:
-        return []
-    keys = [key.body, key.orelse] if isinstance(key, ast.IfExp) else [key]
-    return [SENTENCES[each.value] for each in keys]
+    return []
 
 
 def test_each_note_has_a_sentence_that_takes_its_values():

@@ -22,7 +22,7 @@ def test_changes_that_cost_no_quality_come_before_an_fp8_cache():
 
 def test_the_command_takes_long_requests_unless_the_user_set_the_limit():
     found = workbench.recommend("Qwen3-8B", "H100", input_len=4000, output_len=90)
-    assert found.setup.flags.max_model_len >= 4 * 4090 and Plan(found.setup).surely_fits
+    assert Plan(found.setup).max_model_len >= 4 * 4090 and Plan(found.setup).surely_fits
     fixed = workbench.recommend("Qwen3-8B", "H100", max_model_len=2000, **CHAT)
     assert "--max-model-len 2000 " in fixed.command
 

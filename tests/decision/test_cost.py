@@ -3,12 +3,13 @@ import math
 import pytest
 
 from tests.support import SMALL_MODEL
-from workbench.api.cost import PriceOptions, api_caching, check_prefixes, cost, price_presets
+from workbench.api.advice import cost
+from workbench.api.caching import PriceOptions, api_caching, check_prefixes, price_presets
 from workbench.api.speed import speed
 from workbench.core.errors import InputError
 from workbench.decision import prefix
 from workbench.decision.api_caching import CachePrices
-from workbench.decision.cost import reload_cost
+from workbench.decision.reloading import reload_cost
 
 LLAMA = ("Llama-3.1-8B-Instruct", "H100")
 LOAD = {"input_len": 3000, "output_len": 1000}
@@ -42,8 +43,8 @@ def test_reloading_moves_the_prompts_cache():
     roofline = speed(*LLAMA, **LOAD).comparison.rooflines["bf16/bf16"]
     reload = reload_cost(roofline, 10_000, cpu_gb_s=25, ssd_gb_s=1)
     assert reload.from_ssd_ms == pytest.approx(1310.72)
-    assert "CPU memory beats that (52 ms), and from the SSD loses" in reload.note("bf16/bf16").text
-    even = reload_cost(roofline, 10_000, ssd_gb_s=reload.break_even_gb_s)
+    assert "CPU memory beats that (52 ms), and from the SSD loses" in reload.sentence("bf16/bf16")
+    even = reload_cost(roofline, 10_000, cpu_gb_s=25, ssd_gb_s=reload.break_even_gb_s)
     assert even.from_ssd_ms == pytest.approx(even.recompute_ms)
 
 

@@ -6,10 +6,9 @@ import pytest
 
 from tests.support import ROOT
 from workbench import store
+from workbench.api.advice import cost, recommend
 from workbench.api.benchmarks import import_benchmark
-from workbench.api.cost import cost
 from workbench.api.measurements import measurements
-from workbench.api.recommendation import recommend
 from workbench.cli import main
 from workbench.performance.analysis.matching import ONE_GPU_ASSUMED
 
@@ -111,12 +110,12 @@ def test_other_models_recipes_and_baselines_do_not_count():
 def test_results_under_the_same_load_replace_the_prediction():
     save_speed("fp8/bf16", 900)
     save_speed("bf16/bf16", 5000, enforce_eager="true")
-    assert {row["speed_origin"] for row in recommend(LLAMA, "H100", **SHORT).table} == {"predicted"}
+    assert set(recommend(LLAMA, "H100", **SHORT).to_frame().speed_origin) == {"predicted"}
     save_speed("bf16/bf16", 1000)
     save_speed("fp8/fp8", 950)
     found = recommend(LLAMA, "H100", **SHORT)
     assert found.variant == "bf16/bf16"
-    origins = [row["speed_origin"] for row in found.table]
+    origins = found.to_frame().speed_origin.tolist()
     assert origins == ["imported", "predicted", "imported", "imported"]
 
 
@@ -203,9 +202,12 @@ def test_an_undeclared_gpu_count_is_said_to_be_assumed(capsys):
 
 def test_online_fp8_timings_do_not_pass_for_a_checkpoints():
     save_speed("fp8/bf16", 1000, {"model": "Qwen/Qwen3-30B-A3B"})
-    assert recommend("Qwen3-30B-A3B-FP8", "H100", **SHORT).table[0]["speed_origin"] == "predicted"
+    assert recommend("Qwen3-30B-A3B-FP8", "H100", **SHORT).candidates[0].timed.origin == "predicted"
     save_speed("fp8/bf16", 700, {"model": "Qwen/Qwen3-30B-A3B-FP8"})
-    assert recommend("Qwen3-30B-A3B-FP8", "H100", **SHORT).table[0]["output_tokens_per_s"] == 700
+    assert (
+        recommend("Qwen3-30B-A3B-FP8", "H100", **SHORT).candidates[0].timed.output_tokens_per_s
+        == 700
+    )
 
 
 def test_releases_are_not_repeats():
@@ -217,14 +219,14 @@ def test_releases_are_not_repeats():
     }
     for version, rate in rates.items():
         found = recommend(LLAMA, "H100", vllm_version=version, **SHORT)
-        assert found.table[0]["output_tokens_per_s"] == rate
+        assert found.candidates[0].timed.output_tokens_per_s == rate
 
 
 def test_a_verdict_counts_for_the_weights_that_the_checkpoint_serves():
     save_verdicts({"bf16/fp8": "degraded"}, model="openai/gpt-oss-20b")
     found = recommend("gpt-oss-20b", "H100", **LONG)
     assert found.variant == "mxfp4/bf16"
-    assert found.candidates[1].ruled_out_note.key == "ruled_out.degraded"
+    assert found.candidates[1].ruled_out.key == "ruled_out.degraded"
 
 
 def test_a_folder_that_is_named_like_the_model_does_not_count():
@@ -238,5 +240,5 @@ def test_it_shows_as_a_table_and_in_a_notebook():
     frame = found.to_frame().set_index("variant")
     assert frame.index[frame["ruled_out"].notna()].tolist() == ["bf16/fp8", "fp8/fp8"]
     html = found._repr_html_()
-    assert html.count("<tr>") == 5 and "<td>degraded (emulated)</td>" in html
+    assert html.count("<tr>") == 5 and "Output got worse" in html
     assert repr(found).startswith(found.sentence) and repr(found).endswith(found.command)

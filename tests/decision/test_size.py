@@ -5,7 +5,7 @@ import pytest
 
 import workbench
 from tests.decision.test_recommendation import LLAMA, save_verdicts
-from workbench.api.size import size
+from workbench.api.advice import size
 from workbench.cli import main
 from workbench.core.errors import InputError
 
@@ -59,7 +59,7 @@ def test_a_degraded_cache_is_no_option():
 
 def test_a_target_that_nothing_meets_is_an_answer():
     found = size(LLAMA, "H100", tensor_parallel_size=1, **QUIET | {"tpot_ms": 0.1})
-    assert not found.options and "nearly idle server misses" in repr(found)
+    assert not found.options and "nearly idle server is too slow" in repr(found)
 
 
 def test_a_cap_on_concurrency_holds_for_the_whole_fleet():
@@ -105,7 +105,7 @@ def test_the_default_cap_is_raised_where_it_binds():
     load |= {"request_rate": 1000, "tensor_parallel_size": 1}
     free, held = (size(LLAMA, "L40S", max_num_seqs=cap, **load) for cap in (None, 256))
     assert free.best.gpus < held.best.gpus and held.best.limit == "max_num_seqs"
-    assert free.best.setup.flags.max_num_seqs > 256 and free.best.roofline.plan.surely_fits
+    assert free.best.setup.flags.max_num_seqs > 256 and free.best.served.roofline.plan.surely_fits
     assert "raises --max-num-seqs" in repr(free) and "to make room" not in repr(free)
 
 

@@ -17,7 +17,7 @@ def row(verdict="within_margin", **changes):
         **{"experiment_id": "x", "model": LLAMA, "served_model": LLAMA, "baseline": "bf16/bf16"},
         **{"variant": "bf16/fp8", "verdict": verdict, "origin": "measured"},
         **{"engine_version": "0.35.0", "backend": "FLASH_ATTN", "context_tokens": 2000},
-        "device": "NVIDIA H100 80GB HBM3",
+        **{"device": "NVIDIA H100 80GB HBM3", "replay_only": False},
     } | changes
 
 

@@ -16,8 +16,8 @@ from tests.engines.test_torch_models import tiny_model
 from tests.engines.toy_server import MODEL, PROMPTS, Toy, serving
 from tests.support import open_page
 from workbench import catalog, cli
+from workbench.api.advice import recommend
 from workbench.api.quality import experiment, quality_spec, rerun_spec
-from workbench.api.recommendation import recommend
 from workbench.core.errors import InputError
 from workbench.core.progress import Progress
 from workbench.core.releases import Version
@@ -230,7 +230,7 @@ def test_a_verdict_counts_for_the_checkpoint_that_earned_it():
 
     def verdicts(model):
         found = recommend(model, "H200", **LONG).candidates
-        return {each.variant: each.quality.verdict for each in found if each.quality}
+        return {each.name: each.quality.verdict for each in found if each.quality}
 
     save_verdicts({f"auto/fp8,model={export},label=Vendor": "within_margin"}, model=original)
     save_verdicts({f"auto/fp8,model={export}": "degraded"}, model="Qwen/Qwen3-8B")

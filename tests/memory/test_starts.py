@@ -10,9 +10,8 @@ from pathlib import Path
 import pytest
 
 from workbench import catalog, plan
-from workbench.api.speed import predict
+from workbench.api.speed import speed
 from workbench.catalog import model_from_config
-from workbench.core.load import Load
 from workbench.core.paths import DATA_DIR
 from workbench.memory.plan import Plan
 from workbench.memory.what_if import fewest_gpus, four_pairs
@@ -148,7 +147,7 @@ def test_what_is_not_planned_is_said_first_and_kept():
     flags = {"unplanned_args": "--max-lora-rank 64", "hf_overrides": {"num_hidden_layers": 2}}
     found = plan("Qwen3-32B", "H100", max_model_len=40960, gpu_memory_utilization=0.8, **flags)
     assert found.headline.startswith("This leaves out --max-lora-rank, --hf-overrides num_hidden")
-    timed = predict(found.setup, Load(100, 10))
+    timed = speed("Qwen3-32B", "H100", input_len=100, output_len=10, **flags)
     assert any("which the prediction leaves out" in text for text in timed.warnings)
     assert found.suggestions
     for each in (found, *found.suggestions):

@@ -5,13 +5,14 @@ import json
 import pytest
 
 import workbench
-from workbench.api import speed_views
 from workbench.api.benchmarks import import_benchmark
-from workbench.api.measurements import measurements, stored_points, timed_at
-from workbench.api.timed_beside import left_out, paced_rows, without_bandwidth
+from workbench.api.measurements import measurements, stored_points
 from workbench.core.load import Load
+from workbench.performance.analysis.matching import timed_at
 from workbench.performance.predict.comparison import compare_pairs
 from workbench.performance.predict.speed import predict_speed
+from workbench.views.performance import answers
+from workbench.views.performance.answers import left_out, paced_rows, without_bandwidth
 from workbench.views.performance.charts import load_figure
 
 PLAIN, EXPORT = "Qwen/Qwen3-8B", "someone/Qwen3-8B-FP8-dynamic"
@@ -44,8 +45,8 @@ def test_a_load_at_a_rate_and_an_export_stand_beside_a_prediction(setup):
     rows = {row["Variant"]: row["Each token after (ms)"] for row in paced_rows(stored, setup)}
     assert rows["fp8/bf16"] == f"6.0 (predicted: {predicted:.1f})"
 
-    points = speed_views.evidence_for(setup, stored).points
-    chart = load_figure(speed_views.by_concurrency(comparison), "tpot_ms", points, [])
+    points = answers.timings_for(setup, stored).points
+    chart = load_figure(answers.by_concurrency(comparison), "tpot_ms", points, [])
     marks = {each.name: (*each.x, *each.y) for each in chart.data if "at a rate" in each.name}
     # Two requests a second, of 1.05 s each.
     assert marks["BF16, imported at a rate"] == pytest.approx((2.1, 10))

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from workbench.core import notes
+from workbench.core.words import continued
 from workbench.performance.analysis.latency import Timing, summarize
 from workbench.performance.analysis.latency_fit import break_even, fit_line
 from workbench.performance.analysis.speed_findings import cautions, findings
@@ -59,12 +59,9 @@ def test_lines_that_do_not_cross_have_no_break_even():
     ],
 )
 def test_no_change_is_said_plainly_and_a_cache_has_its_article(ttft, itl, words):
-    change = notes.info(
-        "prefill_and_decode", variant="bf16/fp8", ttft_change=ttft, itl_change=itl, payback_tokens=0
-    )
+    change = Tradeoff(100, 100 * (1 + ttft), 10, 10 * (1 + itl)).note("bf16/fp8")
     assert change.text.startswith(f"An FP8 cache {words}")
-    within = notes.info("speed_answer.tradeoff", input_len=9, answer=change)
-    assert within.text.startswith(f"At 9 tokens in, an FP8 cache {words}")
+    assert continued(change).startswith(f"an FP8 cache {words}")
 
 
 def test_noise_alone_rarely_gives_a_break_even():

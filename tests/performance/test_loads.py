@@ -9,12 +9,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from workbench.api.own_timings import correction_for
+from workbench.api.measurements import stored_points
+from workbench.api.memory import make_setup
 from workbench.api.refit import refit_speed
-from workbench.api.speed import speed, speed_setup
+from workbench.api.speed import speed
 from workbench.cli import main
 from workbench.core.errors import InputError, WorkbenchError
 from workbench.core.load import Load
+from workbench.performance.analysis.own_timings import correction_for
 from workbench.performance.evidence import speed_sources
 from workbench.performance.predict import traffic
 from workbench.performance.predict.constants import FITTED, WIDTHS
@@ -203,10 +205,12 @@ def test_own_timings_correct_the_prediction_for_that_card(tmp_path, capsys):
     mine = predicted(**load)
     assert mine.itl_ms == pytest.approx(result["median_itl_ms"], rel=0.01)
     assert mine.ttft_ms == pytest.approx(result["median_ttft_ms"], rel=0.02)
-    assert "Corrected by your own timings of one load" in " ".join(mine.warnings)
+    assert "Corrected by your own timings of 1 load" in " ".join(mine.warnings)
     assert predicted(**load, own_timings=False).itl_ms == plain.itl_ms
-    assert correction_for(speed_setup("Qwen3-8B", "H100")).decode == pytest.approx(1.3, rel=0.01)
-    assert correction_for(speed_setup(LLAMA, "L40S")) is None
+    assert correction_for(make_setup("Qwen3-8B", "H100"), stored_points()).decode == pytest.approx(
+        1.3, rel=0.01
+    )
+    assert correction_for(make_setup(LLAMA, "L40S"), stored_points()) is None
 
 
 def test_the_shipped_constants_fit_the_shipped_evidence():

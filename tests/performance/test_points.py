@@ -9,9 +9,10 @@ import workbench
 from tests.support import ROOT, assert_row_fits_table
 from workbench import store
 from workbench.api.benchmarks import import_benchmark
-from workbench.api.measurements import measurements, stored_points, timed_at
+from workbench.api.measurements import measurements, stored_points
 from workbench.core.errors import InputError
 from workbench.core.load import Load
+from workbench.performance.analysis.matching import timed_at
 from workbench.performance.points import LoadSummary, SpeedPointRow, TimedPoint
 from workbench.performance.predict.comparison import compare_pairs
 

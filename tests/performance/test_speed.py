@@ -6,7 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from workbench import catalog
-from workbench.api.speed import speed, speed_setup
+from workbench.api.memory import make_setup
+from workbench.api.speed import speed
 from workbench.cli import main
 from workbench.core.dtypes import KV_DTYPES
 from workbench.core.errors import InputError
@@ -25,7 +26,7 @@ def predicted(model=LLAMA, gpu="H100", **options):
 
 
 def comparison_of(published):
-    setup = speed_setup(
+    setup = make_setup(
         published.model, published.gpu, vllm_version=published.vllm_version, **published.flags
     )
     load = Load(published.input_len or 1000, published.output_len or 128)
@@ -167,7 +168,7 @@ def test_run_takes_every_variant_that_speed_prints(model, kv_dtype):
 )
 def test_variants_are_named_by_what_vllm_serves(model, gpu, options, names):
     assert list(predicted(model, gpu, **options).to_frame()["variant"]) == names
-    pairs = compare_pairs(speed_setup(model, gpu), Load(1000, 128))
+    pairs = compare_pairs(make_setup(model, gpu), Load(1000, 128))
     assert pairs.baseline == names[0]
 
 
@@ -213,7 +214,7 @@ def test_unknown_rates_are_asked_for_or_named():
     st.sampled_from([{}, {"tensor_parallel_size": 2}, {"pipeline_parallel_size": 2}]),
 )
 def test_every_prediction_is_finite_and_under_the_peak(model, gpu, inputs, outputs, clients, flags):
-    comparison = compare_pairs(speed_setup(model, gpu, **flags), Load(inputs, outputs, clients))
+    comparison = compare_pairs(make_setup(model, gpu, **flags), Load(inputs, outputs, clients))
     for each in comparison.speeds.values():
         figures = (each.itl_ms, each.ttft_ms, each.tpot_ms, each.output_tokens_per_s)
         assert all(0 < figure < math.inf for figure in figures)

@@ -19,11 +19,12 @@ def text_of(*elements):
 
 
 def test_a_kind_of_load_stands_in_the_url_as_its_figures():
-    app = open_page("overview", request_rate="0.5", load="own")
+    app = open_page("overview", load="own", concurrency="3")
     app.selectbox(key="widget_load").set_value("agent").run()
     assert "Coding agent assumes 16 requests at once" in text_of(*app.caption)
-    assert "request_rate" not in app.query_params
+    app.session_state["more_open"] = True
     app.selectbox(key="widget_load").set_value("own").run()
+    app.session_state["more_open"] = True
     app.number_input(key="widget_prefix_share").set_value(50).run()
     assert app.query_params["prefix_share"] in ("0.5", ["0.5"])
 
@@ -65,3 +66,24 @@ def test_utilization_is_typed_as_a_percentage():
     assert field.value == 85
     app.session_state["more_flags"] = True
     assert "--gpu-memory-utilization 0.925" in field.set_value(92.5).run().code[-1].value
+
+
+def test_a_fleet_is_ranked_by_the_prices_in_its_link():
+    link = {"other_gpus": "L40S", "price_h100_sxm": "3", "price_l40s": "1", "request_rate": "0.5"}
+    app = open_page("overview", model="Qwen3-4B", output_len="20", **link)
+    assert "FP8 saves no GPUs here: this load needs 1 L40S GPU" in text_of(*app.markdown)
+    assert app.code[0].value.startswith("vllm serve Qwen/Qwen3-4B") and not app.error
+
+
+def test_any_kind_of_load_can_have_a_rate():
+    app = open_page("overview", request_rate="0.5")
+    app.selectbox(key="widget_load").set_value("retrieval").run()
+    assert "this load needs" in text_of(*app.markdown)
+    assert "Retrieval assumes prompts of" in text_of(*app.caption)
+
+
+def test_a_card_of_unknown_bandwidth_asks_for_it():
+    app = open_page("overview", gpu="Mine", gpu_memory_gib="48", price_mine="2")
+    assert "memory bandwidth of Mine is unknown" in text_of(*app.error)
+    app.number_input(key="widget_bandwidth_gb_s").set_value(900).run()
+    assert "Use FP8 weights" in text_of(*app.markdown) and not app.error

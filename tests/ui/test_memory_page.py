@@ -8,10 +8,7 @@ from workbench.api.claims import claims
 from workbench.api.kept_startups import list_startups
 from workbench.api.startups import import_log
 
-VIEWS = (
-    *("Breakdown", "Context", "Users", "Layers", "Formula"),
-    *("What if: attention", "What if: no paging", "Which GPUs"),
-)
+VIEWS = ("Breakdown", "Context", "Users", "Layers", "Formula", "Which GPUs")
 
 
 def text_of(elements):
@@ -27,9 +24,22 @@ def test_every_view_follows_the_answer(view):
     assert not app.error
 
 
-def test_a_claim_loads_its_settings_beside_our_figures():
-    app = open_page("memory")
-    app.selectbox(key="widget_claim").set_value("fp8_weights").run()
+@pytest.mark.parametrize("view", ["What if: attention", "What if: no paging"])
+def test_a_what_if_is_drawn_on_learn(view):
+    app = open_page("learn", model="Qwen3.6-27B-FP8", gpu="H200", learn_view=view)
+    assert app.get("plotly_chart") and not app.error
+
+
+def open_claim(key, monkeypatch):
+    sent = {}
+    monkeypatch.setattr("streamlit.switch_page", lambda _, query_params: sent.update(query_params))
+    learn = open_page("learn", learn_view="Published claims", learn_claim=key)
+    press(learn, "Open it with its own settings")
+    return open_page("memory", **sent)
+
+
+def test_a_claim_loads_its_settings_beside_our_figures(monkeypatch):
+    app = open_claim("fp8_weights", monkeypatch)
     assert "RTX 5090 fits: the cache holds 17.5" in text_of(app.success)
     assert len(app.dataframe[0].value) == len(claims()["fp8_weights"].figures)
 
@@ -57,11 +67,11 @@ def test_a_suggestion_can_be_applied():
         ({"kv_cache_dtype": "fp7"}, "fp7"),
         ({"gpu_memory_gib": "nan"}, "gpu_memory_gib"),
         ({"gpu": "mine"}, "Enter its memory"),
-        ({"memory_view": "What if: no paging", "length_mix": "lots"}, "tokens:share"),
+        ({"learn_view": "What if: no paging", "length_mix": "lots"}, "tokens:share"),
     ],
 )
 def test_a_bad_url_gets_a_message(query, words):
-    app = open_page("memory", **query)
+    app = open_page("learn" if "learn_view" in query else "memory", **query)
     assert words in text_of([*app.error, *app.warning, *app.info])
 
 

@@ -41,7 +41,8 @@ def test_first_launch_is_not_empty():
     assert any(
         "shipped demo" in caption.value and "emulated" in caption.value for caption in app.caption
     )
-    assert any("Published:" in text.value for text in app.markdown)
+    learn = open_page("learn", learn_view="Published claims")
+    assert any("Published:" in text.value for text in learn.markdown)
     assert "the same text for" in " ".join(
         m.value for m in open_page("results", results="Two runs").markdown
     )

@@ -8,7 +8,7 @@ import pytest
 
 import workbench
 from tests.support import open_page
-from tests.ui.test_memory_page import COMPOSE, CRASHED, paste, press, text_of
+from tests.ui.test_memory_page import COMPOSE, CRASHED, open_claim, paste, press, text_of
 from workbench.api.deployments import read_deployments
 from workbench.api.startups import import_log
 from workbench.cli import main
@@ -50,11 +50,10 @@ def test_entered_weights_follow_the_dtype_and_come_back():
     assert "has 16.0 GiB of weights" in text_of(app.caption)
 
 
-def test_a_cleared_claim_takes_its_settings_but_not_the_users():
-    app = open_page("memory")
-    app.selectbox(key="widget_claim").set_value("fixed_budget").run()
+def test_a_cleared_claim_takes_its_settings_but_not_the_users(monkeypatch):
+    app = open_claim("fixed_budget", monkeypatch)
     app.number_input(key="widget_max_model_len").set_value(999).run()
-    app.selectbox(key="widget_claim").set_value(None).run()
+    press(app, "Close the claim")
     assert app.code[-1].value.endswith("Instruct --max-model-len 999")
 
 

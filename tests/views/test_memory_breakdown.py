@@ -1,12 +1,14 @@
 import pytest
 
-from workbench.api.memory import four_pairs, make_setup, plan_of
+from workbench.api.memory import make_setup
+from workbench.memory.plan import Plan
+from workbench.memory.what_if import four_pairs
 from workbench.views.memory.breakdown import breakdown, requests_per_slice
 from workbench.views.memory.plan_text import plan_lines
 
 
 def planned(gpu="H100", **flags):
-    return plan_of(make_setup("Qwen3-8B", gpu, vllm_version="0.35.0", **flags))
+    return Plan(make_setup("Qwen3-8B", gpu, vllm_version="0.35.0", **flags))
 
 
 @pytest.mark.parametrize(("tokens", "size"), [(32768, 1), (1024, 20)])

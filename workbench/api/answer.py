@@ -1,81 +1,109 @@
-"""The front page's answer: fit, speed, quality and cost for every pair, and what to serve."""
+"""The one way from a question to its answer. Every page and command that advises comes here."""
 
-from workbench.api.measurements import stored_points
-from workbench.api.recommendation import VerdictRow, recommend_for, stored_verdicts
-from workbench.api.size import Targets as Targets
-from workbench.api.size import size_for
-from workbench.api.speed import compare_pairs
-from workbench.core.load import Load
-from workbench.decision.answer import Answer as Answer
-from workbench.decision.answer import Column, as_fleet
-from workbench.decision.cost import Pricing
-from workbench.decision.easing import eased, easing_notes
-from workbench.decision.recommendation import Candidate, Choice
-from workbench.memory.pairs import variant_of as variant_of
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Self
+
+from workbench.api.evidence import Evidence, stored_evidence
+from workbench.core.files import write_file
+from workbench.core.notes import Note
+from workbench.decision import explain
+from workbench.decision.choose import Decision, choose
+from workbench.decision.evaluate import evaluate
+from workbench.decision.evaluation import Evaluation
+from workbench.decision.one_server import DecidedServer, one_server, replica
+from workbench.decision.question import SEARCHABLE_FLAGS, Question
+from workbench.decision.wider import on_more_gpus
 from workbench.memory.setup import Setup
-from workbench.memory.splitting import splits
-from workbench.memory.weights import reweighed
-from workbench.performance.points import TimedPoint
+from workbench.views.decision.answer import answer_document, report_document
+from workbench.views.document.blocks import Document
+from workbench.views.document.html import to_html_file
+from workbench.views.document.markdown import to_markdown
+from workbench.views.document.shown import Shown
 
-USUAL_TARGETS = Targets(ttft_ms=2000, tpot_ms=50)
-_MOST_GPUS = 8
+if TYPE_CHECKING:
+    import plotly.graph_objects as go
 
+    from workbench.views.decision.fleet_chart import Latency
 
-def answer_for(
-    setup: Setup,
-    load: Load,
-    priority: str = "throughput",
-    gpu_per_hour: float | None = None,
-    targets: Targets = USUAL_TARGETS,
-    stored: tuple[list[TimedPoint], list[VerdictRow]] | None = None,
-) -> Answer:
-    """`targets` size a fleet, for a load at a rate. `stored` is as for `recommend_for`."""
-    if gpu_per_hour is not None:
-        Pricing(gpu_per_hour)
-    stored = stored or (stored_points(), stored_verdicts())
-    choice: Choice = recommend_for(setup, load, priority, stored)
-    sized, options = load.request_rate is not None, {}
-    if sized:
-        prices = {} if gpu_per_hour is None else {setup.gpu.name: gpu_per_hour}
-        fleets = size_for(setup, load, targets, prices, stored)
-        choice = as_fleet(choice, fleets)
-        options = {each.variant.name: each for each in fleets.options}
-    comparison = compare_pairs(setup, load)
-    timed = [each.variant for each in choice.candidates if each.timed.origin != "predicted"]
-    rooflines = {} if sized else eased(setup, comparison, timed).rooflines
-    tuned = {name for name, each in rooflines.items() if easing_notes(setup, each.plan.setup)}
-    columns = [
-        Column(
-            each,
-            each.variant in options if sized else _runs(each),
-            tuple(each.quality.untested(comparison)) if each.quality else (),
-            each.variant in tuned,
-            options.get(each.variant),
-        )
-        for each in choice.candidates
-    ]
-    return Answer(setup, load, choice, columns, gpu_per_hour, sized)
+__all__ = [
+    "SEARCHABLE_FLAGS",
+    "Answer",
+    "DecidedServer",
+    "Evaluation",
+    "Question",
+    "on_more_gpus",
+    "one_server",
+    "replica",
+]
 
 
-def _runs(candidate: Candidate) -> bool:
-    why = candidate.ruled_out_note
-    for_quality = why is not None and "quality" in why.values
-    return why is None or (for_quality and candidate.capacity_requests >= 1)
+@dataclass(frozen=True, repr=False, eq=False)
+class Answer(Shown):
+    """What to serve, why, what is still unmeasured, and the command that serves it."""
 
+    decision: Decision
+    evidence: Evidence
 
-def on_more_gpus(answer: Answer) -> Setup | None:
-    """The fewest more cards, up to eight, on which the baseline would run, or else any pair.
+    @classmethod
+    def to(cls, question: Question, evidence: Evidence | None = None) -> Self:
+        """By default the evidence is read from the store."""
+        evidence = evidence or stored_evidence()
+        return cls(choose(question, evaluate(question, evidence)), evidence)
 
-    None where it runs already, and for a fleet, whose split is searched.
-    """
-    if answer.sized or answer.columns[0].runs:
-        return None
-    setup, found = answer.setup, None
-    for count, way in splits(setup.model, setup.flags, setup.version).items():
-        if (setup.flags.tensor_parallel_size or 1) < count <= _MOST_GPUS:
-            wider = reweighed(setup, setup.with_flags(**way).with_flags(tensor_parallel_size=count))
-            choice = recommend_for(wider, answer.load, "throughput", ([], []))
-            if _runs(choice.candidates[0]):
-                return wider
-            found = found or (wider if choice.variant else None)
-    return found
+    @property
+    def best(self) -> Evaluation | None:
+        """The advised variant with its figures. None when nothing can be advised."""
+        return self.decision.chosen
+
+    @property
+    def variant(self) -> str | None:
+        return self.best.name if self.best else None
+
+    @property
+    def setup(self) -> Setup | None:
+        """What `command` serves."""
+        return self.best.setup if self.best else None
+
+    @property
+    def command(self) -> str | None:
+        return self.best.command if self.best else None
+
+    @property
+    def sentence(self) -> str:
+        return explain.headline(self.decision)
+
+    @cached_property
+    def reason_notes(self) -> list[Note]:
+        return explain.reasons(self.decision, self.evidence, self.best)
+
+    @property
+    def reasons(self) -> list[str]:
+        return [note.text for note in self.reason_notes]
+
+    @property
+    def unmeasured(self) -> list[str]:
+        return explain.unmeasured(self.best) if self.best else []
+
+    def chart(self, latency: "Latency" = "ttft") -> "go.Figure":
+        """For a fleet: cost against the p95 of "ttft" or "tpot", as each option gains replicas."""
+        from workbench.views.decision.fleet_chart import fleets_figure
+
+        return fleets_figure(self.decision, latency)
+
+    def document(self) -> Document:
+        return answer_document(self.decision, self.evidence)
+
+    def html(self) -> str:
+        """The decision as one file that opens offline."""
+        return to_html_file(*report_document(self.decision, self.evidence))
+
+    def markdown(self) -> str:
+        """The decision, for a pull request."""
+        return to_markdown(*report_document(self.decision, self.evidence))
+
+    def write_report(self, path: str | Path) -> Path:
+        """Markdown if the name ends in `.md`, and HTML otherwise."""
+        markdown = Path(path).suffix.lower() == ".md"
+        return write_file(path, (self.markdown() if markdown else self.html()).encode())

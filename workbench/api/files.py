@@ -2,7 +2,6 @@
 
 import dataclasses
 import os
-import uuid
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -13,7 +12,8 @@ import pyarrow as pa
 from workbench import store
 from workbench.api.results import find_experiment
 from workbench.core import text
-from workbench.core.errors import InputError, WorkbenchError
+from workbench.core.errors import InputError
+from workbench.core.files import write_file
 from workbench.core.options import OptionError, keywords, offering, worded_for
 from workbench.core.origin import Origin
 from workbench.core.rows import VerdictName, as_frame
@@ -179,27 +179,6 @@ def export_name(experiment_id: str) -> str:
 
 def export_bytes(experiment_id: str) -> bytes:
     return reads.exported(experiment_id)
-
-
-def write_file(path: str | Path, data: bytes) -> Path:
-    """A file that was there stays whole if the new one cannot be written."""
-    target = Path(path).expanduser()
-    if target.is_dir() or not target.parent.is_dir():
-        raise InputError(f"Cannot write {path}: give a file's name, in a folder that exists.")
-    if target.exists() and not target.is_file():
-        target.write_bytes(data)
-        return target
-    draft = target.resolve().with_name(f".{uuid.uuid4().hex}.part")
-    try:
-        with draft.open("wb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(target.resolve())
-    except OSError as problem:
-        draft.unlink(missing_ok=True)
-        raise WorkbenchError(f"Cannot write {path}: {problem.strerror}.") from None
-    return target
 
 
 def _limit_bytes(path: str | Path) -> int:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Unpack
 
 from workbench import catalog
+from workbench.api.evidence import Evidence, evidence_if_readable
 from workbench.api.memory import make_setup
 from workbench.catalog import Gpu
 from workbench.core import notes, text
@@ -28,7 +29,8 @@ from workbench.performance.traffic.log_lines import read_log_lines
 from workbench.performance.traffic.metrics import read_metrics
 from workbench.performance.traffic.snapshot import Snapshot
 from workbench.performance.traffic.traffic import Bottleneck, Traffic
-from workbench.views.html_blocks import html_list, html_table
+from workbench.views.document import blocks as b
+from workbench.views.document.shown import Shown
 from workbench.views.performance.traffic import load_options, traffic_chart, traffic_rows
 
 if TYPE_CHECKING:
@@ -43,13 +45,14 @@ _ANY_GPU = ("H100", 4096)
 
 
 @dataclass(frozen=True, repr=False)
-class Inspection:
+class Inspection(Shown):
     """What a server has seen. None is what it did not say."""
 
     source: str
     traffic: Traffic
     setup: Setup | None
     gpu_known: bool
+    evidence: Evidence
 
     @property
     def bottleneck(self) -> Bottleneck:
@@ -71,7 +74,7 @@ class Inspection:
     @cached_property
     def fp8_cache(self) -> list[Note]:
         """What an FP8 cache would change. These are predictions."""
-        return fp8_cache_notes(self.traffic, self.setup, self.gpu_known)
+        return fp8_cache_notes(self.traffic, self.setup, self.gpu_known, self.evidence)
 
     @property
     def warnings(self) -> list[Note]:
@@ -148,21 +151,30 @@ class Inspection:
             "warnings": [note.text for note in self.warnings],
         }
 
-    def __repr__(self) -> str:
-        rows = traffic_rows(self.traffic)
-        width = max((len(row["Seen"]) for row in rows), default=0)
-        lines = [self.sentence, "", *(f"  {r['Seen']:<{width}}  {r['Figure']}" for r in rows)]
-        if self.fp8_cache:
-            lines += ["", "With an FP8 cache (predicted):", *(f"- {n}" for n in self.fp8_cache)]
+    def document(self) -> list[b.Block]:
+        handed_on = []
         if self.load:
             given = " ".join(f"{option(k)} {v:g}" for k, v in self.load_options.items())
-            lines += ["", f"This load, for `speed`, `recommend` and `size`: {given}"]
-        return "\n".join([*lines, "", *(note.text for note in self.warnings)]).rstrip()
+            handed_on = [f"This load, for `speed`, `recommend` and `size`: {given}"]
+            if not self.load.request_rate and (rate := self.traffic.request_rate):
+                handed_on.append(
+                    f"For `size`, put --request-rate {rate:.3g} in place of --concurrency. That is "
+                    "the mean since the server started, and a busy hour has more."
+                )
+        return [*self.findings(), *map(b.Text, handed_on)]
 
-    def _repr_html_(self) -> str:
-        rows = traffic_rows(self.traffic)
-        said = html_list(note.text for note in [*self.fp8_cache, *self.warnings])
-        return html_list([self.sentence]) + (html_table(rows) if rows else "") + said
+    def findings(self) -> list[b.Block]:
+        predicted = b.Bullets([note.text for note in self.fp8_cache])
+        return [
+            b.Lead(self.sentence),
+            b.Cards(
+                [
+                    b.Section("What it has seen", [b.Table(traffic_rows(self.traffic))]),
+                    b.Section("With an FP8 cache (predicted)", [predicted]),
+                ]
+            ),
+            b.Text(" ".join(note.text for note in self.warnings), "soft"),
+        ]
 
 
 def inspect(
@@ -218,9 +230,8 @@ def inspection_of(
     # A name that a server gives is never opened as a path, or looked up on a hub.
     model = model or catalog.catalogue_name(findable_name(traffic.last.model or ""))
     card = gpu or catalog.find_gpu(*_ANY_GPU)
-    return Inspection(
-        source, traffic, make_setup(model, card, **flags) if model else None, bool(gpu)
-    )
+    setup = make_setup(model, card, **flags) if model else None
+    return Inspection(source, traffic, setup, bool(gpu), evidence_if_readable())
 
 
 def traffic_in(content: str, name: str) -> Traffic:

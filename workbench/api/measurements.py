@@ -12,24 +12,22 @@ from workbench.core.errors import InputError
 from workbench.core.flags import FlagOptions
 from workbench.core.notes import Note
 from workbench.core.rows import rows_of
-from workbench.performance.analysis import matching, pooling, speed_findings
-from workbench.performance.analysis.matching import points_for as points_for
-from workbench.performance.analysis.matching import release_of as release_of
-from workbench.performance.analysis.matching import timed_at as timed_at
+from workbench.performance.analysis import pooling, speed_findings
 from workbench.performance.points import LoadSummary
 from workbench.performance.points import TimedPoint as TimedPoint
 from workbench.store.timings import timed_points
+from workbench.views.document.blocks import Document
+from workbench.views.document.shown import Shown
 from workbench.views.performance import timings
 
 if TYPE_CHECKING:
     import plotly.graph_objects as go
 
-    from workbench.memory.setup import Setup
     from workbench.performance.measure.spec import SpeedSpec
 
 
 @dataclass(frozen=True, repr=False)
-class SpeedResult:
+class SpeedResult(Shown):
     """The points of one experiment, or of several that are read together."""
 
     rows: list[TimedPoint]  # the baseline's come first
@@ -95,13 +93,10 @@ class SpeedResult:
             "points": self.rows,
         }
 
-    def __repr__(self) -> str:
-        return timings.as_text(
+    def document(self) -> Document:
+        return timings.document(
             self.experiment_id, self.origin, self.findings, self.cautions, self.table
         )
-
-    def _repr_html_(self) -> str:
-        return timings.as_html(self.findings + self.cautions, self.table)
 
 
 def measure_speed(
@@ -212,11 +207,6 @@ def stored_points() -> list[TimedPoint]:
 def pooled(points: list[TimedPoint]) -> SpeedResult:
     """Points of one experiment or of several, as one result."""
     return SpeedResult(pooling.told_apart(pooling.baseline_first(points)))
-
-
-def assumptions(points: list[TimedPoint], setup: "Setup | None" = None) -> list[str]:
-    """What is assumed in setting these points beside a prediction, in words."""
-    return [note.text for note in matching.assumed(points, setup)]
 
 
 def _latest() -> str:

@@ -3,9 +3,9 @@
 import hashlib
 import os
 import re
-import warnings
+from collections.abc import Callable
 from dataclasses import replace
-from typing import TYPE_CHECKING, TypeAlias, Unpack
+from typing import TYPE_CHECKING, Any, TypeAlias, Unpack
 
 from workbench import catalog
 from workbench.catalog import (
@@ -18,14 +18,15 @@ from workbench.catalog import (
     model_names,
 )
 from workbench.core import paths
-from workbench.core.errors import InputError, WorkbenchError
-from workbench.core.flags import FlagOptions, VllmFlags
-from workbench.core.notes import Note
+from workbench.core.errors import InputError
+from workbench.core.fields import given_among, options_of, takes_options
+from workbench.core.flags import VllmFlags
 from workbench.core.options import named
-from workbench.core.releases import Version, version_or_default
+from workbench.core.releases import version_or_default
+from workbench.core.setup_options import ForMemory, ForSpeed, PlanOptions
 from workbench.core.text import decode, parse_json
 from workbench.memory.layers import cache_layers
-from workbench.memory.pairs import to_compare
+from workbench.memory.pairs import baseline_of, to_compare, variant_of
 from workbench.memory.plan import Plan
 from workbench.memory.settings import resolve
 from workbench.memory.setup import Setup
@@ -42,6 +43,7 @@ from workbench.views.memory.plan_html import DisplayedPlan
 
 if TYPE_CHECKING:
     from workbench.api.deployments import Deployment
+    from workbench.api.evidence import Evidence
 
 ModelReference: TypeAlias = "str | os.PathLike[str] | Model | Deployment"
 
@@ -69,22 +71,16 @@ __all__ = [
     "make_setup",
     "model_names",
     "plan",
-    "plan_of",
     "reweighed",
     "to_compare",
     "usual_mix",
+    "variant_of",
 ]
 
 
+@takes_options(ForMemory)
 def plan(
-    model: ModelReference,
-    gpu: str | Gpu | None = None,
-    *,
-    gpu_memory_gib: float | None = None,
-    vllm_version: str | Version | None = None,
-    weights_gib: float | None = None,
-    measured_overhead: bool = False,
-    **flags: Unpack[FlagOptions],
+    model: ModelReference, gpu: str | Gpu | None = None, **options: Unpack[PlanOptions]
 ) -> Plan:
     """Predict whether vLLM starts, where each GPU's memory goes, and how many requests fit.
 
@@ -92,11 +88,7 @@ def plan(
         model: A catalogue name, a Hugging Face id, a folder, a config.json, or a `Deployment`,
             whose release and flags then fill in those not given here.
         gpu: A name such as "H100". The default is this machine's GPU.
-        gpu_memory_gib: The total that CUDA reports. With it, any GPU name is accepted.
-        vllm_version: The default is the installed release, else the newest known.
-        weights_gib: The weights on each GPU, in place of the estimate.
-        measured_overhead: Correct the overhead by imported start-ups on that GPU and release.
-        **flags: vLLM's flags under their own names, such as `max_model_len=8192`.
+        **options: vLLM's flags too, under their own names, such as `max_model_len=8192`.
 
     Returns:
         A plan with a `verdict` (fits, tight or fails), its figures, `warnings`, `suggestions`
@@ -109,43 +101,24 @@ def plan(
     >>> plan("Qwen3-8B", "RTX 4090", max_model_len=8192, kv_cache_dtype="fp8").verdict
     'fits'
     """
-    setup = make_setup(
-        model,
-        gpu,
-        gpu_memory_gib=gpu_memory_gib,
-        vllm_version=vllm_version,
-        weights_gib=weights_gib,
-        measured_overhead=measured_overhead,
-        **flags,
-    )
-    return checked_plan(setup)
+    return checked_plan(make_setup(model, gpu, **options))
 
 
-def checked_plan(setup: Setup) -> DisplayedPlan:
-    """A plan that also says whether a stored start-up of this very set-up failed."""
+def checked_plan(setup: Setup, read: Callable[[], "Evidence"] | None = None) -> DisplayedPlan:
+    """A plan that heeds stored crashes and verdicts. `read` gives them, if they are needed."""
     made = DisplayedPlan(setup)
-    made.failed_before = next((note.text for note in stored_failures(this=setup)), None)
+    plain = made.surely_fits and variant_of(setup) == baseline_of(setup)
+    if not (paths.startups_mark().exists() or (paths.has_store() and not plain)):
+        return made
+    # The store's libraries would double the time of a plan that has nothing to look up.
+    from workbench.api.evidence import evidence_if_readable
+
+    evidence = (read or evidence_if_readable)()
+    crash = evidence.failed_start(this=setup)
+    made.failed_before = crash.text if crash else None
+    made.traps = [*evidence.quality_warnings(setup), *made.traps]
+    made.suggestions = [each for each in made.suggestions if evidence.allows(setup, each.setup)]
     return made
-
-
-def stored_failures(**subjects: Setup | None) -> tuple[Note, ...]:
-    """How the first of these set-ups that has a stored crash failed. See `stored_failure`."""
-    if not paths.startups_mark().exists():
-        return ()
-    from workbench.api.startups import stored_failure
-
-    try:
-        for subject, setup in subjects.items():
-            if setup and (failure := stored_failure(setup, subject)):
-                return (failure,)
-    except WorkbenchError as problem:
-        # A prediction needs no store, so one that is busy or damaged does not stop it.
-        warnings.warn(f"Stored start-ups were not checked. {problem}", stacklevel=3)
-    return ()
-
-
-def plan_of(setup: Setup) -> Plan:
-    return DisplayedPlan(setup)
 
 
 def default_context(setup: Setup) -> int:
@@ -158,35 +131,37 @@ def detected_gpus() -> list[Gpu]:
     return list(catalog.detect_gpus())
 
 
-def make_setup(
-    model: ModelReference,
-    gpu: str | Gpu | None = None,
-    *,
-    gpu_memory_gib: float | None = None,
-    vllm_version: str | Version | None = None,
-    weights_gib: float | None = None,
-    measured_overhead: bool = False,
-    **flags: Unpack[FlagOptions],
-) -> Setup:
-    """What `plan` plans for, from the same arguments."""
-    settings = VllmFlags.from_keywords(**flags)
+def make_setup(model: ModelReference, gpu: str | Gpu | None = None, **options: Any) -> Setup:
+    """`options` are vLLM's flags, and those of `ForMemory` and `ForSpeed`."""
+    memory = ForMemory(**given_among(options, ForMemory))
+    rates = ForSpeed(**given_among(options, ForSpeed))
+    declared = options_of(ForMemory, ForSpeed)
+    flags = VllmFlags.from_keywords(**{k: v for k, v in options.items() if k not in declared})
+    version, other_arguments = memory.vllm_version, tuple[str, ...]()
     if not isinstance(model, str | os.PathLike | Model):
         # Its readers would add a third to the start of every `plan`.
         from workbench.api import deployments
 
         if not isinstance(model, deployments.Deployment):
             raise InputError(f"{model!r} is not a model's name, a folder or a config.json.")
-        gpu, vllm_version = gpu or deployments.gpu_of(model), vllm_version or model.vllm_version
-        model, settings = deployments.filled_in(model, settings)
+        gpu, version = gpu or deployments.gpu_of(model), version or model.vllm_version
+        other_arguments = model.other_arguments
+        model, flags = deployments.filled_in(model, flags)
+    card = _gpu(gpu, memory.gpu_memory_gib)
     setup = Setup(
         load_model(model),
-        _gpu(gpu, gpu_memory_gib),
-        settings,
-        version_or_default(vllm_version),
-        weights_gib,
-        _draft(settings),
+        replace(
+            card,
+            bandwidth_gb_s=rates.bandwidth_gb_s or card.bandwidth_gb_s,
+            bf16_tflops=rates.bf16_tflops or card.bf16_tflops,
+        ),
+        flags,
+        version_or_default(version),
+        memory.weights_gib,
+        _draft(flags),
+        other_arguments=other_arguments,
     )
-    if not measured_overhead:
+    if not memory.measured_overhead:
         return setup
     from workbench.api.startups import overhead_shift_gib
 
@@ -197,6 +172,18 @@ def make_setup(
             "Import a log first, and name its GPU."
         )
     return replace(setup, overhead_shift_gib=shift)
+
+
+def on_gpu(setup: Setup, name: str) -> Setup:
+    """The same on another card, without the overhead that was measured on the first."""
+    return replace(setup, gpu=find_gpu(name), overhead_shift_gib=None)
+
+
+def own_gpu(model: ModelReference) -> Gpu | None:
+    """The card that a deployment asks for."""
+    from workbench.api.deployments import Deployment, gpu_of
+
+    return gpu_of(model) if isinstance(model, Deployment) else None
 
 
 def keep_config(data: bytes, name: str) -> str:

@@ -7,10 +7,12 @@ from workbench.memory.constants import SHIPPED
 from workbench.memory.fit import Fit, refit, score, scores_by_source
 from workbench.performance import refit as speed
 from workbench.views import refit as views
+from workbench.views.document.blocks import Document
+from workbench.views.document.shown import Shown
 
 
 @dataclass(frozen=True, repr=False)
-class MemoryRefit:
+class MemoryRefit(Shown):
     """The refitted constants, and how well each source is predicted from the others."""
 
     fit: Fit
@@ -28,15 +30,12 @@ class MemoryRefit:
             ],
         }
 
-    def __repr__(self) -> str:
-        return views.memory_text(self.fit)
-
-    def _repr_html_(self) -> str:
-        return views.memory_html(self.fit)
+    def document(self) -> Document:
+        return views.memory_document(self.fit)
 
 
 @dataclass(frozen=True, repr=False)
-class SpeedRefit:
+class SpeedRefit(Shown):
     """The speed model's refitted constants, and its errors on each source left out."""
 
     fit: speed.SpeedFit
@@ -58,11 +57,8 @@ class SpeedRefit:
             "figures": figures,
         }
 
-    def __repr__(self) -> str:
-        return views.speed_text(self.fit)
-
-    def _repr_html_(self) -> str:
-        return views.speed_html(self.fit)
+    def document(self) -> Document:
+        return views.speed_document(self.fit)
 
 
 def refit_memory() -> MemoryRefit:

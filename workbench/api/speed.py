@@ -1,44 +1,44 @@
 """Predicted speed."""
 
-from dataclasses import asdict, dataclass, replace
-from pathlib import Path
+from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Unpack
 
-from workbench.api.load import make_load
-from workbench.api.memory import ModelReference, make_setup, stored_failures
-from workbench.api.own_timings import corrected as corrected
+from workbench.api.advice import ask
+from workbench.api.evidence import evidence_if_readable
+from workbench.api.memory import ModelReference
 from workbench.catalog import Gpu
 from workbench.core import notes
-from workbench.core.errors import InputError
-from workbench.core.flags import FlagOptions
-from workbench.core.load import DEFAULT_ACCEPTANCE_RATE, Load
+from workbench.core.fields import takes_options
+from workbench.core.goal import Goal
+from workbench.core.load import Load
 from workbench.core.notes import Note
-from workbench.core.releases import Version
-from workbench.memory.setup import Setup as Setup
-from workbench.performance.predict.comparison import SpeedComparison as SpeedComparison
-from workbench.performance.predict.comparison import compare_caches
-from workbench.performance.predict.comparison import compare_pairs as compare_pairs
+from workbench.core.setup_options import ForMemory, ForSpeed, SpeedOptions
+from workbench.core.words import continued
+from workbench.performance.analysis.own_timings import corrected
+from workbench.performance.predict.comparison import SpeedComparison, compare_caches
 from workbench.performance.predict.ranges import thin_evidence
 from workbench.performance.predict.speed import Speed
-from workbench.performance.published import Published, published_for
-from workbench.views.performance.prediction import prediction_html, prediction_text
+from workbench.performance.predict.speed_advice import wide_ranges
+from workbench.views.document.blocks import Document
+from workbench.views.document.shown import Shown
+from workbench.views.performance.prediction import prediction_document
 
 if TYPE_CHECKING:
     import pandas as pd
 
 
 @dataclass(frozen=True, repr=False)
-class SpeedPrediction(Speed):
+class SpeedPrediction(Shown, Speed):
     """One set-up's figures. `comparison` holds them for a plain and for an FP8 cache."""
 
     variant: str
     comparison: SpeedComparison
-    failure_notes: tuple[Note, ...] = ()  # how a stored start-up of this set-up failed
+    stored_notes: tuple[Note, ...] = ()  # what stored start-ups and verdicts say against it
 
     @property
     def warning_notes(self) -> list[Note]:
         roofline = self.comparison.rooflines[self.variant]
-        found = [*self.failure_notes, *self.comparison.advice_notes([self.variant])]
+        found = [*self.stored_notes, *self.comparison.advice_notes([self.variant])]
         if roofline.plan.verdict == "fails":
             found.append(
                 notes.stop(
@@ -47,8 +47,8 @@ class SpeedPrediction(Speed):
                     problem=roofline.plan.problems[0],
                 )
             )
-        if parts := thin_evidence(roofline):
-            found.append(notes.info("speed_wide_ranges", parts=tuple(parts)))
+        if wide := wide_ranges(thin_evidence(roofline)):
+            found.append(wide)
         return found
 
     @property
@@ -56,27 +56,15 @@ class SpeedPrediction(Speed):
         return [note.text for note in self.warning_notes]
 
     @property
-    def answer_notes(self) -> list[Note]:
+    def answers(self) -> list[str]:
         """Where an FP8 cache starts to pay."""
         comparison = self.comparison
         other, input_len = comparison.others[0], comparison.load.input_len
         break_even = comparison.break_even(other).note(other, comparison.baseline)
-        tradeoff = comparison.tradeoff(other).note(other)
         return [
-            notes.info(
-                "speed_answer.break_even", "For one request, {answer:continued}", answer=break_even
-            ),
-            notes.info(
-                "speed_answer.tradeoff",
-                "At {input_len:,} tokens in, {answer:continued}",
-                input_len=input_len,
-                answer=tradeoff,
-            ),
+            f"For one request, {continued(break_even)}",
+            f"At {input_len:,} tokens in, {continued(comparison.tradeoff(other).note(other))}",
         ]
-
-    @property
-    def answers(self) -> list[str]:
-        return [note.text for note in self.answer_notes]
 
     def to_frame(self) -> "pd.DataFrame":
         """The figures with a plain and with a quantized cache, a row for each."""
@@ -108,61 +96,20 @@ class SpeedPrediction(Speed):
             "warnings": self.warnings,
         }
 
-    def __repr__(self) -> str:
-        return prediction_text(self.comparison, self.variant, self.answers, self.warnings)
-
-    def _repr_html_(self) -> str:
-        return prediction_html(self.comparison, self.variant, self.answers, self.warnings)
+    def document(self) -> Document:
+        return prediction_document(self.comparison, self.variant, self.answers, self.warnings)
 
 
+@takes_options(Load, ForMemory, ForSpeed)
 def speed(
-    model: ModelReference,
-    gpu: str | Gpu | None = None,
-    *,
-    input_len: int | None = None,
-    output_len: int,
-    concurrency: int | None = None,
-    acceptance_rate: float = DEFAULT_ACCEPTANCE_RATE,
-    request_rate: float | None = None,
-    burstiness: float = 1.0,
-    num_prompts: int | None = None,
-    random_range_ratio: float = 0.0,
-    length_cv: float = 0.0,
-    prefix_share: float = 0.0,
-    prompts: str | Path | None = None,
-    own_timings: bool = True,
-    bandwidth_gb_s: float | None = None,
-    bf16_tflops: float | None = None,
-    gpu_memory_gib: float | None = None,
-    vllm_version: str | Version | None = None,
-    weights_gib: float | None = None,
-    measured_overhead: bool = False,
-    **flags: Unpack[FlagOptions],
+    model: ModelReference, gpu: str | Gpu | None = None, **options: Unpack[SpeedOptions]
 ) -> SpeedPrediction:
     """Predict latency and throughput under a load. It needs no GPU.
 
     Args:
         model: A catalogue name, a Hugging Face id, a folder or a config.json.
         gpu: Such as "H100" or "RTX 4090". By default, this machine's.
-        input_len: Tokens in a prompt, on average.
-        output_len: Tokens in an output, on average.
-        concurrency: Requests in flight at once, 1 by default. With a rate, an optional cap.
-        acceptance_rate: With `speculative_config`, the chance that a draft token is accepted.
-        request_rate: Requests that arrive in a second.
-        burstiness: Of arrivals: 1 is a Poisson process, and less is burstier.
-        num_prompts: Requests in all, as in a benchmark. By default the load goes on.
-        random_range_ratio: Lengths vary evenly within this share of their mean.
-        length_cv: Or they are long-tailed, with this standard deviation over their mean.
-        prefix_share: The share of each prompt that hits the prefix cache.
-        prompts: A file of prompts, whose lengths replace `input_len`.
-        own_timings: Correct the prediction by your stored timings on this card, if there are any.
-        bandwidth_gb_s: The card's peak memory bandwidth, where the catalogue lacks it.
-        bf16_tflops: The card's dense peak, where the catalogue lacks it.
-        gpu_memory_gib: CUDA's total on each GPU. With it, `gpu` may be any name.
-        vllm_version: By default the installed release, else the newest known.
-        weights_gib: The weights on each GPU, in place of the estimate.
-        measured_overhead: Use the overhead of imported start-ups on this GPU and release.
-        **flags: vLLM's flags, such as `kv_cache_dtype="fp8"`.
+        **options: vLLM's flags too, such as `kv_cache_dtype="fp8"`.
 
     Returns:
         The figures of the set-up as given, and where an FP8 cache starts to pay.
@@ -170,88 +117,15 @@ def speed(
     Raises:
         InputError: A name or a value is not understood, or the card's bandwidth is unknown.
     """
-    setup = speed_setup(
-        model,
-        gpu,
-        bandwidth_gb_s=bandwidth_gb_s,
-        bf16_tflops=bf16_tflops,
-        gpu_memory_gib=gpu_memory_gib,
-        vllm_version=vllm_version,
-        weights_gib=weights_gib,
-        measured_overhead=measured_overhead,
-        **flags,
-    )
-    load = make_load(
-        input_len,
-        output_len,
-        concurrency,
-        acceptance_rate,
-        request_rate,
-        model=str(model) if isinstance(model, str | Path) else setup.model.name,
-        burstiness=burstiness,
-        num_prompts=num_prompts,
-        random_range_ratio=random_range_ratio,
-        length_cv=length_cv,
-        prefix_share=prefix_share,
-        prompts=prompts,
-    )
-    return predict(setup, load, own_timings)
-
-
-def predict(setup: Setup, load: Load, own_timings: bool = False) -> SpeedPrediction:
+    question, evidence = ask(model, [gpu], Goal(), options), evidence_if_readable()
+    [setup], load = question.setups, question.load
+    assert load
     variant, comparison = compare_caches(setup, load)
-    if own_timings:
-        comparison = corrected(comparison)
-    figures = vars(comparison.speeds[variant.name])
-    failed = stored_failures(this=comparison.rooflines[variant.name].plan.setup, given=setup)
+    comparison = corrected(comparison, evidence.timings if question.own_timings else ())
+    crash = evidence.failed_start(this=comparison.rooflines[variant.name].plan.setup, given=setup)
     return SpeedPrediction(
-        **figures, variant=variant.name, comparison=comparison, failure_notes=failed
+        **vars(comparison.speeds[variant.name]),
+        variant=variant.name,
+        comparison=comparison,
+        stored_notes=(*filter(None, [crash]), *evidence.quality_warnings(setup)),
     )
-
-
-def published_beside(setup: Setup) -> list[Published]:
-    """What others have timed for the same model, card and execution mode."""
-    flags = setup.flags
-    return [
-        each
-        for each in published_for(setup.model.name, setup.gpu.name)
-        if flags.gpu_count == 1
-        and bool(each.flags.get("enforce_eager")) == bool(flags.enforce_eager)
-    ]
-
-
-def speed_setup(
-    model: ModelReference,
-    gpu: str | Gpu | None = None,
-    *,
-    bandwidth_gb_s: float | None = None,
-    bf16_tflops: float | None = None,
-    gpu_memory_gib: float | None = None,
-    vllm_version: str | Version | None = None,
-    weights_gib: float | None = None,
-    measured_overhead: bool = False,
-    **flags: Unpack[FlagOptions],
-) -> Setup:
-    """As for a memory plan, with the card's peak rates where the catalogue lacks them."""
-    setup = make_setup(
-        model,
-        gpu,
-        gpu_memory_gib=gpu_memory_gib,
-        vllm_version=vllm_version,
-        weights_gib=weights_gib,
-        measured_overhead=measured_overhead,
-        **flags,
-    )
-    return with_rates(setup, bandwidth_gb_s, bf16_tflops)
-
-
-def with_rates(setup: Setup, bandwidth_gb_s: float | None, bf16_tflops: float | None) -> Setup:
-    for option, rate in {"--bandwidth-gb-s": bandwidth_gb_s, "--bf16-tflops": bf16_tflops}.items():
-        if rate is not None and not 0.01 <= rate <= 1e6:
-            raise InputError(f"{option} must be from 0.01 to 1,000,000, not {rate}.")
-    gpu = replace(
-        setup.gpu,
-        bandwidth_gb_s=bandwidth_gb_s or setup.gpu.bandwidth_gb_s,
-        bf16_tflops=bf16_tflops or setup.gpu.bf16_tflops,
-    )
-    return replace(setup, gpu=gpu)

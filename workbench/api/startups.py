@@ -9,7 +9,6 @@ from workbench import catalog
 from workbench.catalog import Gpu, Model
 from workbench.core import notes, releases
 from workbench.core.errors import InputError
-from workbench.core.notes import Note
 from workbench.core.options import OptionError
 from workbench.core.paths import home, startups_mark
 from workbench.memory.logs import stored
@@ -33,12 +32,6 @@ __all__ = [
     "same_machine",
     "save_review",
 ]
-
-_SUBJECTS = {
-    "this": "This set-up",
-    "given": "The set-up that you gave",
-    "command": "The command's set-up",
-}
 
 
 class UnlistedGpuError(OptionError):
@@ -171,19 +164,5 @@ def failed_before(setup: Setup, in_hand: Review | None = None) -> str | None:
         return notes.stop(
             "evidence.log", "This set-up failed in your log. {cause}", cause=stop.cause_note
         ).text
-    return failure.text if (failure := stored_failure(setup)) else None
-
-
-def stored_failure(setup: Setup, subject: str = "this") -> Note | None:
-    """`subject` says which set-up it is: "this", the one "given", or that of a "command"."""
-    if not (row := stored.last_failure(setup, stored_rows(gpu=setup.gpu.name))):
-        return None
-    return notes.stop(
-        "evidence.stored",
-        "{subject} failed in {name}, which was stored on {day}. {cause} {remedy}",
-        subject=_SUBJECTS[subject],
-        name=row["name"],
-        day=f"{row['created_at']:%Y-%m-%d}",
-        cause=row["failure"],
-        remedy=row["remedy"],
-    )
+    failure = stored.failure_note(setup, stored_rows(gpu=setup.gpu.name))
+    return failure.text if failure else None

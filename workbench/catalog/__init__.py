@@ -3,7 +3,13 @@
 from workbench.catalog.devices import cpu_name, driver_fault, gpu_states
 from workbench.catalog.gpus import Gpu, detect_gpus, find_gpu, gpu_names
 from workbench.catalog.model import Layer, Model
-from workbench.catalog.models import catalogue_name, load_model, model_from_config, model_names
+from workbench.catalog.models import (
+    catalogue_name,
+    checkpoint_of,
+    load_model,
+    model_from_config,
+    model_names,
+)
 from workbench.catalog.quantization import Format
 
 __all__ = [
@@ -12,6 +18,7 @@ __all__ = [
     "Layer",
     "Model",
     "catalogue_name",
+    "checkpoint_of",
     "cpu_name",
     "detect_gpus",
     "driver_fault",

@@ -18,6 +18,7 @@ from workbench.catalog.quantization import Format, Quantization, Scheme
 from workbench.catalog.shapes import build_model
 from workbench.core import notes
 from workbench.core.errors import InputError
+from workbench.core.model_id import ModelId
 from workbench.core.paths import DATA_DIR
 
 _HUB_ID = re.compile(r"\w[\w.-]{0,95}/\w[\w.-]{0,95}", re.ASCII)
@@ -128,3 +129,9 @@ def model_from_facts(name: str, facts: dict[str, Any]) -> Model:
             stored["method"], schemes, exempt, stored.get("kv_fp8", False)
         )
     return build_model(name, Architecture(**facts), name, source)
+
+
+def checkpoint_of(model: Model) -> ModelId:
+    """Its name as an experiment stores it, which for a folder is the absolute path."""
+    name = model.hf_id or str(Path(model.name).resolve())
+    return ModelId.parse(catalogue_name(name) or name)

@@ -4,10 +4,11 @@ import argparse
 import json
 import math
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeAlias
 
 from workbench.core.options import as_flag, naming
+from workbench.core.outside_text import printable
 
 Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
 Handler = Callable[[argparse.Namespace], int | None]
@@ -27,6 +28,19 @@ def print_json(value: Any) -> None:
     # Outside UTF-8, only JSON's own escapes keep every character.
     escaped = (sys.stdout.encoding or "utf-8").lower() != "utf-8"
     print(json.dumps(_finite(value), ensure_ascii=escaped, indent=2, default=str))
+
+
+def print_answer(
+    answer: Any,
+    args: argparse.Namespace,
+    fields: Mapping[str, object] | None = None,
+    lines: Iterable[str] = (),
+) -> None:
+    """A result's JSON with more `fields`, or its text with more `lines`."""
+    if args.json:
+        print_json({**answer.to_dict(), **(fields or {})})
+    else:
+        print(*map(printable, [*repr(answer).split("\n"), *lines]), sep="\n")
 
 
 def _finite(value: Any) -> Any:

@@ -2,19 +2,24 @@
 
 import argparse
 import sys
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any, cast
 
+from workbench.cli._options import add_options
 from workbench.core.errors import InputError
+from workbench.core.fields import given_among
 from workbench.core.flags import VllmFlags, add_flag_arguments
+from workbench.core.load import Load
 from workbench.core.outside_text import printable
+from workbench.core.setup_options import ForMemory, ForSpeed
 
 if TYPE_CHECKING:
     from workbench.api.deployments import Deployment
     from workbench.api.memory import Setup
 
 
-def add_setup_arguments(parser: argparse.ArgumentParser, writes: bool = False) -> None:
+def add_setup_arguments(
+    parser: argparse.ArgumentParser, writes: bool = False, several_gpus: bool = False
+) -> None:
     """`writes` is for a command that advises a change to the file. See `file_change`."""
     add = parser.add_argument
     add(
@@ -26,16 +31,22 @@ def add_setup_arguments(parser: argparse.ArgumentParser, writes: bool = False) -
     add_deployment_arguments(parser)
     if writes:
         add("--write", metavar="OUT", help="write FILE with the advised change, values intact")
-    add("--gpu", metavar="NAME", help="such as H100 or 'RTX 4090' (default: this machine's)")
-    add("--gpu-memory-gib", type=float, metavar="G", help="CUDA's total; allows any GPU name")
-    add("--vllm-version", metavar="V", help="default: the installed release, else the newest known")
-    add("--weights-gib", type=float, metavar="W", help="weights on each GPU, if you know them")
-    add(
-        "--measured-overhead",
-        action="store_true",
-        help="use the overhead of imported start-ups on this GPU and release",
-    )
+    if several_gpus:
+        which = "repeat it to search several (default: those with a price, else six usual ones)"
+        add("--gpu", action="append", metavar="NAME", help=which)
+    else:
+        add("--gpu", metavar="NAME", help="such as H100 or 'RTX 4090' (default: this machine's)")
+    add_options(parser, ForMemory)
     add_flag_arguments(parser)
+
+
+def add_prediction_arguments(
+    parser: argparse.ArgumentParser, writes: bool = False, several_gpus: bool = False
+) -> None:
+    """A set-up and a load."""
+    add_options(parser.add_argument_group("the load"), Load, required=["output_len"])
+    add_options(parser, ForSpeed)
+    add_setup_arguments(parser, writes, several_gpus)
 
 
 def add_deployment_arguments(parser: argparse.ArgumentParser) -> None:
@@ -102,17 +113,7 @@ def change_lines(change: dict[str, Any]) -> list[str]:
     return lines
 
 
-def setup_from(args: argparse.Namespace) -> "Setup":
-    from workbench.api.memory import make_setup
-
-    setup = make_setup(
-        model_from(args),
-        args.gpu,
-        gpu_memory_gib=args.gpu_memory_gib,
-        vllm_version=args.vllm_version,
-        weights_gib=args.weights_gib,
-        measured_overhead=args.measured_overhead,
-        **VllmFlags.from_mapping(vars(args)).options(),
-    )
-    deployment = deployment_from(args)
-    return replace(setup, other_arguments=deployment.other_arguments) if deployment else setup
+def keywords_from(args: argparse.Namespace) -> dict[str, Any]:
+    """The set-up and the load that were given, as keywords of the API."""
+    values = vars(args)
+    return given_among(values, Load, ForMemory, ForSpeed) | VllmFlags.from_mapping(values).given()

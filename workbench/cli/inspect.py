@@ -4,9 +4,8 @@ import argparse
 import sys
 from typing import TYPE_CHECKING
 
-from workbench.cli._common import Commands, add_command, print_json
+from workbench.cli._common import Commands, add_command, print_answer
 from workbench.core.flags import VllmFlags, add_flag_arguments
-from workbench.core.outside_text import printable
 
 if TYPE_CHECKING:
     from workbench.api.inspection import Snapshot
@@ -38,10 +37,7 @@ def _inspect(args: argparse.Namespace) -> None:
         on_snapshot=_draw if args.watch_s else None,
         **VllmFlags.from_mapping(vars(args)).options(),
     )
-    if args.json:
-        print_json(found.to_dict())
-    else:
-        print("\n".join(map(printable, repr(found).split("\n"))))
+    print_answer(found, args)
 
 
 def _draw(seen: "Snapshot") -> None:

@@ -4,7 +4,13 @@ import argparse
 import textwrap
 
 from workbench.cli._common import Commands, add_command, print_json
-from workbench.cli._setup import add_setup_arguments, change_lines, file_change, setup_from
+from workbench.cli._setup import (
+    add_setup_arguments,
+    change_lines,
+    file_change,
+    keywords_from,
+    model_from,
+)
 from workbench.core.outside_text import printable
 
 
@@ -14,10 +20,10 @@ def register(commands: Commands) -> None:
 
 
 def _plan(args: argparse.Namespace) -> None:
-    from workbench.api.memory import checked_plan
+    from workbench.api.memory import checked_plan, make_setup
     from workbench.views.memory.plan_text import plan_lines
 
-    plan = checked_plan(setup_from(args))
+    plan = checked_plan(make_setup(model_from(args), args.gpu, **keywords_from(args)))
     change = {}
     if args.from_file:
         advised = plan if plan.surely_fits or not plan.suggestions else plan.suggestions[0]

@@ -19,7 +19,7 @@ def register(commands: Commands) -> None:
 
 def query(args: argparse.Namespace) -> None:
     from workbench.api import queries
-    from workbench.api.files import write_file
+    from workbench.core.files import write_file
     from workbench.views.spreadsheet import to_csv, to_parquet
 
     limits = {

@@ -17,7 +17,7 @@ class Note:
     key: str
     severity: Severity
     # A format string for `words.fill`, or a function that takes the values as keywords.
-    template: Sentence | None = field(compare=False, repr=False)
+    template: Sentence = field(compare=False, repr=False)
     items: tuple[tuple[str, Hashable], ...] = ()
 
     @property
@@ -36,24 +36,21 @@ class Note:
     @property
     def text(self) -> str:
         """The note in words."""
-        from workbench.views.sentences import SENTENCES
-
-        template = self.template or SENTENCES[self.key]
-        if isinstance(template, str):
-            return fill(template, **self.values)
-        return template(**self.values)
+        if isinstance(self.template, str):
+            return fill(self.template, **self.values)
+        return self.template(**self.values)
 
     def __str__(self) -> str:
         return self.text
 
 
-def stop(key: str, template: Sentence | None = None, /, **values: Hashable) -> Note:
+def stop(key: str, template: Sentence, /, **values: Hashable) -> Note:
     return Note(key, "stop", template, tuple(values.items()))
 
 
-def warning(key: str, template: Sentence | None = None, /, **values: Hashable) -> Note:
+def warning(key: str, template: Sentence, /, **values: Hashable) -> Note:
     return Note(key, "warning", template, tuple(values.items()))
 
 
-def info(key: str, template: Sentence | None = None, /, **values: Hashable) -> Note:
+def info(key: str, template: Sentence, /, **values: Hashable) -> Note:
     return Note(key, "info", template, tuple(values.items()))

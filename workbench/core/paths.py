@@ -26,3 +26,8 @@ def home() -> Path:
 def startups_mark() -> Path:
     """Exists once a start-up has been stored. Until then, a plan need not load the store."""
     return home() / "has-startups"
+
+
+def has_store() -> bool:
+    """The store's libraries are slow to load, so a reader may ask this first."""
+    return any((home() / name).exists() for name in ("results.duckdb", "spool"))

@@ -1,5 +1,6 @@
 """Lists and counts in English."""
 
+import math
 import string
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -9,6 +10,7 @@ from workbench.core.errors import InputError
 from workbench.core.variants import Variant, parse_variant
 
 Sentence = str | Callable[..., str]
+_MOST_DECIMALS = 10
 _NUMBERS = "no one two three four five six seven eight nine ten eleven twelve"
 
 
@@ -117,3 +119,39 @@ def fill(template: str, /, **values: object) -> str:
     """As `str.format`, and with `{names:and}`, `{names:commas}`, `{n:count prompt}` and
     `{variant:words}`, or `{name:coded}` for a run's name with its short code."""
     return _Formatter().format(template, **values)
+
+
+def called(variant: Variant | str, baseline: Variant | str) -> str:
+    """A variant as the object of a sentence. Weights that every pair shares go unsaid."""
+    own, base = (parse_variant(e) if isinstance(e, str) else e for e in (variant, baseline))
+    words = in_words(own)
+    if own.weights == base.weights and own.weights not in PLAIN_DTYPES:
+        words = in_words(own.changed(weights=own.plain)) + ("" if own.kv_quantized else " cache")
+    if "cache" not in words or "weights" in words:
+        return words
+    return f"{'an' if words[0] in 'FINfin' else 'a'} {words}"
+
+
+def cards(count: int, gpu: str) -> str:
+    return counted(count, f"{gpu} GPU")
+
+
+def per_second(requests: float) -> str:
+    shown = f"{requests:,.0f}" if requests >= 100 else f"{requests:.3g}"
+    return f"{shown} request{'' if shown == '1' else 's'} a second"
+
+
+def roughly(value: float) -> str:
+    """Two figures, which is as much as a prediction supports."""
+    return f"{float(f'{value:.2g}'):,g}" if value < 100 else f"{float(f'{value:.2g}'):,.0f}"
+
+
+def decimals_for(value: float, figures: int, least: int = 2) -> int:
+    """The decimals that show this many significant figures of `value`."""
+    if not 0 < abs(value) < math.inf:
+        return least
+    return min(max(least, figures - 1 - math.floor(math.log10(abs(value)))), _MOST_DECIMALS)
+
+
+def token_price(dollars: float) -> str:
+    return f"${dollars:,.{decimals_for(dollars, 2, least=3)}f}"

@@ -4,9 +4,8 @@ import math
 from dataclasses import dataclass
 from typing import SupportsFloat
 
-from workbench.core import notes
 from workbench.core.errors import InputError
-from workbench.core.notes import Note
+from workbench.core.words import decimals_for
 
 _MOST_REQUESTS_PER_HOUR = 1e9
 _OPTIONAL_PRICES = ("write_per_million", "minimum_tokens", "expiry_minutes")
@@ -67,11 +66,7 @@ class CachingBill:
     uncached_per_hour: float
     cached_per_hour: float
     hit_rate: float
-    note: Note
-
-    @property
-    def sentence(self) -> str:
-        return self.note.text
+    sentence: str
 
     def __repr__(self) -> str:
         return self.sentence
@@ -86,23 +81,20 @@ def caching_bill(
     _check_amount("requests_per_hour", requests_per_hour)
     uncached = requests_per_hour * (prefix_tokens + fresh_tokens) * prices.input_per_million / 1e6
     if prefix_tokens < (prices.minimum_tokens or 0):
-        note = notes.warning(
-            "caching_bill.too_short",
-            "Nothing is cached: the prefix has {prefix_tokens:,} tokens, "
-            "and caching starts at {minimum_tokens:,.0f}.",
-            prefix_tokens=prefix_tokens,
-            minimum_tokens=prices.minimum_tokens,
+        sentence = (
+            f"Nothing is cached: the prefix has {prefix_tokens:,} tokens, "
+            f"and caching starts at {prices.minimum_tokens:,.0f}."
         )
-        return CachingBill(uncached, uncached, 0.0, note)
+        return CachingBill(uncached, uncached, 0.0, sentence)
     cached = uncached - prefix_tokens * prices.saving_per_million_hour(requests_per_hour) / 1e6
     rate = prices.break_even_requests_per_hour
-    if rate is None:
-        outcome = notes.warning("caching_pays.never", "At these prices it never pays.")
-    elif rate:
-        outcome = notes.info("caching_pays.from_rate", requests_per_hour=rate)
-    else:
-        outcome = notes.info("caching_pays.at_once", "It pays from the first reuse.")
-    note = notes.info(
-        "caching_bill", cached_per_hour=cached, uncached_per_hour=uncached, outcome=outcome
+    outcome = "At these prices it never pays." if rate is None else "It pays from the first reuse."
+    if rate:
+        outcome = f"It pays from {rate:,.{decimals_for(rate, 2)}f} uses of the prefix an hour."
+    # Cents would show a small bill, or a small saving on a large one, as no saving at all.
+    decimals = max(decimals_for(min(cached, uncached), 3), decimals_for(uncached - cached, 2))
+    sentence = (
+        f"Input costs ${cached:,.{decimals}f} an hour with caching and "
+        f"${uncached:,.{decimals}f} without. {outcome}"
     )
-    return CachingBill(uncached, cached, prices.hit_rate(requests_per_hour), note)
+    return CachingBill(uncached, cached, prices.hit_rate(requests_per_hour), sentence)

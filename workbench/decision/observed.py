@@ -5,13 +5,17 @@ from dataclasses import replace
 from workbench.core import notes
 from workbench.core.dtypes import is_plain
 from workbench.core.notes import Note
+from workbench.decision.evidence import Evidence
 from workbench.memory.plan import Plan
 from workbench.memory.setup import Setup
+from workbench.performance.analysis.own_timings import corrected
 from workbench.performance.predict.comparison import compare_caches
 from workbench.performance.traffic.traffic import Traffic
 
 
-def fp8_cache_notes(traffic: Traffic, setup: Setup | None, gpu_known: bool) -> list[Note]:
+def fp8_cache_notes(
+    traffic: Traffic, setup: Setup | None, gpu_known: bool, evidence: Evidence
+) -> list[Note]:
     """`setup` has the server's model. Without `gpu_known` it gives only the cache's layout."""
     dtype = traffic.last.kv_cache_dtype
     if setup and dtype in (None, "auto") and not is_plain(Plan(setup).settings.kv_dtype):
@@ -29,7 +33,7 @@ def fp8_cache_notes(traffic: Traffic, setup: Setup | None, gpu_known: bool) -> l
                 dtype=dtype,
             )
         ]
-    found = []
+    found = evidence.quality_warnings(setup.with_flags(kv_cache_dtype="fp8")) if setup else []
     gain = _gain(traffic, setup) if setup else 2.0
     tokens, load = traffic.last.kv_tokens, traffic.load
     if tokens:
@@ -71,7 +75,7 @@ def fp8_cache_notes(traffic: Traffic, setup: Setup | None, gpu_known: bool) -> l
             )
         )
     if setup and gpu_known and load:
-        found += _speed(traffic, setup)
+        found += _speed(traffic, setup, evidence)
     return found
 
 
@@ -116,7 +120,7 @@ def _unplanned(plan: Plan) -> Note:
     )
 
 
-def _speed(traffic: Traffic, setup: Setup) -> list[Note]:
+def _speed(traffic: Traffic, setup: Setup, evidence: Evidence) -> list[Note]:
     load, last = traffic.load, traffic.last
     assert load
     if len(last.engines) > 1:
@@ -128,7 +132,7 @@ def _speed(traffic: Traffic, setup: Setup) -> list[Note]:
         requests = last.kv_tokens / max(len(last.engines), 1) / plan.max_model_len
         pool_bytes = max(round(requests * plan.request_gib * 2**30), 1)
         setup = replace(setup, flags=replace(setup.flags, kv_cache_memory_bytes=pool_bytes))
-    comparison = compare_caches(setup, load)[1]
+    comparison = corrected(compare_caches(setup, load)[1], evidence.timings)
     plain, fp8 = comparison.speeds.values()
     for roofline in comparison.rooflines.values():
         if roofline.plan.verdict == "fails":

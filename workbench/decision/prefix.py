@@ -6,8 +6,6 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 
-from workbench.core import notes
-from workbench.core.notes import Note
 from workbench.core.prompt import Prompt
 from workbench.core.scores import common_prefix_length
 
@@ -30,6 +28,12 @@ class PrefixBreak:
     other_text: str
     stranded_chars: int  # at least this much shared text comes after it, and cannot hit
 
+    @property
+    def lines(self) -> str:
+        """The two prompts, a line for each, with the text that differs in brackets."""
+        both = (f"{self.before}⟦{text}⟧" for text in (self.text, self.other_text))
+        return "\n".join(line.replace("\n", "↵") for line in both)
+
 
 @dataclass(frozen=True, repr=False)
 class PrefixCheck:
@@ -46,25 +50,18 @@ class PrefixCheck:
         return sum(self.hit_tokens) / max(sum(self.prompt_tokens), 1)
 
     @property
-    def note(self) -> Note:
-        return notes.info(
-            "prefix_hits.stranded" if self.breaks else "prefix_hits",
-            hit_share=self.hit_share,
-            prompts=len(self.prompt_tokens),
-            block_size=self.block_size,
-        )
-
-    @property
     def sentence(self) -> str:
-        return self.note.text
+        stranded = " Text that changes stands ahead of text that does not: move it to the end."
+        return (
+            f"{self.hit_share:.0%} of the tokens in these {len(self.prompt_tokens):,} prompts "
+            f"would hit the prefix cache, in blocks of {self.block_size}."
+        ) + stranded * bool(self.breaks)
 
     @property
     def counted_by(self) -> str:
         if self.tokenizer_of:
-            return notes.info(
-                "prefix_counted.tokenizer", "the tokenizer of {model}", model=self.tokenizer_of
-            ).text
-        return notes.info("prefix_counted.estimate", "an estimate of four bytes a token").text
+            return f"the tokenizer of {self.tokenizer_of}"
+        return "an estimate of four bytes a token"
 
     def __repr__(self) -> str:
         return self.sentence

@@ -12,7 +12,7 @@ from workbench.core.model_id import ModelId, checkpoint_that_ran
 from workbench.core.notes import Note
 from workbench.core.origin import Origin
 from workbench.core.releases import Version
-from workbench.core.rows import VerdictName, VerdictRow
+from workbench.core.rows import RunRow, VerdictName, VerdictRow
 from workbench.core.variants import Variant, parse_variant
 from workbench.core.words import listed
 from workbench.memory.backends import generation
@@ -21,7 +21,7 @@ from workbench.performance.predict.comparison import SpeedComparison
 
 # A pass is taken to hold up to this multiple of the longest context that it tested.
 CONTEXT_REACH = 2
-_WORST_FIRST = ("degraded", "within_margin", "inconclusive")
+WORST_FIRST = ("degraded", "within_margin", "inconclusive")
 
 
 @dataclass(frozen=True)
@@ -134,7 +134,7 @@ def quality_by_variant(
         return not (elsewhere and _kernels(quality) in failed)
 
     def rank(quality: Quality) -> tuple[int, int]:
-        return _WORST_FIRST.index(quality.verdict), len(quality.untested(comparison))
+        return WORST_FIRST.index(quality.verdict), len(quality.untested(comparison))
 
     best: dict[str, Quality] = {}
     for quality in sorted(filter(counts, found), key=rank):
@@ -166,17 +166,27 @@ def _quality(row: VerdictRow, comparison: SpeedComparison, checkpoint: ModelId) 
     name = comparison.name_of(served)
     if not (counts and name):
         return None
-    measured = row["origin"] != "emulated"
+    return quality_of_run(name, row["verdict"], row, row["context_tokens"], row["device"])
+
+
+def quality_of_run(
+    name: str,
+    verdict: VerdictName,
+    run: RunRow | VerdictRow,
+    context_tokens: int | None,
+    device: str | None,
+) -> Quality:
+    measured = run["origin"] != "emulated"
     return Quality(
-        row["verdict"],
-        row["origin"],
-        row["experiment_id"],
+        verdict,
+        run["origin"],
+        run["experiment_id"],
         name,
-        row["context_tokens"],
-        release=release_of(row["engine_version"]) if measured else None,
-        backend=row["backend"] if measured else None,
-        gpu=_card(row["device"]) if measured else None,
-        replay_only=bool(row.get("replay_only")),
+        context_tokens,
+        release=release_of(run["engine_version"]) if measured else None,
+        backend=run["backend"] if measured else None,
+        gpu=_card(device) if measured else None,
+        replay_only=bool(run["replay_only"]),
     )
 
 

@@ -2,26 +2,25 @@
 
 import time
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import streamlit as st
 
 from workbench.api import inspection, memory, snapshots
 from workbench.api.inspection import Inspection, Snapshot, Traffic
+from workbench.api.memory import Setup
 from workbench.core.errors import InputError, WorkbenchError
+from workbench.core.flags import VllmFlags
 from workbench.core.text import decode
-from workbench.ui.common import access, blocks, deletion, state
+from workbench.core.words import listed
+from workbench.ui.common import access, asked, blocks, deletion, paste_box, state
 from workbench.ui.common.text import errors_shown, plain
-from workbench.views.performance.traffic import traffic_chart, traffic_rows
+from workbench.views.performance.traffic import traffic_chart
 
 _WATCH, _UNSTORED = "inspect_watch", "inspect_unstored"
 _INTERVAL_S = 2
 _DURATIONS_S = {"Once": 0, "1 minute": 60, "5 minutes": 300, "15 minutes": 900}
-_LOAD_KEYS = (
-    *("concurrency", "concurrency_cap", "request_rate", "burstiness", "num_prompts"),
-    *("length_cv", "prefix_share", "random_range_ratio"),
-)
 
 
 @dataclass
@@ -38,9 +37,9 @@ def sources() -> None:
         with st.container(horizontal=True, vertical_alignment="bottom"):
             url = st.text_input("Server", placeholder="http://127.0.0.1:8000", disabled=locked)
             duration = st.selectbox("Watch for", _DURATIONS_S, width=160)
-            asked = st.form_submit_button("Inspect", type="primary", disabled=locked)
+            pressed = st.form_submit_button("Inspect", type="primary", disabled=locked)
         st.caption(access.READ_ONLY_HELP if locked else "It reads /metrics, and sends no prompt.")
-        if asked and not locked:
+        if pressed and not locked:
             with errors_shown():
                 url = inspection.checked_url(url if "://" in url else f"http://{url.strip()}")
                 until = time.monotonic() + _DURATIONS_S[duration]
@@ -132,7 +131,7 @@ def _with_card(source: str, traffic: Traffic) -> Inspection:
         model = None
         if not inspection.inspection_of(source, traffic).setup:
             model = st.selectbox("Its model", memory.model_names(), index=None, key=f"model {key}")
-    # One GPU is no flag, which leaves Size free to search.
+    # One GPU is no flag, which leaves a fleet free to search.
     split = gpus if gpus > 1 else None
     return inspection.inspection_of(source, traffic, gpu, model, tensor_parallel_size=split)
 
@@ -140,30 +139,53 @@ def _with_card(source: str, traffic: Traffic) -> Inspection:
 def _show(found: Inspection) -> None:
     box = {"cache": st.error, "other": st.warning, "none": st.success, "unknown": st.info}
     box[found.bottleneck](plain(found.sentence))
-    seen, change = st.columns(2, gap="large")
-    with seen:
-        if rows := traffic_rows(found.traffic):
-            blocks.table(rows)
-    with change:
-        if found.fp8_cache:
-            st.markdown("**With an FP8 cache** (predicted)")
-            blocks.bullets(note.text for note in found.fp8_cache)
-        st.caption(plain("\n".join(note.text for note in found.warnings)))
-        with st.container(horizontal=True):
-            for label, page in {"See this load on Speed": "speed", "Size a fleet": "size"}.items():
-                if found.load and st.button(label):
-                    _hand_over(found, page)
-        if found.load and not found.gpu_known:
-            st.caption("Choose its GPU in the sidebar first, or those pages keep their own.")
+    blocks.show(found.findings()[1:])
+    if found.load:
+        _ways_on(found)
     if len(found.traffic.snapshots) > 1:
         st.plotly_chart(found.chart())
 
 
-def _hand_over(found: Inspection, page: str) -> None:
-    choices: dict[str, Any] = dict.fromkeys(_LOAD_KEYS) | found.load_options
-    if setup := found.setup:
-        choices |= {"gpu": setup.gpu.name, "gpu_memory_gib": None} if found.gpu_known else {}
-        state.change_setup(setup.flags, anew=True, model=setup.model.name, **choices)
-    else:
-        state.put(**choices)
-    st.switch_page(f"pages/{page}.py", query_params=state.link_params())
+def _ways_on(found: Inspection) -> None:
+    """Nothing goes on to the decision but what was observed, or what the user has given here."""
+    missing = ["model"] * (not found.setup) + ["GPU"] * (not found.gpu_known)
+    seen = found.traffic.request_rate
+    with st.container(horizontal=True, vertical_alignment="bottom"):
+        one = st.button("Decide for this server", type="primary", disabled=bool(missing))
+        rate = st.number_input(
+            "Requests a second, for a fleet",
+            0.0001,
+            1e6,
+            seen and min(max(float(f"{seen:.3g}"), 0.0001), 1e6),
+            step=1.0,
+            format="%g",
+            placeholder="not seen",
+            help="The mean that this server has seen. A busy hour has more.",
+            key=f"rate {found.source}{seen}",
+            width=230,
+        )
+        fleet = st.button("Size a fleet", disabled=bool(missing) or not rate)
+    if missing:
+        st.caption(
+            f"The metrics do not give its {listed(missing)}. Choose in the sidebar to go on."
+        )
+    elif not rate:
+        st.caption("No rate was seen. Enter one to size a fleet, or watch the server for a while.")
+    if found.setup and (one or fleet):
+        _hand_over(found, found.setup, rate if fleet else None)
+
+
+def _hand_over(found: Inspection, setup: Setup, fleet_rate: float | None) -> None:
+    # Metrics show few flags, so a pasted deployment of the same model keeps its own.
+    deployment = paste_box.deployment_of(setup.model.name)
+    flags = replace(deployment.flags if deployment else VllmFlags(), **setup.flags.given())
+    if (engines := len(found.traffic.last.engines)) > 1:
+        flags = replace(flags, data_parallel_size=engines)
+    state.change_setup(
+        flags, anew=True, model=setup.model.name, gpu=setup.gpu.name, gpu_memory_gib=None
+    )
+    load: dict[str, Any] = dict(found.load_options)
+    own_rate = load.pop("request_rate", None)
+    rates = {"request_rate": fleet_rate, "server_rate": None if fleet_rate else own_rate}
+    asked.put_load(**load, **rates, fleet_gpus=None, keep_flags=None)
+    st.switch_page("pages/overview.py", query_params=state.link_params())

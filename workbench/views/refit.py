@@ -1,11 +1,9 @@
 """How far the memory and speed models are off on published runs, in words and tables."""
 
-from html import escape
-
 from workbench.memory.constants import SHIPPED
 from workbench.memory.fit import Fit, score, scores_by_source
 from workbench.performance.refit import SpeedFit
-from workbench.views.html_blocks import html_list, html_table
+from workbench.views.document import blocks as b
 
 _COLUMNS = {
     "decode": "Decoding",
@@ -18,34 +16,21 @@ _COLUMNS = {
 _HEADING = "Median errors with each source left out of the fit, and the number of figures:"
 
 
-def memory_text(fit: Fit) -> str:
-    tables = (_aligned(_source_rows(fit)), _aligned(_constant_rows(fit)))
-    return "\n\n".join(["\n".join(_findings(fit)), *tables])
+def memory_document(fit: Fit) -> b.Document:
+    return [b.Bullets(_findings(fit)), b.Table(_source_rows(fit)), b.Table(_constant_rows(fit))]
 
 
-def memory_html(fit: Fit) -> str:
-    tables = html_table(_source_rows(fit)) + html_table(_constant_rows(fit))
-    return html_list(_findings(fit)) + tables
+def speed_document(fit: SpeedFit) -> b.Document:
+    def listed(title: str, values: dict[str, float]) -> b.Section:
+        return b.Section(title, [b.Bullets([f"{k} = {v:g}" for k, v in values.items()])])
 
-
-def speed_text(fit: SpeedFit) -> str:
-    return "\n".join(
-        [
-            _HEADING,
-            _aligned(_error_rows(fit)),
-            "",
-            _held(*fit.held),
-            "",
-            "Constants, fitted to every source that is not in doubt:",
-            *(f"  {name} = {value:g}" for name, value in vars(fit.constants).items()),
-            "Half-widths of the ranges, as natural logarithms:",
-            *(f"  {name} = {value:g}" for name, value in fit.widths.items()),
-        ]
-    )
-
-
-def speed_html(fit: SpeedFit) -> str:
-    return f"<p>{_HEADING}</p>{html_table(_error_rows(fit))}<p>{escape(_held(*fit.held))}</p>"
+    return [
+        b.Text(_HEADING),
+        b.Table(_error_rows(fit)),
+        b.Text(_held(*fit.held)),
+        listed("Constants, fitted to every source that is not in doubt", vars(fit.constants)),
+        listed("Half-widths of the ranges, as natural logarithms", fit.widths),
+    ]
 
 
 def _findings(fit: Fit) -> list[str]:
@@ -92,12 +77,4 @@ def _error_rows(fit: SpeedFit) -> list[dict[str, str]]:
 def _held(inside: int, figures: int) -> str:
     return (
         f"Ranges set without a source hold {inside} of {figures} figures ({inside / figures:.0%})."
-    )
-
-
-def _aligned(rows: list[dict[str, str]]) -> str:
-    lines = [list(rows[0]), *(list(row.values()) for row in rows)]
-    first, *widths = (max(map(len, column)) for column in zip(*lines, strict=True))
-    return "\n".join(
-        "  ".join([name.ljust(first), *map(str.rjust, cells, widths)]) for name, *cells in lines
     )

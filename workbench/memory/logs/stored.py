@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from datetime import datetime
 from typing import TypedDict
 
-from workbench.core import releases
+from workbench.core import notes, releases
 from workbench.core.flags import VllmFlags
 from workbench.core.notes import Note
 from workbench.core.origin import Origin
@@ -162,3 +162,25 @@ def overhead_shift_gib(setup: Setup, on_this_gpu: Iterable[StartupRow]) -> float
     shifts = [(row, gib) for row, gib in shifts if row["tensor_parallel_size"] == tp] or shifts
     same = [(row, gib) for row, gib in shifts if findable_name(row["model"] or "") == model]
     return statistics.median(gib for _, gib in same or shifts) if shifts else None
+
+
+_SUBJECTS = {
+    "this": "This set-up",
+    "given": "The set-up that you gave",
+    "command": "The command's set-up",
+}
+
+
+def failure_note(setup: Setup, rows: Iterable[StartupRow], subject: str = "this") -> Note | None:
+    """`subject` says which set-up it is: "this", the one "given", or that of a "command"."""
+    if not (row := last_failure(setup, (row for row in rows if row["gpu"] == setup.gpu.name))):
+        return None
+    return notes.stop(
+        "evidence.stored",
+        "{subject} failed in {name}, which was stored on {day}. {cause} {remedy}",
+        subject=_SUBJECTS[subject],
+        name=row["name"],
+        day=f"{row['created_at']:%Y-%m-%d}",
+        cause=row["failure"],
+        remedy=row["remedy"],
+    )

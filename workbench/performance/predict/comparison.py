@@ -11,15 +11,22 @@ from workbench.core.load import Load
 from workbench.core.notes import Note
 from workbench.core.origin import Origin
 from workbench.core.variants import Variant, parse_variant
+from workbench.core.words import in_words
 from workbench.memory.pairs import pairs_of, setup_for, variant_of
 from workbench.memory.plan import Plan
 from workbench.memory.setup import Setup
 from workbench.performance.break_even import BreakEven, Tradeoff
 from workbench.performance.predict import speed_advice
 from workbench.performance.predict.ranges import thin_evidence
-from workbench.performance.predict.refusal import refusal
+from workbench.performance.predict.refusal import FORCED_FP8, refusal
 from workbench.performance.predict.roofline import Roofline, build_roofline
 from workbench.performance.predict.speed import Speed, predict_break_even, predict_speed
+
+_ALL_OVERRULED = notes.warning(
+    "every_cache_overruled",
+    "On this release {cause}, so every variant here has one.",
+    cause=FORCED_FP8,
+)
 
 
 @dataclass(frozen=True)
@@ -114,20 +121,6 @@ class SpeedComparison:
         given = self.rooflines[variant].plan.settings.kv_dtype
         return not self.variants[variant].kv_quantized and not is_plain(given)
 
-    def timed_pair(self, variant: str, measured: dict[str, Timed]) -> tuple[Timed, Timed]:
-        """The baseline's figures and a variant's: measured where both are, else predicted.
-
-        A ratio of a measured figure to a predicted one would show the model's error as FP8's gain.
-        """
-        pair = (self.baseline, variant)
-        if measured.keys() >= set(pair):
-            return measured[self.baseline], measured[variant]
-        base, other = (
-            Timed("predicted", speed.ttft_ms, speed.tpot_ms, speed.output_tokens_per_s)
-            for speed in map(self.speeds.__getitem__, pair)
-        )
-        return base, other
-
     def break_even(self, variant: str, concurrency: int = 1) -> BreakEven:
         pair = self.rooflines[self.baseline], self.rooflines[variant]
         return predict_break_even(*pair, concurrency, self.limit_tokens)
@@ -140,47 +133,9 @@ class SpeedComparison:
     @cached_property
     def _alone(self) -> dict[str, Speed]:
         load = self.load
-        one = Load(
-            load.input_len, load.output_len, 1, load.acceptance_rate, prefix_share=load.prefix_share
-        )
+        one = Load(load.input_len, load.output_len, prefix_share=load.prefix_share)
+        one = replace(one, acceptance_rate=load.acceptance_rate)
         return {name: predict_speed(roofline, one) for name, roofline in self.rooflines.items()}
-
-    def most_throughput(self) -> Note:
-        speeds, concurrency = self.speeds, self.load.concurrency
-        speeds = {name: each for name, each in speeds.items() if name not in self.refusals}
-        if not speeds:
-            *_, why = self.refusals.values()
-            gpu, gpus = self.setup.gpu.name, self.setup.flags.gpu_count
-            return notes.warning("recommended.none_because", gpu=gpu, gpus=gpus, why=why)
-        best = max(speeds, key=lambda name: (speeds[name].fits, speeds[name].output_tokens_per_s))
-        rate = speeds[best].output_tokens_per_s
-        if not speeds[best].fits:
-            return notes.warning(
-                "most_throughput.none", "One request does not fit under any variant."
-            )
-        if self.load.request_rate:
-            # Below saturation, the rate sets every variant's throughput.
-            best = max(speeds, key=lambda name: (speeds[name].fits, speeds[name].max_request_rate))
-            return notes.info(
-                "most_throughput.rate",
-                "Predicted: the server carries the most with {variant:words}, about "
-                "{max_request_rate:,g} such requests a second. This load sends {request_rate:,g}.",
-                variant=best,
-                max_request_rate=float(f"{speeds[best].max_request_rate:.2g}"),
-                request_rate=self.load.request_rate,
-            )
-        if best == self.baseline or self.baseline not in speeds or not speeds[self.baseline].fits:
-            return notes.info(
-                "most_throughput.alone", concurrency=concurrency, variant=best, tokens_per_s=rate
-            )
-        return notes.info(
-            "most_throughput.against",
-            concurrency=concurrency,
-            variant=best,
-            tokens_per_s=rate,
-            baseline=self.baseline,
-            baseline_tokens_per_s=speeds[self.baseline].output_tokens_per_s,
-        )
 
     def advice_notes(self, variants: Iterable[str] = ()) -> list[Note]:
         """A note that holds for only some of the variants names them."""
@@ -194,26 +149,24 @@ class SpeedComparison:
             note if names == chosen else _only_for(names, note) for note, names in holders.items()
         ]
         if self.is_overruled(self.baseline):
-            return [notes.warning("every_cache_overruled"), *advice]
+            return [_ALL_OVERRULED, *advice]
         for name in set(self.cache_only[:1]) - self.refusals.keys():
             advice += speed_advice.capacity_advice(self.speeds[self.baseline], self.speeds[name])
         return advice
 
-    def advice(self, variants: Iterable[str] = ()) -> list[str]:
-        return [note.text for note in self.advice_notes(variants)]
-
     @property
-    def unvalidated_notes(self) -> tuple[Note, ...]:
-        parts = map(thin_evidence, self.rooflines.values())
-        return tuple(dict.fromkeys(part for each in parts for part in each))
-
-    @property
-    def unvalidated(self) -> list[str]:
-        return [note.text for note in self.unvalidated_notes]
+    def wide_ranges(self) -> Note | None:
+        thin = map(thin_evidence, self.rooflines.values())
+        return speed_advice.wide_ranges(part for parts in thin for part in parts)
 
 
 def _only_for(names: list[str], note: Note) -> Note:
-    named = notes.info("only_for_variants", variants=tuple(names), note=note)
+    named = notes.info(
+        "only_for_variants",
+        "{variants}: {note}",
+        variants="; ".join(map(in_words, names)),
+        note=note,
+    )
     return replace(named, severity=note.severity)
 
 

@@ -71,6 +71,7 @@ WIDTHS = {
     "decode": 0.11,
     "ttft": 0.312,
     "throughput": 0.104,
+    "ratio": 0.052,
     "tail_tpot": 0.199,
     "tail_ttft": 0.312,
 }

@@ -57,11 +57,12 @@ class Miss(NamedTuple):
 
 
 def misses(runs: Sequence[Run], constants: Constants) -> list[Miss]:
-    found, errors = [], {}
+    found, errors, widenings = [], {}, {}
     for run in runs:
         roofline = build_roofline(run.plan, constants)
         speed = predict_speed(roofline, run.load)
         errors[run] = {k: math.log(getattr(speed, k) / seen) for k, seen in run.seen.items()}
+        widenings[run] = widening(roofline, 0, "ratio")
         busy_share = (run.load.request_rate or 0) / speed.max_request_rate
         found += [
             Miss(run.source, name, error, widening(roofline, busy_share, kind_of(name)))
@@ -72,9 +73,8 @@ def misses(runs: Sequence[Run], constants: Constants) -> list[Miss]:
         if run.against:
             names = ("itl_ms", "tpot_ms", "mean_tpot_ms", "output_tokens_per_s")
             name = next(name for name in names if name in run.seen)
-            found.append(
-                Miss(run.source, "ratio", errors[run][name] - errors[run.against][name], 1)
-            )
+            error = errors[run][name] - errors[run.against][name]
+            found.append(Miss(run.source, "ratio", error, widenings[run]))
     return found
 
 
@@ -100,7 +100,10 @@ class Fit:
             [(m.source != without) / math.sqrt(counts[m.source, m.kind]) for m in self._misses]
         )
         ordinary = np.array(
-            [_ORDINARY.get(m.kind, _ORDINARY_TAIL) * m.widening for m in self._misses]
+            [
+                _ORDINARY.get(m.kind, _ORDINARY_TAIL) * (1 if m.kind == "ratio" else m.widening)
+                for m in self._misses
+            ]
         )
         doubts = np.array(
             [
@@ -122,7 +125,7 @@ class Fit:
 
 def widths(left_out: Sequence[Miss]) -> dict[str, float]:
     """For each kind of figure, the half-range that holds `HELD_SHARE` of these misses."""
-    kinds = dict.fromkeys(miss.kind for miss in left_out if miss.kind != "ratio")
+    kinds = dict.fromkeys(miss.kind for miss in left_out)
     sizes = {
         kind: [abs(miss.log_error) / miss.widening for miss in left_out if miss.kind == kind]
         for kind in kinds

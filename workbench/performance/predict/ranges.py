@@ -10,7 +10,7 @@ from workbench.performance.predict.constants import WIDTHS
 from workbench.performance.predict.roofline import Roofline
 
 Range = tuple[float, float]
-Kind = Literal["decode", "ttft", "throughput", "tail_ttft", "tail_tpot"]
+Kind = Literal["decode", "ttft", "throughput", "tail_ttft", "tail_tpot", "ratio"]
 
 _EVIDENCE_FROM = (0, 15)
 # Near saturation a queue multiplies any error in a step's time. This bounds the allowance for it.
@@ -82,3 +82,11 @@ def ranges(
         name: (value / factors[kind_of(name)], value * factors[kind_of(name)])
         for name, value in cast(Mapping[str, float], figures).items()
     }
+
+
+def ratio_doubt(*rooflines: Roofline) -> float:
+    """The factor by which a predicted ratio between these variants may be off, either way.
+
+    Two timed variants are given the least of such doubts, for the noise of a short benchmark.
+    """
+    return math.exp(WIDTHS["ratio"] * max((widening(e, 0, "ratio") for e in rooflines), default=1))

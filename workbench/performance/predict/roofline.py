@@ -54,7 +54,7 @@ class Correction(NamedTuple):
     timings: int
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Roofline:
     plan: Plan
     rates: Rates

@@ -68,6 +68,8 @@ class Lane:
 
     def new_blocks(self, steps: int) -> int:
         phases = self.phases
+        if steps == 1:
+            return phases[self.tick % len(phases)]
         rounds, rest = divmod(steps, len(phases))
         start = self.tick % len(phases)
         wrapped = max(start + rest - len(phases), 0)

@@ -10,6 +10,12 @@ from workbench.performance.predict.scheduler import Limits, Request
 from workbench.performance.predict.simulation import Server
 
 Limit = Literal["cache", "max_num_seqs", "compute", "concurrency"]
+LIMITS = {
+    "cache": "the cache's capacity",
+    "max_num_seqs": "--max-num-seqs",
+    "compute": "the GPU's speed",
+    "concurrency": "the cap on concurrency",
+}
 # Compute is the limit where twice the batch would carry less than this much more.
 _WORTH_A_LARGER_BATCH = 1.1
 
@@ -78,6 +84,21 @@ class Serving:
             constants.request_s,
             constants.prompt_token_s,
         )
+
+    @property
+    def can_fill_cache(self) -> bool:
+        """Whether the requests that may run at once could need more blocks than there are."""
+        load, settings = self.load, self.roofline.plan.settings
+        typical = self.request(load.input_len, load.output_len)
+        # When every step is full, no more than this many are under way.
+        in_steps = self.lanes * (
+            1
+            + typical.outputs
+            * settings.max_num_batched_tokens
+            / max(typical.prompt - typical.shared, 1)
+        )
+        running = min(settings.max_num_seqs, in_steps) * (1 + load.length_cv)
+        return running * self._blocks_of(typical, typical.outputs) > self._blocks
 
     def ceiling(self) -> Ceiling:
         """Of one engine, with every request of the mean length."""

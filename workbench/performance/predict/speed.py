@@ -1,10 +1,11 @@
 """Latency and throughput under a load, from a simulation of vLLM's scheduler."""
 
+import functools
 import math
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, field, replace
 
-from workbench.core.load import Load
+from workbench.core.load import MAX_CONCURRENCY, Load
 from workbench.performance.break_even import BreakEven
 from workbench.performance.predict.ranges import Range, ranges
 from workbench.performance.predict.roofline import Roofline
@@ -13,6 +14,8 @@ from workbench.performance.predict.trial import try_load
 
 # Published intercepts put an FP8 cache's fixed cost within about this factor of ours.
 _FP8_COST_UNCERTAINTY = 2.2
+# Where preemptions leave less than this share of the rate, the cache is what limits it.
+_NOTABLE_LOSS = 0.95
 
 
 @dataclass(frozen=True)
@@ -51,16 +54,38 @@ class Speed:
         return self.capacity_requests >= 1
 
 
-def predict_ceiling(roofline: Roofline, load: Load) -> Ceiling:
-    """The highest rate of such requests, and what sets it. It is far quicker than a prediction."""
+def estimate_ceiling(roofline: Roofline, load: Load) -> Ceiling:
+    """The highest rate if no work were ever redone. It takes no simulation, so suits a search."""
     serving = Serving(roofline, load)
     rate, limit, running = serving.ceiling()
     return Ceiling(rate * serving.engines, limit, running * serving.engines)
 
 
-def predict_speed(roofline: Roofline, load: Load) -> Speed:
+def predict_ceiling(roofline: Roofline, load: Load) -> Ceiling:
+    """The highest rate of such requests that the server sustains, and what sets it."""
+    estimate = estimate_ceiling(roofline, load)
+    if not Serving(roofline, load).can_fill_cache:
+        return estimate
+    rate = _rate_with_a_queue(roofline, replace(load.with_clients(1), num_prompts=None))
+    if rate >= estimate.request_rate:
+        return estimate
+    preempting = rate < _NOTABLE_LOSS * estimate.request_rate
+    return estimate._replace(request_rate=rate, limit="cache" if preempting else estimate.limit)
+
+
+@functools.lru_cache(maxsize=256)
+def _rate_with_a_queue(roofline: Roofline, requests: Load) -> float:
+    """A full cache preempts requests, and computing them again takes time from the others."""
+    clients = math.ceil(2 * estimate_ceiling(roofline, requests).running_requests) + 2
+    queued = Serving(roofline, requests.with_clients(min(clients, MAX_CONCURRENCY)))
+    return try_load(queued).figures["output_tokens_per_s"] / requests.output_len
+
+
+def predict_speed(roofline: Roofline, load: Load, brief: bool = False) -> Speed:
+    """`brief` is for a search: it judges a lasting rate by its first few hundred requests."""
     plan, serving = roofline.plan, Serving(roofline, load)
-    ceiling, trial = predict_ceiling(roofline, load), try_load(serving)
+    ceiling = predict_ceiling(roofline, load)
+    trial = try_load(serving, ceiling.request_rate / serving.engines, brief)
     stages, running = plan.settings.pp, max(trial.running_requests, 1)
     lanes = min(serving.lanes, running)
     decode = roofline.step(running / lanes, load.mean_context)

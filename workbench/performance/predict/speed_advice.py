@@ -1,6 +1,7 @@
 """What to tell someone who expects FP8 to be faster, and what holds their load back."""
 
 import math
+from collections.abc import Iterable
 
 from workbench.catalog import Model
 from workbench.core import notes
@@ -9,6 +10,7 @@ from workbench.core.notes import Note
 from workbench.performance.break_even import CAPACITY_NOTE, EAGER_NOTE
 from workbench.performance.predict.layer_work import WIDE_HEAD, WIDE_HEAD_PREFILL_SLOWDOWN
 from workbench.performance.predict.roofline import Roofline
+from workbench.performance.predict.server import LIMITS
 from workbench.performance.predict.speed import Speed
 
 # Below this share of a step, halving the cache's bytes saves less than a tenth of the time.
@@ -71,6 +73,9 @@ def load_advice(roofline: Roofline, load: Load, speed: Speed) -> list[Note]:
         advice.append(
             notes.info(
                 "speed_corrected",
+                "Corrected by your own timings of {timings:count load} on this card: decoding "
+                "takes {decode:.2f} times as long as without them, and prefill "
+                "{prefill:.2f} times.",
                 timings=correction.timings,
                 decode=round(correction.decode, 2),
                 prefill=round(correction.prefill, 2),
@@ -114,6 +119,7 @@ def _waiting(load: Load, speed: Speed) -> list[Note]:
         return [
             notes.warning(
                 "load_saturates",
+                _saturates,
                 max_request_rate=most,
                 limit=speed.limit,
                 ends=bool(load.num_prompts),
@@ -166,3 +172,18 @@ def capacity_advice(plain: Speed, fp8: Speed) -> list[Note]:
             cache_share=plain.cache_share,
         )
     ]
+
+
+def _saturates(max_request_rate: float, limit: str, ends: bool) -> str:
+    queue = "until the last one is sent" if ends else "without end, past the waits shown here"
+    return (
+        f"Requests arrive faster than they are served, so the queue grows {queue}. The server "
+        f"carries about {max_request_rate:,g} a second, limited by {LIMITS[limit]}."
+    )
+
+
+def wide_ranges(thin: Iterable[Note]) -> Note | None:
+    """`thin` is what `ranges.thin_evidence` finds."""
+    template = "The ranges are wider than usual, as the evidence is thin for: {parts}."
+    parts = "; ".join(map(str, dict.fromkeys(thin)))
+    return notes.info("speed_wide_ranges", template, parts=parts) if parts else None

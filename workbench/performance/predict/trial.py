@@ -16,6 +16,9 @@ from workbench.performance.predict.simulation import Simulation, Stretch
 _SAMPLE_REQUESTS = 300
 # A longer benchmark is taken for a load that goes on.
 _MOST_REQUESTS = 5000
+# At a rate, the queue of a server this busy takes thousands of requests to show its worst.
+_BUSY_SHARE = 0.6
+_CALM_REQUESTS = 1000
 
 
 class Figures(TypedDict):
@@ -47,9 +50,11 @@ class _Script(NamedTuple):
     repeats: int = 1
 
 
-def try_load(serving: Serving) -> Trial:
+def try_load(serving: Serving, most_rate: float = math.inf, brief: bool = False) -> Trial:
+    """`most_rate` is what one engine sustains. A `brief` trial misses queues that build slowly."""
     load = _one_engines_share(serving.load, serving.engines)
-    script = _script(serving, load)
+    busy_share = (load.request_rate or 0) / most_rate
+    script = _script(serving, load, None if brief else busy_share)
     count = script.counted + 2 * script.margin
     ttft_s, tpot_s, stretches = [], [], []
     tokens, preemptions, busy_s, elapsed_s, short = 0, 0, 0.0, 0.0, False
@@ -78,7 +83,10 @@ def try_load(serving: Serving) -> Trial:
     tokens_per_s, queue_s = tokens / elapsed_s, 0.0
     running = float(min(script.clients, run.scheduler.most_running))
     if script.margin and load.request_rate:
-        tokens_per_s = min(load.request_rate, serving.ceiling().request_rate) * load.output_len
+        tokens_per_s = min(load.request_rate, most_rate) * load.output_len
+        if busy_share >= 1 and not load.is_capped:
+            # The queue grows steadily, so the waits of a longer benchmark grow with its length.
+            ttft_s = [each * max((load.num_prompts or 0) / count, 1) for each in ttft_s]
     elif script.margin:
         # By Little's law. Clients beyond those simulated only lengthen the queue.
         tokens_per_s = script.clients * tokens / busy_s
@@ -118,11 +126,12 @@ def _busy_engines(load: Load, engines: int, share: Load) -> float:
     return engines if load.request_rate else load.concurrency / share.concurrency
 
 
-def _script(serving: Serving, load: Load) -> _Script:
+def _script(serving: Serving, load: Load, busy_share: float | None) -> _Script:
     is_random = traffic.is_random(load)
     # Long prompts take many steps each, so fewer of them are sent.
     chunks = load.input_len / serving.roofline.plan.settings.max_num_batched_tokens
-    sample = max(round(_SAMPLE_REQUESTS / max(chunks / 16, 1)), 20)
+    fewer = max(chunks / 16, 1)
+    sample = max(round(_SAMPLE_REQUESTS / fewer), 20)
     if load.num_prompts and load.num_prompts <= _MOST_REQUESTS:
         repeats = min(math.ceil(sample / load.num_prompts), 16) if is_random else 1
         return _Script(load.concurrency, load.num_prompts, repeats=repeats)
@@ -135,6 +144,9 @@ def _script(serving: Serving, load: Load) -> _Script:
     running = bisect.bisect(range(1, most), load.request_rate, key=serving.request_rate) + 1
     # In round numbers, so that loads at nearby rates are made of the same requests.
     margin = 25 * math.ceil(1.5 * running / 25)
+    if busy_share is not None:
+        count = _MOST_REQUESTS if busy_share > _BUSY_SHARE else _CALM_REQUESTS
+        sample = max(round(count / fewer) - 2 * margin, sample)
     return _Script(load.concurrency, max(sample, margin), margin)
 
 

@@ -52,6 +52,13 @@ def loaded_deployment() -> Deployment | None:
     return loaded.servers[loaded.chosen] if loaded and loaded.servers else None
 
 
+def deployment_of(model: str) -> Deployment | None:
+    """The loaded deployment if it serves this model, even while another model is chosen."""
+    loaded = _loaded()
+    serves = loaded and loaded.servers and same_model(loaded.model, model)
+    return loaded.servers[loaded.chosen] if loaded and serves else None
+
+
 def with_own_arguments(setup: Setup) -> Setup:
     """The set-up, whose command then keeps the loaded deployment's other flags."""
     return deployments.with_arguments(setup, loaded_deployment())

@@ -1,13 +1,19 @@
 """The model, GPU and release pickers that several pages share."""
 
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
 import streamlit as st
 
 from workbench.api import memory
 from workbench.api.memory import Gpu, Model, Setup
 from workbench.core import releases
 from workbench.core.errors import InputError
+from workbench.core.fields import Option, options_of
 from workbench.core.releases import Version
-from workbench.ui.common import access, state
+from workbench.core.setup_options import ForSpeed
+from workbench.ui.common import access, fields, state
 from workbench.ui.common.state import DEFAULT_GPU, DEFAULT_MODEL
 from workbench.ui.common.text import errors_shown, plain
 
@@ -20,9 +26,39 @@ def pick_setup(default_model: str = DEFAULT_MODEL) -> Setup | None:
     model, gpu, version = pick_model(default_model), pick_gpu(), pick_version()
     if model is None or gpu is None or version is None:
         return None
+    return setup_of(model, gpu, version)
+
+
+def setup_of(model: Model, gpu: Gpu, version: Version | str | None) -> Setup:
+    """With the flags and the figures of your own that were chosen so far."""
     weights_gib = state.number("weights_gib", 0.01, 100_000)
-    flags = state.flags().options()
-    return memory.make_setup(model, gpu, vllm_version=version, weights_gib=weights_gib, **flags)
+    flags = state.flags().given()
+    setup = memory.make_setup(model, gpu, vllm_version=version, weights_gib=weights_gib, **flags)
+    if not state.get("measured_overhead"):
+        return setup
+    from workbench.api.startups import overhead_shift_gib
+
+    return replace(setup, overhead_shift_gib=overhead_shift_gib(setup))
+
+
+def chosen_setup() -> Setup:
+    """As the pickers would give it, for a view that does not draw them."""
+    model = memory.load_model(state.get("model", DEFAULT_MODEL), local_files=not access.read_only())
+    gpu = memory.find_gpu(
+        state.get("gpu", DEFAULT_GPU), state.number("gpu_memory_gib", 0.1, 100_000)
+    )
+    return with_rates(setup_of(model, gpu, state.get("vllm_version")), fields.value_of)
+
+
+def with_rates(setup: Setup, read: Callable[[Option], float | None] = fields.field) -> Setup:
+    """Asked only where the catalogue lacks them, and kept for that card alone."""
+    options = {name: each for name, each in options_of(ForSpeed).items() if each.label}
+    if state.get("rates_of") not in (None, setup.gpu.name):
+        state.put(rates_of=None, **dict.fromkeys(options))
+    lacking = (name for name in options if getattr(setup.gpu, name) is None)
+    rates: dict[str, Any] = {name: read(options[name]) for name in lacking}
+    state.put(rates_of=setup.gpu.name if any(rates.values()) else None)
+    return replace(setup, gpu=replace(setup.gpu, **rates))
 
 
 def pick_model(default: str = DEFAULT_MODEL, roomy: bool = False) -> Model | None:

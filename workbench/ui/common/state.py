@@ -13,13 +13,27 @@ from streamlit.runtime.scriptrunner import get_script_run_ctx
 
 from workbench.api import memory
 from workbench.core.errors import InputError, WorkbenchError
+from workbench.core.fields import options_of
 from workbench.core.flags import FLAGS, ONLINE_FP8, VllmFlags
+from workbench.core.goal import Goal
+from workbench.core.load import Load
+from workbench.core.setup_options import ForSpeed
 from workbench.ui.common import access
 from workbench.ui.common.text import plain
 
 DEFAULT_MODEL = "meta-llama/Llama-3.1-8B-Instruct"
 DEFAULT_GPU = "H100 SXM"
 _SETUP = {"model", "gpu", "gpu_memory_gib", "vllm_version", "weights_gib", "claim", *FLAGS}
+PRICE_PREFIX = "price_"
+# With these and the prices, a URL holds the whole question.
+_QUESTION = {
+    *(_SETUP - {"claim"}),
+    *options_of(Load, Goal, ForSpeed),
+    *("server_rate", "concurrency_cap", "input_lens", "lens_estimated"),
+    *("other_gpus", "keep_flags", "rates_of", "measured_overhead"),
+}
+# Memory shows the advised flags in place of the user's. It never carries to another page.
+ADVISED = "advised"
 _OF_A_MODEL = ("weights_gib", "variants", "stand_in_for", "claim")
 _FLAGS_OF_A_MODEL = ("hf_overrides", "rope_scaling", "speculative_config")
 _OF_A_GPU = ("gpu_memory_gib", "claim")
@@ -43,6 +57,19 @@ def get(key: str, default: Any = None) -> Any:
     return value or default
 
 
+def hold_question() -> None:
+    """Have this page's URL hold the whole question, although the page may show only a part."""
+    going_back = (run := get_script_run_ctx()) and run.is_history_navigation
+    held = {k: v for k, v in link_params().items() if k == "option" or _is_asked(k)}
+    if going_back:
+        held = {key: st.query_params.get(key, "") for key in held}
+    put(**held)
+
+
+def _is_asked(key: str) -> bool:
+    return key in _QUESTION or key.startswith(PRICE_PREFIX)
+
+
 def put(**values: Any) -> None:
     """Set choices. None, or an empty value, removes one. For the set-up, use `change_setup`."""
     query = st.query_params.to_dict()
@@ -63,6 +90,7 @@ def change_setup(flags: VllmFlags | None = None, *, anew: bool = False, **choice
     follow the flags. `flags` replaces every flag. `anew` is for a set-up that comes whole from
     elsewhere, such as a log, and keeps neither entered weights nor a claim.
     """
+    st.query_params.pop(ADVISED, None)
     before = link_params()
     given = (vars(flags) if flags else {}) | choices
     dropped = ["weights_gib", "claim"] if anew else []
@@ -74,7 +102,7 @@ def change_setup(flags: VllmFlags | None = None, *, anew: bool = False, **choice
         dropped += _OF_A_GPU
     if anew:
         st.session_state[_MODEL_AWAITED] = "model" not in given
-    changes = dict.fromkeys(dropped) | given
+    changes = dict.fromkeys([*dropped, "option"]) | given
     if changes.get("claim", before.get("claim")) != before.get("claim"):
         changes = dict.fromkeys(_set_by_claim(before)) | changes
     if "weights_gib" in before and "weights_gib" not in changes:
@@ -126,7 +154,7 @@ def _reweighed_gib(before: dict[str, str], after: dict[str, Any]) -> str | None:
 
 def link_params() -> dict[str, str]:
     """Every choice so far, for a link to another page."""
-    return _carried() | st.query_params.to_dict()
+    return {k: v for k, v in (_carried() | st.query_params.to_dict()).items() if k != ADVISED}
 
 
 def bound(
@@ -143,7 +171,9 @@ def bound(
     st.session_state[widget] = shown
 
     def store() -> None:
-        changes: dict[str, Any] = dict.fromkeys(clears) | {key: to_choice(st.session_state[widget])}
+        # Another question has another answer, so the option in view goes back to the advised one.
+        stale = (*clears, "option") if _is_asked(key) else clears
+        changes: dict[str, Any] = dict.fromkeys(stale) | {key: to_choice(st.session_state[widget])}
         (change_setup if key in _SETUP else put)(**changes)
 
     return {"key": widget, "on_change": store}
@@ -171,11 +201,6 @@ def flags() -> VllmFlags:
             _drop(name, str(problem))
             del values[name]
     return VllmFlags(**values)
-
-
-def put_flags(chosen: VllmFlags) -> None:
-    """Replace every flag."""
-    change_setup(chosen)
 
 
 def _drop(key: str, reason: str) -> None:

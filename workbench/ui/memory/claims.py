@@ -6,38 +6,33 @@ import streamlit as st
 
 from workbench.api.claims import check_claim, claims
 from workbench.core.flags import FLAGS
-from workbench.ui.common import state
+from workbench.ui.common import choices, state
 from workbench.ui.common.text import cited, plain
 
 _CLEARED = (*FLAGS, "vllm_version", "gpu_memory_gib", "weights_gib", "measured_overhead")
 
 
 def picker() -> None:
-    chosen = state.get("claim")
-    binding = state.bound("claim", chosen if chosen in claims() else None)
-    st.selectbox(
-        "Check a published claim",
-        list(claims()),
-        index=None,
-        format_func=lambda key: claims()[key].title,
-        placeholder="Check a published claim",
-        label_visibility="collapsed",
-        **binding | {"on_change": lambda: _load(st.session_state[binding["key"]])},
+    """Choosing one only shows it. A button then takes its settings to Memory."""
+    key = choices.select(
+        "Check a published claim", "learn_claim", {k: v.title for k, v in claims().items()}
     )
-
-
-def _load(key: str | None) -> None:
-    if not key:
-        state.change_setup(claim=None)
-        return
-    choices: dict[str, Any] = dict.fromkeys(_CLEARED) | claims()[key].choices
-    state.change_setup(None, anew=False, **choices, claim=key, memory_view=claims()[key].view)
+    _show(key)
+    if st.button("Open it with its own settings", help="They replace your model, GPU and flags."):
+        claim = claims()[key]
+        settings: dict[str, Any] = dict.fromkeys(_CLEARED) | claim.choices
+        state.change_setup(None, anew=False, **settings, claim=key, memory_view=claim.view)
+        st.switch_page("pages/memory.py", query_params=state.link_params())
 
 
 def comparison() -> None:
-    key = state.get("claim")
-    if key not in claims():
-        return
+    """The claim whose settings are loaded, if one's are."""
+    if (key := state.get("claim")) in claims():
+        _show(key)
+        st.button("Close the claim", on_click=state.change_setup, kwargs={"claim": None})
+
+
+def _show(key: str) -> None:
     claim = claims()[key]
     with st.container(border=True):
         st.markdown(f"**The claim.** {plain(claim.claim)}")

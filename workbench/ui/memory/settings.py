@@ -1,6 +1,5 @@
 """The Memory page's sidebar."""
 
-from dataclasses import replace
 from typing import Any
 
 import streamlit as st
@@ -52,12 +51,8 @@ def choose_setup() -> Setup | None:
     if (custom := st.expander("Your own figures", key="own_figures", on_change="rerun")).open:
         with custom:
             _own_figures()
-    if setup and state.get("measured_overhead"):
-        from workbench.api.startups import overhead_shift_gib
-
-        setup = replace(setup, overhead_shift_gib=overhead_shift_gib(setup))
-        if setup.overhead_shift_gib is None:
-            st.caption("No imported start-up has this GPU and release, so overhead is estimated.")
+    if setup and state.get("measured_overhead") and setup.overhead_shift_gib is None:
+        st.caption("No imported start-up has this GPU and release, so overhead is estimated.")
     return setup
 
 

@@ -1,13 +1,11 @@
 """The Memory page's views. Only the open one is computed."""
 
-import re
 from collections.abc import Callable, Mapping
 
 import streamlit as st
 
 from workbench.api import memory
 from workbench.api.memory import Plan
-from workbench.core.errors import InputError
 from workbench.core.variants import Variant
 from workbench.core.words import counted, in_words
 from workbench.ui.common import choices, state
@@ -17,7 +15,6 @@ from workbench.views.memory.breakdown import breakdown, requests_per_slice
 from workbench.views.memory.formula import formula_lines
 
 _MOST_USERS = 2048
-_MIX_PART = re.compile(r"(\d{1,9}):(\d{1,6}(?:\.\d{1,6})?)%?")
 
 
 def show(plan: Plan) -> None:
@@ -95,41 +92,6 @@ def _formula(plan: Plan) -> None:
     st.caption("A GiB is 2³⁰ bytes and a GB is 10⁹. vLLM logs GiB.")
 
 
-def _attention(plan: Plan) -> None:
-    st.plotly_chart(charts.attention_kinds(memory.attention_kinds(plan)), key="memory-chart")
-    st.caption(
-        "The same layers and weights, on each GPU. Multi-head keeps a key and value for every "
-        "head. Grouped-query shares them: the model's own groups, or 8. Latent keeps one vector, "
-        "the model's own or DeepSeek's 576 values, on every tensor-parallel GPU."
-    )
-
-
-def _paging(plan: Plan) -> None:
-    usual = " ".join(f"{n}:{share:g}" for n, share in memory.usual_mix(plan.max_model_len).items())
-    text = st.text_input(
-        "Mix of request lengths (tokens:share)",
-        placeholder=usual,
-        help="For example `1000:80 8000:20` is 80% of requests at 1,000 tokens and 20% at 8,000.",
-        **state.bound("length_mix", state.get("length_mix", "")),
-    )
-    mix: dict[int, float] = {}
-    for word in re.sub(r"\s*:\s*", ":", text or usual).split():
-        if not (found := _MIX_PART.fullmatch(word.rstrip(",;"))):
-            raise InputError(
-                f"Write each part as tokens:share, such as 1000:80, not {word[:30]!r}."
-            )
-        mix[int(found[1])] = mix.get(int(found[1]), 0) + float(found[2])
-    schemes = memory.allocations(plan, mix)
-    if not plan.num_blocks:
-        st.info(plain(f"There is nothing to draw, as there is no cache to share. {_cause(plan)}"))
-        return
-    st.plotly_chart(charts.allocations(schemes), key="memory-chart")
-    st.caption(
-        f"Paging hands out blocks as a request grows. Older servers reserved all "
-        f"{plan.max_model_len:,} tokens for each. “Used” is the share that holds real tokens."
-    )
-
-
 def _gpus(plan: Plan) -> None:
     users = _users()
     cards = map(memory.find_gpu, memory.gpu_names())
@@ -172,7 +134,5 @@ _VIEWS: dict[str, Callable[[Plan], None]] = {
     "Users": _concurrency,
     "Layers": _layers,
     "Formula": _formula,
-    "What if: attention": _attention,
-    "What if: no paging": _paging,
     "Which GPUs": _gpus,
 }

@@ -3,11 +3,10 @@
 import streamlit as st
 
 from workbench.api.machine import this_machine
-from workbench.api.queries import published_comparisons
 from workbench.api.results import list_experiments, listed_rows, title
 from workbench.ui.common.access import READ_ONLY_HELP, read_only
 from workbench.ui.common.checkup import show_checkup
-from workbench.ui.common.text import cited, errors_shown, plain
+from workbench.ui.common.text import errors_shown, plain
 from workbench.ui.results.experiment_list import facts, open_link
 
 _RECENT = 5
@@ -19,13 +18,6 @@ def show() -> None:
         _experiments()
     with right, errors_shown():
         _machine()
-    with st.expander("Published figures: other people's measurements, not results of this tool"):
-        for each in published_comparisons():
-            where = f" ({each.model} on {each.gpu})" if each.model and each.gpu else ""
-            st.markdown(
-                f"**{plain(each.title)}**{plain(where)}. {plain(each.claim)} "
-                f":gray[Published: {cited(each.source)}]"
-            )
 
 
 def _experiments() -> None:

@@ -1,161 +1,150 @@
-"""The front page's question: a model, a GPU and a kind of load."""
-
-from dataclasses import dataclass
-from typing import Any
+"""The front page's question: a model, a GPU and a kind of load, for one server or a fleet."""
 
 import streamlit as st
 
 from workbench.api import memory
-from workbench.api.load import make_load
-from workbench.api.load_kinds import LOAD_KINDS, kind_of
+from workbench.api.answer import SEARCHABLE_FLAGS
 from workbench.api.memory import Setup
-from workbench.core.load import MAX_CONCURRENCY, MAX_PROMPTS, MAX_TOKENS, Load
-from workbench.ui.common import flags_in_force, pickers, state
+from workbench.core.flags import VllmFlags
+from workbench.core.goal import PRIORITY_WORDS
+from workbench.core.load import Load
+from workbench.core.load_kinds import LOAD_KINDS, kind_of
+from workbench.core.words import listed
+from workbench.ui.common import asked, flags_in_force, load_fields, pickers, state
+from workbench.ui.common.asked import GOAL, LOAD
+from workbench.ui.common.fields import field
 from workbench.ui.common.text import plain
-from workbench.views.decision.load_kinds import assumed_words
-from workbench.views.sentences.decision import PRIORITY_WORDS
 
 _OWN = "own"
-# The keys that Speed, Cost and Size read a load from, with their limits.
-_LOAD_KEYS = {
-    "input_len": (1, MAX_TOKENS),
-    "output_len": (1, MAX_TOKENS),
-    "concurrency": (1, MAX_CONCURRENCY),
-    "request_rate": (0.0001, 1e6),
-    "concurrency_cap": (1, MAX_CONCURRENCY),
-    "burstiness": (0.01, 1000),
-    "length_cv": (0, 5),
-    "random_range_ratio": (0, 0.99),
-    "prefix_share": (0, 1),
-    "num_prompts": (1, MAX_PROMPTS),
-}
 
 
-@dataclass(frozen=True)
-class Question:
-    setup: Setup
-    load: Load
-    priority: str
-    gpu_per_hour: float | None
-    targets_ms: tuple[float, float]  # the p95s of the first token, and of each after it
-
-
-def ask() -> Question | None:
-    """None after a message has said what is missing."""
-    load, price = _load(), state.number("gpu_per_hour", 0, 1e4)
+def ask() -> Setup | None:
+    """Draw the question. None after a message has said what is missing."""
+    fleet = asked.is_fleet()
+    load = asked.load(fleet)
     kind = _OWN if state.get("load") == _OWN else kind_of(load) or _OWN
-    targets = state.number("ttft_ms", 1, 1e7) or 2000, state.number("tpot_ms", 1, 1e5) or 50
-    columns = st.columns([3.9, 2.5, 1.0, 1.6, 1.7, 1.3])
+    columns = st.columns([3.7, 2.3, 0.9, 1.55, 1.65, 1.65, 1.3])
     with columns[0]:
         model = pickers.pick_model(roomy=True)
     with columns[1]:
         gpu = pickers.pick_gpu(roomy=True)
-    flags = state.flags()
-    count = flags.tensor_parallel_size or 1
-    columns[2].number_input(
+    with columns[2]:
+        _gpu_count(fleet)
+    with columns[3]:
+        _pick_kind(kind)
+    with columns[4]:
+        why = "Give the rate of all your traffic, and the answer is a fleet that carries it."
+        field(LOAD["request_rate"], ("fleet_gpus", "server_rate"), help=why, empty="one server")
+    with columns[6]:
+        version = pickers.pick_version()
+    if model is None or gpu is None or version is None:
+        return None
+    with columns[5]:
+        _price("One GPU (\\$ an hour)", gpu.name)
+    with st.container(horizontal=True):
+        setup = pickers.with_rates(pickers.setup_of(model, gpu, version))
+        if not fleet and load.request_rate:
+            load_fields.server_rate()
+        if kind == _OWN:
+            load_fields.lengths_and_pace(load)
+        if fleet:
+            _fleet(setup)
+    _in_force(setup, load, kind, fleet)
+    return setup
+
+
+def _gpu_count(fleet: bool) -> None:
+    count = state.flags().tensor_parallel_size or 1
+    if fleet and not state.get("keep_flags"):
+        why = "For a fleet, the GPUs of each server are searched."
+        st.text_input("GPUs", placeholder="any", disabled=True, help=why)
+        return
+    st.number_input(
         "GPUs",
         1,
         max(1024, count),
         help="For one server: `--tensor-parallel-size`.",
         **state.bound("tensor_parallel_size", count, lambda n: n if n > 1 else None),
     )
-    with columns[3]:
-        _pick_kind(kind)
-    columns[4].number_input(
-        "One GPU (\\$ an hour)",
-        0.0,
-        1e4,
-        None,
-        step=0.1,
-        placeholder="no price",
-        **state.bound("gpu_per_hour", price),
-    )
-    with columns[5]:
-        version = pickers.pick_version()
-    if kind == _OWN:
-        _own_load(load, targets)
-    if model is None or gpu is None or version is None:
-        return None
-    weights_gib = state.number("weights_gib", 0.01, 100_000)
-    setup = memory.make_setup(
-        model, gpu, vllm_version=version, weights_gib=weights_gib, **flags.options()
-    )
-    _in_force(load, kind)
-    priority = state.get("priority") if state.get("priority") in PRIORITY_WORDS else "throughput"
-    return Question(setup, load, priority, price, targets)
-
-
-def _load() -> Load:
-    if not any(state.get(key) for key in _LOAD_KEYS):
-        _put_kind("chat")
-    given: dict[str, Any] = {key: state.number(key, *span) for key, span in _LOAD_KEYS.items()}
-    for key in ("input_len", "output_len", "concurrency", "concurrency_cap", "num_prompts"):
-        given[key] = given[key] and int(given[key])
-    clients, cap = given.pop("concurrency") or 16, given.pop("concurrency_cap")
-    given["input_len"], given["output_len"] = given["input_len"] or 4096, given["output_len"] or 256
-    if given["length_cv"]:
-        given["random_range_ratio"] = None
-    return make_load(concurrency=cap if given["request_rate"] else clients, **given)
-
-
-def _put_kind(name: str) -> None:
-    """A kind stands in the URL as its figures, so that every page shows the same load."""
-    if name == _OWN:
-        state.put(load=_OWN)
-        return
-    load = LOAD_KINDS[name].load
-    kept = ("input_len", "output_len", "concurrency", "length_cv", "prefix_share")
-    figures = {key: getattr(load, key) or None for key in kept}
-    state.put(**dict.fromkeys(["load", *_LOAD_KEYS]) | figures)
 
 
 def _pick_kind(kind: str) -> None:
+    def pick() -> None:
+        name = st.session_state[binding["key"]]
+        state.put(load=_OWN) if name == _OWN else asked.put_kind(name)
+
     titles = {name: each.title for name, each in LOAD_KINDS.items()} | {_OWN: "Your own"}
-    assumed = (f"**{e.title}** assumes {assumed_words(e.load)}." for e in LOAD_KINDS.values())
+    assumed = (f"**{e.title}** assumes {e.load.words}." for e in LOAD_KINDS.values())
     binding = state.bound("load", kind)
     st.selectbox(
         "Load",
         titles,
         format_func=titles.__getitem__,
         help="\n\n".join(assumed),
-        **binding | {"on_change": lambda: _put_kind(st.session_state[binding["key"]])},
+        **binding | {"on_change": pick},
     )
 
 
-def _own_load(load: Load, targets_ms: tuple[float, float]) -> None:
-    def count(label: str, key: str, value: float, most: int = MAX_TOKENS) -> None:
-        st.number_input(label, 1, most, **state.bound(key, int(value)))
-
-    def percent(label: str, key: str, share: float, most: int) -> None:
-        bound = state.bound(key, round(100 * share), lambda each: each / 100 or None)
-        st.number_input(label, 0, most, step=10, **bound)
-
-    with st.container(horizontal=True):
-        count("Prompt (tokens)", "input_len", load.input_len)
-        count("Reply (tokens)", "output_len", load.output_len)
-        percent("Lengths vary (%)", "length_cv", load.length_cv, 500)
-        percent("Prompt cached (%)", "prefix_share", load.prefix_share, 100)
-        st.number_input(
-            "Requests a second",
-            0.0001,
-            1e6,
-            None,
-            step=1.0,
-            format="%g",
-            placeholder="no fixed rate",
-            help="With a rate, cost is the number of GPUs that carry it.",
-            **state.bound("request_rate", load.request_rate),
-        )
-        if load.request_rate:
-            count("First token, p95 (ms)", "ttft_ms", targets_ms[0], 10**7)
-            count("Each after, p95 (ms)", "tpot_ms", targets_ms[1], 10**5)
-        else:
-            count("Requests at once", "concurrency", load.concurrency, MAX_CONCURRENCY)
+def _price(label: str, gpu: str) -> None:
+    key = asked.price_key(gpu)
+    if (dollars := state.number("gpu_per_hour", 0, 1e4)) is not None:
+        # As `cost` names it. A price belongs to one card, so it is kept under that card's name.
+        state.put(**{"gpu_per_hour": None, key: dollars})
+    binding = state.bound(key, state.number(key, 0, 1e4))
+    st.number_input(label, 0.0, 1e4, None, step=0.1, placeholder="no price", **binding)
 
 
-def _in_force(load: Load, kind: str) -> None:
+def _fleet(setup: Setup) -> None:
+    goal = asked.question(setup).goal
+    field(GOAL["ttft_ms"], default=goal.ttft_ms)
+    field(GOAL["tpot_ms"], default=goal.tpot_ms)
+    if goal.fleet_gpus:
+        field(GOAL["fleet_gpus"], label="GPUs that you own")
+    others = asked.other_gpus(setup)
+    st.multiselect(
+        "Other GPUs to compare",
+        [name for name in memory.gpu_names() if name != setup.gpu.name],
+        max_selections=asked.MOST_OTHER_GPUS,
+        **state.bound("other_gpus", others, ",".join),
+    )
+    for name in others:
+        _price(plain(f"One {name} ($ an hour)"), name)
+
+
+def _in_force(setup: Setup, load: Load, kind: str, fleet: bool) -> None:
     """What the answer assumes beside the fields, including settings made on other pages."""
     lead = "Your load has" if kind == _OWN else f"{LOAD_KINDS[kind].title} assumes"
-    said = f"{lead} {assumed_words(load)}."
-    st.caption(plain(said))
-    flags_in_force.show(without=["tensor_parallel_size"])
+    given = setup.flags.given()
+    searchable = {name: given[name] for name in SEARCHABLE_FLAGS if fleet and name in given}
+    with st.container(horizontal=True, vertical_alignment="center"):
+        st.caption(plain(f"{lead} {listed(load.request_words) if fleet else load.words}."))
+        if searchable:
+            st.checkbox(
+                f"Keep my `{' '.join(VllmFlags(**searchable).to_args())}`",
+                help="They describe one server today. Unless you keep them, a fleet is tried "
+                "with other values too.",
+                **state.bound("keep_flags", bool(state.get("keep_flags")), lambda on: on or None),
+            )
+        more = st.popover(
+            "More of the question", type="tertiary", key="more_open", on_change="rerun"
+        )
+    if more.open:
+        with more, st.container(width=420):
+            _more(setup, load, fleet)
+    flags_in_force.show(without=[*searchable, "tensor_parallel_size"])
+
+
+def _more(setup: Setup, load: Load, fleet: bool) -> None:
+    if not state.get("fleet_gpus"):
+        field(GOAL["fleet_gpus"], ("request_rate", "server_rate"), label="GPUs that you own")
+    if not fleet:
+        st.radio(
+            "What comes first",
+            PRIORITY_WORDS,
+            format_func=lambda name: PRIORITY_WORDS[name].capitalize(),
+            **state.bound("priority", asked.question(setup).goal.priority),
+        )
+    load_fields.details(load)
+    if setup.flags.speculation:
+        field(LOAD["acceptance_rate"])
+    load_fields.prompt_file(load, setup.model.name)

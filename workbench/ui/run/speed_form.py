@@ -8,7 +8,7 @@ import streamlit as st
 from workbench.api.speed_request import DEFAULT_CONCURRENCIES, EAGER_NOTE, SpeedSpec, gpu_names
 from workbench.ui.common import choices, state
 from workbench.ui.common.access import READ_ONLY_HELP, read_only
-from workbench.ui.common.speed_inputs import number
+from workbench.ui.common.fields import number
 from workbench.ui.common.text import plain
 
 _GENERATORS = {"auto": "vllm bench serve, where it is installed", "built-in": "Built in"}

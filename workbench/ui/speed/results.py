@@ -8,7 +8,7 @@ from streamlit.runtime.uploaded_file_manager import UploadedFile
 from workbench.api import benchmarks, measurements
 from workbench.core.flags import VllmFlags
 from workbench.core.text import decoded
-from workbench.ui.common import speed_inputs, state, uploads
+from workbench.ui.common import asked, state, uploads
 from workbench.ui.common.access import READ_ONLY_HELP, read_only
 from workbench.ui.common.blocks import bullets, lead
 from workbench.ui.common.text import errors_shown, plain
@@ -33,7 +33,7 @@ def follow_link() -> None:
             state.put(also=None)
         if "speed_view" not in st.query_params:
             state.put(speed_view="Measurements")
-            speed_inputs.stored_points(fresh=True)
+            asked.evidence(fresh=True)
     # Both go into the URL together, so that only a link has one without the other.
     _wanted()
 
@@ -41,10 +41,10 @@ def follow_link() -> None:
 def show_measurements() -> None:
     answer, chooser, results = st.container(), st.container(), st.container()
     # Streamlit closes an expander whose `expanded` changes, so it is decided once a session.
-    opened = st.session_state.setdefault("import-opened", not speed_inputs.stored_points())
+    opened = st.session_state.setdefault("import-opened", not list(asked.evidence().timings))
     with st.expander("Import a benchmark result", expanded=opened):
         _import_form()
-    points = speed_inputs.stored_points()
+    points = list(asked.evidence().timings)
     labels = {point["experiment_id"]: _label(point) for point in points}
     wanted = _wanted()
     if not labels and not wanted:
@@ -134,7 +134,7 @@ def _import_form() -> None:
             ids.append(imported.experiment_id)
             st.success(plain(f"{each.name}: {imported}"))
     if ids:
-        speed_inputs.stored_points(fresh=True)
+        asked.evidence(fresh=True)
         _choose(ids)
 
 

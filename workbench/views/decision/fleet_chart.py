@@ -1,13 +1,14 @@
 """What more GPUs buy: cost against latency, for the best options."""
 
 import math
+from dataclasses import replace
 from typing import Literal
 
 import plotly.graph_objects as go
 
 from workbench.core.errors import InputError
 from workbench.core.words import in_words
-from workbench.decision.fleet_options import Fleets
+from workbench.decision.choose import Decision
 from workbench.views import theme
 
 Latency = Literal["ttft", "tpot"]
@@ -18,17 +19,19 @@ _SYMBOLS = ("circle", "square", "diamond", "triangle-up", "cross", "x", "star", 
 _AXES = {"ttft": "p95 time to first token (ms)", "tpot": "p95 time per output token (ms)"}
 
 
-def fleets_figure(fleets: Fleets, latency: Latency = "ttft") -> go.Figure:
+def fleets_figure(decision: Decision, latency: Latency = "ttft") -> go.Figure:
     """Each line starts at an option, and adds replicas. With prices, it draws priced options."""
     if latency not in _AXES:
         raise InputError(f"The latency must be ttft or tpot, not {latency!r}.")
-    priced = [each for each in fleets.options if each.gpu_per_hour]
-    shown = (priced or fleets.options)[:_MOST_OPTIONS]
+    if not decision.question.goal.is_fleet:
+        raise InputError("Only the answer for a fleet has this chart.")
+    priced = [each for each in decision.options if each.gpu_per_hour]
+    shown = (priced or decision.options)[:_MOST_OPTIONS]
     gpus = list(dict.fromkeys(each.gpu for each in shown))
     traces = []
     for each in shown:
         more = sorted({math.ceil(each.replicas * factor) for factor in _GROWTH})
-        speeds = [each.speed, *(each.speed_with(replicas, fleets.load) for replicas in more)]
+        speeds = [each.served.speed, *(replace(each.served, replicas=n).speed for n in more)]
         counts = [each.gpus // each.replicas * replicas for replicas in (each.replicas, *more)]
         name = in_words(each.variant) + (f", {each.gpu}" if len(gpus) > 1 else "")
         traces.append(
@@ -58,8 +61,8 @@ def fleets_figure(fleets: Fleets, latency: Latency = "ttft") -> go.Figure:
         yaxis={"rangemode": "tozero"},
         showlegend=True,
     )
-    target_ms = getattr(fleets.targets, f"{latency}_ms")
+    target_ms = getattr(decision.question.goal, f"{latency}_ms")
     # A target far above every line would flatten them.
-    if any(target_ms < 4 * getattr(each.speed, f"p95_{latency}_ms") for each in shown):
+    if any(target_ms < 4 * getattr(each.served.speed, f"p95_{latency}_ms") for each in shown):
         figure.add_hline(target_ms, line_color=theme.NEUTRAL, annotation_text="Target")
     return figure

@@ -1,22 +1,17 @@
 """An experiment's report: one HTML file that needs nothing from outside, or Markdown."""
 
-import re
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any
 
-import jinja2
 import pandas as pd
 import plotly.graph_objects as go
-from plotly.offline import get_plotlyjs
 
 from workbench.core.rows import ListedExperiment
 from workbench.views.decision.report_example import Example
 from workbench.views.decision.statement import stated_rows
+from workbench.views.document import blocks as b
+from workbench.views.document.html import to_html_file
+from workbench.views.document.markdown import to_markdown
 from workbench.views.quality.token_view import TokenView
-
-# Markdown, GitHub's mentions and references, and links that need no markup.
-_MARKUP = re.compile(r"[\\`*\[\]<>&~$#@!|]|://|www\.|:\w+:|(?<!\w)_|_(?!\w)|^[-+=]|^\d+[.)] ", re.I)
 
 
 @dataclass(frozen=True)
@@ -53,37 +48,41 @@ class Report:
         return f"{info['model']}, {info['origin']}, {when}, experiment {info['experiment_id']}."
 
     def html(self) -> str:
-        source = Path(__file__).with_name("report.html").read_text(encoding="utf-8")
-        template = jinja2.Environment(autoescape=True, trim_blocks=True).from_string(source)
-        charts = [
-            # Inside the app, Streamlit's own template would leave its colour placeholders.
-            (title, go.Figure(chart).update_layout(template="plotly_white").to_json())
-            for title, chart in self.charts
-        ]
-        stated = stated_rows(self.statement)
-        return template.render(report=self, charts=charts, plotly=get_plotlyjs(), stated=stated)
+        return to_html_file(self.title, self._document())
 
     def markdown(self) -> str:
         """The decision and the tables, for a pull request."""
-        blocks = [f"### {_literal(self.title)}", _literal(self.byline)]
-        blocks += [f"**{_literal(self.advice.sentence)}**"]
-        answers = {"What it saves": f"{self.saving} {self.load}", "Risk to quality": self.risk}
-        blocks += [
-            f"**{name}.** {_literal(text)}" for name, text in answers.items() if text.strip()
+        return to_markdown(self.title, self._document())
+
+    def _document(self) -> list[b.Block]:
+        tags = f" Tags: {', '.join(self.info['tags'])}." if self.info["tags"] else ""
+        answers = [
+            b.Section("What it saves", [b.Text(self.saving), b.Text(self.load, "soft")]),
+            b.Section("Risk to quality", [b.Text(self.risk)]),
         ]
+        changed: list[b.Block] = []
         if example := self.example:
-            texts = [("Prompt", example.prompt)]
-            texts += [(name, example.shared + ending) for name, ending in example.endings]
-            blocks += [f"**One changed output.** {example.caption}"]
-            blocks += ["\n".join(f"- {_literal(name)}: {_code(text)}" for name, text in texts)]
-        blocks += [_literal(self.not_measured), "#### Details"]
-        notes = self.advice.reasons + self.findings + self.cautions
-        blocks += ["\n".join(f"- {_literal(note)}" for note in notes)]
-        blocks += [_code(command) for command in self.advice.commands]
-        stated = {"What a benchmark must state": stated_rows(self.statement)}
-        for title, table in (self.tables | stated).items():
-            blocks += [f"#### {title}", _markdown_table(table)]
-        return "\n\n".join(filter(None, blocks)) + "\n"
+            changed += [b.Text(example.caption, "soft"), b.Quote("Prompt", example.prompt)]
+            changed += [
+                b.Quote(name, example.shared, ending or "(it ends here)")
+                for name, ending in example.endings
+            ]
+        return [
+            b.Text(self.byline + tags, "soft"),
+            b.Lead(self.advice.sentence),
+            b.Cards(answers),
+            b.Cards([b.Section("One changed output", changed)]),
+            b.Text(self.not_measured, "soft"),
+            b.Heading("Details"),
+            b.Text(self.info["note"] or ""),
+            b.Bullets(self.advice.reasons),
+            *map(b.Code, self.advice.commands),
+            b.Section("Findings", [b.Bullets(self.findings + self.cautions)]),
+            *(b.Section(title, [_table(frame)]) for title, frame in self.tables.items()),
+            b.Charts(self.charts),
+            *([b.Markup("Token by token", self.tokens.fragment)] if self.tokens else []),
+            b.Section("What a benchmark must state", [_table(stated_rows(self.statement))]),
+        ]
 
     def __repr__(self) -> str:
         return f"Report({self.title!r}: {self.advice.sentence})"
@@ -92,25 +91,6 @@ class Report:
         return self.markdown()
 
 
-def _markdown_table(table: pd.DataFrame) -> str:
-    def line(cells: Any) -> str:
-        shown = (_literal(str(cell)).replace("|", "\\|") for cell in cells)
-        return f"| {' | '.join(shown)} |"
-
-    rule = "|---" * len(table.columns) + "|"
-    return "\n".join([line(table.columns), rule, *map(line, table.itertuples(index=False))])
-
-
-def _literal(text: str) -> str:
-    """On one line. A backslash would not stop a mention or a link, but a code span does."""
-    text = _one_line(text)
-    return _code(text) if _MARKUP.search(text) else text
-
-
-def _code(text: str) -> str:
-    fence = "`" * (max(map(len, re.findall("`+", text)), default=0) + 1)
-    return f"{fence} {_one_line(text)} {fence}"
-
-
-def _one_line(text: str) -> str:
-    return re.sub(r"[\s\x00-\x1f\x7f-\x9f]+", " ", text).strip()
+def _table(frame: pd.DataFrame) -> b.Table:
+    names = [*map(str, frame.columns)]
+    return b.Table([dict(zip(names, map(str, row), strict=True)) for row in frame.to_numpy(object)])

@@ -7,14 +7,16 @@ from dataclasses import replace
 from workbench.core.errors import InputError
 from workbench.core.flags import VllmFlags, for_variant
 from workbench.core.words import counted
-from workbench.decision.move import Arm, Decision, Need
+from workbench.decision import explain
+from workbench.decision.choose import Decision
+from workbench.decision.evaluation import Evaluation
 from workbench.memory.command import serve_command
 from workbench.quality.analysis.margins import Margins
 from workbench.quality.analysis.results import Assessment
 from workbench.views.decision.report import Advice
-from workbench.views.decision.report_saving import name_of, need_words, opening
+from workbench.views.decision.saving import name_of, need_words, opening
 
-# This experiment's own assessments, by run id.
+# This experiment's own assessments, by the name of their run.
 Assessed = Mapping[str, Assessment]
 
 
@@ -22,11 +24,14 @@ def advice(decision: Decision, assessed: Assessed, model: str, unfinished: bool)
     reasons = [
         f"{opening(name_of(arm, decision))} ({arm.variant.short_name}) "
         f"{_standing(arm, decision, assessed)}"
-        for arm in decision.others
+        for arm in decision.rivals[1:]
         if arm is not decision.subject
     ]
     reasons += need_words(decision)
-    if decision.subject and not decision.production:
+    if (chosen := decision.chosen) and chosen.fleet:
+        found = explain.about_option(decision, chosen)
+        reasons += [note.text for note in found if note.severity != "info"]
+    if decision.subject and not decision.question.load:
         reasons.append("The decision rests on quality alone: speed and fit are not weighed.")
     return Advice(_sentence(decision, unfinished), reasons, _commands(decision, model))
 
@@ -37,11 +42,11 @@ def _sentence(decision: Decision, unfinished: bool) -> str:
         ran = "finished" if unfinished else "ran"
         return f"No decision: only {base} {ran}, so nothing was compared."
     name = name_of(subject, decision)
-    checks = ["on vLLM"] * (subject.origin == "emulated")
-    checks += ["at your request lengths"] * decision.beyond_tested_context
+    emulated = bool(subject.quality and subject.quality.origin == "emulated")
+    checks = ["on vLLM"] * emulated + [str(gap.values["where"]) for gap in subject.quality_gaps]
     after = f", after a check of quality {' '.join(checks)}" if checks else ""
     changed = "every other choice changes the output"
-    if len(decision.others) == 1:
+    if len(decision.rivals[1:]) == 1:
         changed = f"with {name}, the output changes"
     return {
         "move": f"Move from {base} to {name}{after}.",
@@ -58,7 +63,7 @@ def risk(decision: Decision, assessed: Assessed) -> str:
     if not (arm := decision.subject):
         return ""
     parts = [f"{opening(name_of(arm, decision))} {_standing(arm, decision, assessed)}"]
-    if (own := assessed.get(arm.run_id)) and own.figures.tasks:
+    if (own := assessed.get(arm.name)) and own.figures.tasks:
         tasks = own.figures.tasks
         right, lost = sum(t.baseline_right for t in tasks), sum(t.right_to_wrong for t in tasks)
         calls = sum(t.right_to_wrong for t in tasks if t.task == "tool_call")
@@ -68,26 +73,27 @@ def risk(decision: Decision, assessed: Assessed) -> str:
                 f"Of {counted(right, 'checked answer')} that {name_of(decision.baseline, decision)}"
                 f" got right, {lost or 'none'} went wrong{among}."
             )
-    if arm.passes and arm.origin == "emulated":
-        parts.append("This was emulated, and a real kernel can do worse.")
-    if arm.passes and decision.production and decision.beyond_tested_context:
-        parts.append(
-            f"The test reached {arm.context_tokens:,} tokens of context, and your requests have "
-            f"{decision.production.load.total_len:,}."
+    if arm.passed and arm.quality:
+        if arm.quality.origin == "emulated":
+            parts.append("This was emulated, and a real kernel can do worse.")
+        parts += (
+            f"Not tested {gap.values['where']}: {gap.values['tested']}." for gap in arm.quality_gaps
         )
     return " ".join(parts)
 
 
-def _standing(arm: Arm, decision: Decision, assessed: Assessed) -> str:
+def _standing(arm: Evaluation, decision: Decision, assessed: Assessed) -> str:
     """What follows the variant's name. The verbs suit "a cache" and "weights" alike."""
-    if arm.verdict is None:
+    if not (quality := arm.quality):
         return "had no test of quality. Compare its outputs before you move."
-    result = {"within_margin": "passed", "degraded": "failed"}.get(arm.verdict, "got no verdict in")
-    own = assessed.get(arm.run_id)
-    if arm.judged_in or not own:
+    result = {"within_margin": "passed", "degraded": "failed"}.get(
+        quality.verdict, "got no verdict in"
+    )
+    own = assessed.get(arm.name)
+    if not own or own.run["experiment_id"] != quality.experiment_id:
         outweighs = " That outweighs this test, as it found prompts that break." * bool(own)
-        return f"{result} the quality test of experiment {arm.judged_in}.{outweighs}"
-    if arm.doubted and arm.verdict == "within_margin":
+        return f"{result} the quality test of experiment {quality.experiment_id}.{outweighs}"
+    if arm.doubted and quality.verdict == "within_margin":
         return "passed, but a cross-check suggests that the server did not run these settings."
     figures, more = own.figures, own.verdict.more_prompts
     if figures.broken_tokens or figures.baseline_broken_tokens or not figures.tokens:
@@ -100,15 +106,15 @@ def _standing(arm: Arm, decision: Decision, assessed: Assessed) -> str:
     )
     if collapses := len(figures.new_collapses):
         text += f" {collapses:,} of {counted(figures.outputs, 'output')} broke down."
-    if arm.verdict == "inconclusive":
+    if quality.verdict == "inconclusive":
         text += f" Add about {counted(more, 'prompt')}." if more else f" {own.verdict.reason}"
     return text
 
 
 def _commands(decision: Decision, model: str) -> list[str]:
     """Without a load, only a move has a command: the change of flags."""
-    arm = decision.to_serve
-    if arm is None or not (isinstance(arm.need, Need) or arm is decision.subject):
+    arm = decision.chosen
+    if arm is None or not (arm.fleet or arm is decision.subject):
         return []
     variant, commands = arm.variant, []
     model = variant.model or model
@@ -116,8 +122,8 @@ def _commands(decision: Decision, model: str) -> list[str]:
         calibrate = ["kv-workbench", "calibrate", model, "calibrated"]
         commands.append(shlex.join([*calibrate, "--granularity", variant.granularity]))
         model = "./calibrated"
-    if isinstance(arm.need, Need):
-        setup = arm.need.setup
+    if arm.fleet:
+        setup = arm.setup
         if calibrated:
             setup = replace(setup, model=replace(setup.model, hf_id=model))
         return [*commands, serve_command(setup)]

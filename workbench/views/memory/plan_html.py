@@ -1,10 +1,10 @@
 """A plan as a notebook shows it."""
 
-from html import escape
 from typing import Any
 
 from workbench.memory.plan import Plan
-from workbench.views.html_blocks import html_list
+from workbench.views.document import blocks as b
+from workbench.views.document.html import to_html
 from workbench.views.memory.caveats import split_caveats
 from workbench.views.memory.plan_text import PART_LABELS, precision_words
 
@@ -26,20 +26,20 @@ class DisplayedPlan(Plan):
         return "\n".join(filter(None, [self.failure_words, super().__repr__()]))
 
     def _repr_html_(self) -> str:
-        rows = "".join(
-            f"<tr><td>{PART_LABELS[part]}</td><td>{gib:.2f}</td></tr>"
+        parts = [
+            {"On each GPU": PART_LABELS[part], "GiB": f"{gib:.2f}"}
             for part, gib in self.breakdown_gib.items()
             if gib
-        )
+        ]
         shown, folded = split_caveats(self)
-        notes = html_list([str(item) for item in (*shown, *self.suggestions)])
-        if folded:
-            background = html_list([note.text for note in folded])
-            notes += f"<details><summary>How this was estimated</summary>{background}</details>"
-        failed = f"<p><b>{escape(self.failure_words)}</b></p>" if self.failed_before else ""
-        return (
-            f"{failed}<p><b>{escape(self.headline)}</b></p>"
-            f"<p>Predicted for vLLM {self.setup.version}: {escape(precision_words(self))}.</p>"
-            f"<table><tr><th>On each GPU</th><th>GiB</th></tr>{rows}</table>"
-            f"{notes}<pre>{escape(self.command)}</pre>"
+        return to_html(
+            [
+                b.Warnings([self.failure_words] if self.failed_before else []),
+                b.Lead(self.headline),
+                b.Text(f"Predicted for vLLM {self.setup.version}: {precision_words(self)}."),
+                b.Table(parts),
+                b.Bullets([str(item) for item in (*shown, *self.suggestions)]),
+                b.Code(self.command),
+                b.Section("How this was estimated", [b.Bullets([note.text for note in folded])]),
+            ]
         )

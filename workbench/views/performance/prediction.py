@@ -1,14 +1,12 @@
 """Predicted speed, as a terminal, a notebook and a page show it."""
 
 import math
-from html import escape
 
-from workbench.core.load import Load
 from workbench.core.words import in_words
 from workbench.performance.predict.comparison import SpeedComparison
+from workbench.performance.predict.server import LIMITS
 from workbench.performance.predict.speed import Speed
-from workbench.views.html_blocks import html_list, html_table
-from workbench.views.sentences.performance import LIMITS
+from workbench.views.document import blocks as b
 
 HOW_TO_READ = (
     "Times are medians, and p95 is the time that 95% of requests stay within. "
@@ -16,27 +14,25 @@ HOW_TO_READ = (
 )
 
 
-def prediction_text(
+def prediction_document(
     comparison: SpeedComparison, variant: str, answers: list[str], warnings: list[str]
-) -> str:
-    figures = (f"  {label:23}{value}" for label, value in _figures(comparison, variant).items())
-    notes = (f"Note: {warning}" for warning in warnings)
-    return "\n".join([_heading(comparison, variant), *figures, HOW_TO_READ, "", *answers, *notes])
-
-
-def prediction_html(
-    comparison: SpeedComparison, variant: str, answers: list[str], warnings: list[str]
-) -> str:
-    rows = [{"Weights/cache": name} | _figures(comparison, name) for name in comparison.speeds]
-    heading = f"<p><b>{escape(_heading(comparison, variant))}</b></p>"
-    return heading + html_table(rows) + html_list([HOW_TO_READ, *answers, *warnings])
+) -> list[b.Block]:
+    """The variant that was asked about, beside the one with the other kind of cache."""
+    names = sorted(comparison.speeds, key=lambda name: name != variant)
+    columns = {_marked(comparison, name): _figures(comparison, name) for name in names}
+    rows = [
+        {"": label} | {name: figures[label] for name, figures in columns.items()}
+        for label in _figures(comparison, variant)
+    ]
+    heading = b.Lead(_heading(comparison, variant))
+    return [heading, b.Table(rows), b.Text(HOW_TO_READ, "soft"), b.Bullets([*answers, *warnings])]
 
 
 def tradeoff_rows(comparison: SpeedComparison) -> list[dict[str, str]]:
     """Prefill and decode apart, for one request."""
-    rows = []
-    for name in comparison.variants:
-        tradeoff = comparison.tradeoff(name)
+    tradeoffs, rows = {name: comparison.tradeoff(name) for name in comparison.variants}, []
+    any_later = any(each.prefill_is_slower for each in tradeoffs.values())
+    for name, tradeoff in tradeoffs.items():
         payback = tradeoff.payback_output_tokens
         repaid = {0: "no later start", None: "never"}.get(payback) or f"{payback:,} tokens"
         rows.append(
@@ -44,8 +40,8 @@ def tradeoff_rows(comparison: SpeedComparison) -> list[dict[str, str]]:
                 "Precision": _marked(comparison, name),
                 "Time to first token (ms)": f"{tradeoff.ttft_ms:,.0f}",
                 "Gap between tokens (ms)": f"{tradeoff.itl_ms:,.2f}",
-                "Reply that makes up for a later start": repaid,
             }
+            | ({"Reply that makes up for a later start": repaid} if any_later else {})
         )
     return rows
 
@@ -56,23 +52,6 @@ def load_rows(comparison: SpeedComparison) -> list[dict[str, str]]:
         {"Precision": _marked(comparison, name)} | _under_load(speed)
         for name, speed in comparison.speeds.items()
     ]
-
-
-def load_words(load: Load) -> str:
-    spread = load.random_range_ratio or load.length_cv or load.input_lens
-    words = [
-        f"{load.input_len:,} tokens in",
-        f"{load.output_len:,} out" + " on average" * bool(spread),
-    ]
-    if load.request_rate:
-        words.append(f"{load.request_rate:,g} request{'s' * (load.request_rate != 1)} a second")
-    if load.is_capped:
-        words.append(f"concurrency {'up to ' * bool(load.request_rate)}{load.concurrency:,}")
-    if load.num_prompts:
-        words.append(f"{load.num_prompts:,} in all")
-    if load.prefix_share:
-        words.append(f"{load.prefix_share:.0%} of each prompt cached")
-    return ", ".join(words)
 
 
 def _marked(comparison: SpeedComparison, name: str) -> str:
@@ -87,7 +66,7 @@ def _heading(comparison: SpeedComparison, variant: str) -> str:
     setup = comparison.setup
     count = setup.flags.gpu_count
     gpus = f"{count} × " * (count > 1) + setup.gpu.name
-    return f"{setup.model.name} ({variant}) on {gpus}, {load_words(comparison.load)}. Predicted:"
+    return f"{setup.model.name} ({variant}) on {gpus}, with {comparison.load.words}. Predicted:"
 
 
 def _figures(comparison: SpeedComparison, variant: str) -> dict[str, str]:

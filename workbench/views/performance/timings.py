@@ -1,11 +1,11 @@
-"""Timed points for reading: their tables, and a result as text and as HTML."""
+"""Timed points for reading: their tables, and a result as a document."""
 
 import pandas as pd
 
 from workbench.performance.analysis.beside import Beside
 from workbench.performance.analysis.speed_findings import FIGURES, load_note
 from workbench.performance.points import LoadSummary, figure_of, range_of
-from workbench.views.html_blocks import html_list
+from workbench.views.document import blocks as b
 
 _LOAD = ("variant", "sweep", "input_tokens", "output_tokens", "concurrency")
 
@@ -41,16 +41,16 @@ def beside_rows(found: list[Beside]) -> list[dict[str, str]]:
     ]
 
 
-def as_text(
+def document(
     experiment_id: str, origin: str, findings: list[str], cautions: list[str], table: pd.DataFrame
-) -> str:
-    noted = (f"Note: {caution}" for caution in cautions)
-    heading = f"Experiment {experiment_id}, {origin}. Medians of the repeats:"
-    return "\n".join([*findings, *noted, "", heading, table.to_string(index=False)])
-
-
-def as_html(sentences: list[str], table: pd.DataFrame) -> str:
-    return html_list(sentences) + table.to_html(index=False)
+) -> b.Document:
+    rows = [{str(k): str(v) for k, v in row.items()} for row in table.to_dict("records")]
+    return [
+        *map(b.Text, findings),
+        b.Warnings(cautions),
+        b.Text(f"Experiment {experiment_id}, {origin}. Medians of the repeats:"),
+        b.Table(rows),
+    ]
 
 
 def _shown(row: LoadSummary, name: str) -> str:

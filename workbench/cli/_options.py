@@ -1,0 +1,41 @@
+"""A command's flags, from the fields that declare its options."""
+
+import argparse
+from collections.abc import Collection, Iterable
+from dataclasses import MISSING
+from typing import TypeAlias
+
+from workbench.core.fields import Option, options_of
+from workbench.core.options import as_flag
+
+Parser: TypeAlias = "argparse.ArgumentParser | argparse._ArgumentGroup"
+
+
+def add_options(
+    parser: Parser, declared: type, only: Iterable[str] = (), required: Collection[str] = ()
+) -> None:
+    """One flag for each option of the class, or for those named. One that is not given is None."""
+    options = options_of(declared)
+    for each in map(options.__getitem__, only or options):
+        if each.kind is bool:
+            _add_switch(parser, each)
+            continue
+        default = "" if each.default in (None, MISSING, 0) else f" The default is {each.default}."
+        parser.add_argument(
+            as_flag(each.name),
+            type=each.kind,
+            choices=each.choices or None,
+            metavar=None if each.choices else {int: "N", float: "X"}.get(each.kind, "TEXT"),
+            help=(each.help + default).replace("%", "%%"),
+            required=each.name in required,
+        )
+
+
+def _add_switch(parser: Parser, each: Option) -> None:
+    parser.add_argument(
+        as_flag(f"no_{each.name}" if each.default else each.name),
+        dest=each.name,
+        action="store_const",
+        const=not each.default,
+        help=f"Do not {each.help[0].lower()}{each.help[1:]}" if each.default else each.help,
+    )

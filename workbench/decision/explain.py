@@ -1,0 +1,367 @@
+"""A decision in words: the answer, its reasons, and what is still unmeasured."""
+
+from workbench.core import notes
+from workbench.core.flags import VllmFlags, option
+from workbench.core.goal import PRIORITY_WORDS
+from workbench.core.notes import Note
+from workbench.core.options import worded_for
+from workbench.core.words import called, cards, listed, per_second, roughly
+from workbench.decision.choose import Decision
+from workbench.decision.evaluation import Evaluation
+from workbench.decision.evidence import Evidence, verdict_words
+from workbench.decision.fleet import BINDING_WORDS
+from workbench.decision.question import CAPS
+from workbench.decision.tuning import added_flags, servable
+from workbench.memory.settings import resolve
+from workbench.performance.predict import speed_advice
+from workbench.performance.predict.ranges import thin_evidence
+
+
+def headline(decision: Decision) -> str:
+    if not (chosen := decision.chosen):
+        return _no_fleet(decision) if decision.question.goal.is_fleet else _no_server(decision)
+    if decision.question.goal.is_fleet:
+        return _fleet(decision, chosen)
+    pair = f"{_name(chosen)} on {cards(chosen.gpus, chosen.gpu)}"
+    if chosen.is_baseline:
+        return f"Stay with {pair}: {_why_stay(decision, chosen)}."
+    why = _why_move(decision, chosen)
+    if chosen.proven:
+        return f"Use {pair}: {why}."
+    where = " and ".join(str(gap.values["where"]) for gap in chosen.quality_gaps if chosen.passed)
+    return f"Use {pair}, once a quality run {where or 'on your prompts'} has passed it: {why}."
+
+
+def _name(each: Evaluation) -> str:
+    return called(each.variant, each.baseline)
+
+
+def _no_server(decision: Decision) -> str:
+    rivals = decision.rivals
+    assert rivals[0].asked
+    gpus = cards(rivals[0].asked.flags.gpu_count, rivals[0].gpu)
+    if behind := [each for each in rivals if each.runs and not each.fault]:
+        best = max(behind, key=lambda each: each.served.ceiling.request_rate)
+        most = roughly(best.served.ceiling.request_rate)
+        how = worded_for(
+            shell="with kv-workbench size",
+            python="with workbench.size",
+            page="by asking for a fleet",
+        )
+        return (
+            f"No pair keeps up with {per_second(best.served.load.request_rate or 0)}. "
+            f"The nearest is {_name(best)} on {gpus}, at {most} "
+            f"(predicted). Count the GPUs that you need {how}."
+        )
+    if len(whys := {each.ruled_out for each in rivals}) == 1:
+        return f"No pair can be recommended on {gpus}: {whys.pop()}."
+    how = worded_for(shell="kv-workbench plan", python="workbench.plan", page="The Memory page")
+    return (
+        f"No pair can be recommended on {gpus}. Try a shorter context, or more or larger GPUs. "
+        f"{how} shows where the memory goes."
+    )
+
+
+def _why_stay(decision: Decision, chosen: Evaluation) -> str:
+    priority, rate = decision.question.goal.priority, chosen.served.load.request_rate
+    if rate and priority == "throughput":
+        most = roughly(chosen.served.ceiling.request_rate)
+        return f"it keeps up with {per_second(rate)}, and falls behind only at {most} (predicted)"
+    return f"no pair that fits and keeps its quality clearly improves {PRIORITY_WORDS[priority]}"
+
+
+def _why_move(decision: Decision, chosen: Evaluation) -> str:
+    baseline, priority = decision.baseline, decision.question.goal.priority
+    plain, figure = _name(baseline), PRIORITY_WORDS[priority]
+    if baseline.obstacle and baseline.runs:
+        return (
+            f"it keeps up with {per_second(chosen.served.load.request_rate or 0)}, where {plain} "
+            f"falls behind at {roughly(baseline.served.ceiling.request_rate)} (predicted)"
+        )
+    if not (gain := decision.gain(chosen)):
+        return f"{plain} is out, and no other pair gives clearly better {figure}"
+    if gain.low <= 1:
+        return f"it holds all the requests at once, where {plain} makes some wait"
+    higher = priority == "throughput"
+    mid, low, high = (each - 1 if higher else 1 - 1 / each for each in gain)
+    return (
+        f"its {figure} is {mid:.0%} {'higher' if higher else 'lower'} than with {plain} "
+        f"({chosen.timed.origin}; likely {low:.0%} to {high:.0%})"
+    )
+
+
+def nearest_miss(decision: Decision) -> Evaluation | None:
+    """Where no fleet meets the targets, the variant that needs them loosened least."""
+    goal = decision.question.goal
+
+    def loosening(each: Evaluation) -> float:
+        near = each.nearest_goal
+        assert near and near.ttft_ms and near.tpot_ms and goal.ttft_ms and goal.tpot_ms
+        return max(near.ttft_ms / goal.ttft_ms, near.tpot_ms / goal.tpot_ms)
+
+    missing = [each for each in decision.evaluations if each.nearest_goal and not decision.chosen]
+    return min(missing, key=loosening, default=None)
+
+
+def _no_fleet(decision: Decision) -> str:
+    if (best := nearest_miss(decision)) and (near := best.nearest_goal):
+        return (
+            "No fleet meets both targets, since even a nearly idle server is too slow. The nearest "
+            f"that can be met are {near.ttft_ms:,.0f} ms for the first token and "
+            f"{near.tpot_ms:,g} ms for each after it, with {_name(best)} on the {best.gpu} "
+            "(predicted)."
+        )
+    if len(whys := {each.ruled_out for each in decision.evaluations}) == 1:
+        return f"No fleet carries this load: {whys.pop()}."
+    return "No fleet that was tried carries this load within both targets (predicted)."
+
+
+def _fleet(decision: Decision, chosen: Evaluation) -> str:
+    baseline, owned = decision.baseline, decision.question.goal.fleet_gpus
+    plain, gpus = _name(baseline), cards(owned or chosen.gpus, chosen.gpu)
+    rate = per_second(chosen.served.load.request_rate or 0)
+    does = f"{gpus} can carry {rate}" if owned else f"this load needs {gpus}"
+    if chosen.is_baseline:
+        if all(each.ruled_out for each in decision.rivals[1:]):
+            return f"FP8 is ruled out here, and {does} with {plain} (predicted)."
+        lead = "FP8 carries no more here" if owned else "FP8 saves no GPUs here"
+        return f"{lead}: {does} with {plain}, and FP8 does not clearly do better (predicted)."
+    against = f", and none of the fleets tried with {plain} will do"
+    if baseline.fleet and owned:
+        against = f", against {baseline.fleet.load.request_rate:,g} with {plain}"
+    elif baseline.fleet:
+        against = f" in place of {baseline.gpus:,} with {plain}"
+        if saved := (chosen.gpu_per_hour or 0) * (baseline.gpus - chosen.gpus):
+            against += f", which saves ${saved:,.2f} an hour"
+    check = "" if chosen.proven else " Check its quality first."
+    return f"With {_name(chosen)}, {does}{against} (predicted).{check}"
+
+
+def reasons(decision: Decision, evidence: Evidence, viewed: Evaluation | None) -> list[Note]:
+    """About the option in view, and then why others are missing."""
+    found, asked = [], decision.rivals[0].asked
+    if failed := evidence.failed_start(command=viewed.setup if viewed else None, given=asked):
+        found.append(failed)
+    found += about_option(decision, viewed) if viewed else []
+    return [*found, *_within_doubt(decision), *_ranking(decision), *_left_out(decision)]
+
+
+def about_option(decision: Decision, viewed: Evaluation) -> list[Note]:
+    about = _about_fleet if decision.question.goal.is_fleet else _about_server
+    found = [*about(decision, viewed), *_about_command(viewed)]
+    if viewed.quality and not viewed.is_baseline:
+        verdict = verdict_words(viewed.quality)
+        found.append(notes.info("choice_quality", "Its quality was {verdict}.", verdict=verdict))
+    return [*found, *viewed.served.roofline.plan.traps]
+
+
+def _about_server(decision: Decision, viewed: Evaluation) -> list[Note]:
+    fleet, speed = viewed.served, viewed.served.speed
+    at_once = (
+        max(round(speed.running_requests), 1) if fleet.load.request_rate else fleet.load.concurrency
+    )
+    found = [
+        notes.info(
+            "choice_holds",
+            "Its cache holds {capacity_requests:,.1f} requests of {total_len:,} tokens, and the "
+            "load has {concurrency:,} (predicted).",
+            capacity_requests=speed.capacity_requests,
+            total_len=fleet.load.total_len,
+            concurrency=at_once,
+        ),
+        *speed_advice.load_advice(fleet.roofline, fleet.load, speed),
+    ]
+    plain, cache = decision.rivals[:2] if len(decision.rivals) > 1 else (viewed, viewed)
+    if cache.steps == 1 and cache.variant.kv_quantized and not (plain.obstacle or cache.obstacle):
+        found += speed_advice.capacity_advice(plain.served.speed, cache.served.speed)
+    return found + [
+        notes.info(
+            "extra_flags",
+            "To make room, the pair with {pair} also needs {flags}.",
+            pair=_name(each),
+            flags=" ".join(each.extra_flags.to_args(each.setup.version)),
+        )
+        for each in decision.rivals
+        if each.extra_flags and each is not viewed
+    ]
+
+
+def _about_fleet(decision: Decision, viewed: Evaluation) -> list[Note]:
+    fleet, speed, question = viewed.served, viewed.served.speed, decision.question
+    smaller = "a higher rate" if question.goal.fleet_gpus else "fewer GPUs"
+    found = [
+        notes.info(
+            "fleet_layout",
+            "Run {replicas:count replica} of {gpus:count GPU}. {each} gets {rate}, and falls "
+            "behind at {most}.{why}",
+            replicas=fleet.replicas,
+            gpus=fleet.setup.flags.gpu_count,
+            each="Each" if fleet.replicas > 1 else "It",
+            rate=per_second(fleet.share.request_rate or 0),
+            most=f"{speed.max_request_rate:,.3g}"
+            if speed.max_request_rate < 100
+            else roughly(speed.max_request_rate),
+            why=f" What rules out {smaller} is {BINDING_WORDS[viewed.limit]}."
+            * (viewed.limit != "none"),
+        )
+    ]
+    assert viewed.asked
+    for name in CAPS.get(viewed.limit, ()):
+        if (value := getattr(viewed.asked.flags, name)) and name not in question.searched_flags:
+            found.append(
+                notes.warning(
+                    "fleet_capped",
+                    "Your {flag} {value} holds each replica back. Raise it, or leave it out to "
+                    "have it chosen, and fewer GPUs may do.",
+                    flag=option(name),
+                    value=value,
+                )
+            )
+    own, served = viewed.asked.flags.given(), viewed.setup.flags.given()
+    if replaced := {
+        n: own[n] for n in question.searched_flags if n in own and own[n] != served.get(n)
+    }:
+        found.append(
+            notes.info(
+                "fleet_replaces",
+                "The command does not keep your {flags}, as the fleet does better without.",
+                flags=" ".join(VllmFlags(**replaced).to_args()),
+            )
+        )
+    ttft, tpot = speed.ranges["p95_ttft_ms"], speed.ranges["p95_tpot_ms"]
+    if ttft[1] > (question.goal.ttft_ms or 0) or tpot[1] > (question.goal.tpot_ms or 0):
+        found.append(
+            notes.warning(
+                "fleet_may_miss",
+                "A real run may miss a target: its p95 is likely to be {ttft_ms[0]:,.0f} to "
+                "{ttft_ms[1]:,.0f} ms for the first token, and {tpot_ms[0]:,.1f} to "
+                "{tpot_ms[1]:,.1f} ms for each one after. Time one replica before you commit to "
+                "the fleet.",
+                ttft_ms=ttft,
+                tpot_ms=tpot,
+            )
+        )
+    advice = speed_advice.load_advice(fleet.roofline, fleet.share, speed)
+    return found + [note for note in advice if note.code != "load_waits"]
+
+
+def _about_command(viewed: Evaluation) -> list[Note]:
+    """What it changes beside the precision."""
+    asked, served, plan = viewed.asked, viewed.setup, viewed.served.roofline.plan
+    assert asked
+    added, found = added_flags(asked, served), []
+    if added.get("max_num_seqs", 0) > (usual := resolve(asked).max_num_seqs):
+        found.append(
+            notes.info(
+                "batch_raised",
+                "The command raises --max-num-seqs to {max_num_seqs}, as vLLM's default of {usual} "
+                "requests at once would need more GPUs.",
+                max_num_seqs=added.pop("max_num_seqs"),
+                usual=usual,
+            )
+        )
+    if added:
+        flags = " ".join(VllmFlags(**added).to_args(served.version))
+        template = "The command adds {flags}, to make room at no cost in quality."
+        found.append(notes.info("tuned_flags", template, flags=flags))
+    if "language_model_only" in added:
+        found.append(
+            notes.warning("text_only", "With this command the server takes no images or video.")
+        )
+    if served.flags.attention_backend != asked.flags.attention_backend:
+        found.append(
+            notes.info(
+                "backend_pinned",
+                "The command pins the {backend} backend, on which its quality was tested. vLLM "
+                "would choose another.",
+                backend=served.flags.attention_backend,
+            )
+        )
+    if servable(asked) is not asked:
+        template = "The command leaves speculation out, as the model has no MTP layers."
+        found.append(notes.info("command_without_speculation", template))
+    limit = notes.info(
+        "longest_request",
+        "The server rejects any request of more than {tokens:,} tokens (--max-model-len). The "
+        "load's mean is {total_len:,}.",
+        tokens=plan.max_model_len,
+        total_len=viewed.served.load.total_len,
+    )
+    return [*found, limit]
+
+
+def _within_doubt(decision: Decision) -> list[Note]:
+    """A table may show a better figure than the chosen one's, so say why it was passed over."""
+    if not ((chosen := decision.chosen) and (own := decision.gain(chosen))):
+        return []
+    better = [
+        _name(each)
+        for each in decision.rivals
+        if not each.ruled_out and each.steps > chosen.steps
+        if (gain := decision.gain(each))
+        and own.ratio * 1.005 < gain.ratio
+        and gain.low <= own.ratio
+    ]
+    template = (
+        "The gain from {pairs:and} is within the doubt of such figures, so it is not advised."
+    )
+    return [notes.info("gain_within_doubt", template, pairs=tuple(better))] if better else []
+
+
+def _ranking(decision: Decision) -> list[Note]:
+    options = decision.options
+    unpriced = tuple(dict.fromkeys(each.gpu for each in options if each.gpu_per_hour is None))
+    if len({each.gpu for each in options}) < 2 or not unpriced or decision.question.goal.fleet_gpus:
+        return []
+    if options[0].gpu_per_hour is None:
+        template = (
+            "Without prices, options are ranked by their number of GPUs, which favours large cards."
+        )
+        return [notes.info("fleet_ranked.by_count", template)]
+    template = "Options on {gpus:and} have no price, so they come last."
+    return [notes.info("fleet_ranked.unpriced", template, gpus=unpriced)]
+
+
+def _left_out(decision: Decision) -> list[Note]:
+    alike: dict[tuple[str, Note], list[Evaluation]] = {}
+    for each in decision.evaluations:
+        if each.ruled_out:
+            alike.setdefault((each.gpu, each.ruled_out), []).append(each)
+    if not decision.chosen and len({why for _, why in alike}) == 1 and not nearest_miss(decision):
+        return []  # the headline gives the one reason
+    several_gpus = len(decision.question.setups) > 1
+    make = notes.info if several_gpus else notes.warning
+    return [
+        make(
+            "pair_is_out",
+            "{opening} {pairs} out: {why}.",
+            opening=f"On the {gpu}, the" if several_gpus else "The",
+            pairs=(
+                f"pair with {_name(pairs[0])} ({pairs[0].name}) is"
+                if len(pairs) == 1
+                else f"pairs {listed(each.name for each in pairs)} are"
+            ),
+            why=why,
+        )
+        for (gpu, why), pairs in alike.items()
+    ]
+
+
+def unmeasured(viewed: Evaluation) -> list[str]:
+    """What would settle this option."""
+    gaps = []
+    if not (viewed.is_baseline or viewed.passed):
+        gaps.append(
+            f"The quality of {_name(viewed)}. Compare {viewed.variant} with {viewed.baseline} on "
+            "your prompts, on the Run page or with kv-workbench run."
+        )
+    elif not viewed.is_baseline and (quality := viewed.quality):
+        gaps += map(str, (*viewed.quality_gaps, *quality.assumed))
+        if quality.origin == "emulated":
+            gaps.append("Its quality on vLLM's own kernels: the verdict comes from emulated FP8.")
+    gaps += viewed.timed.caveats
+    if viewed.timed.origin == "predicted":
+        thin = speed_advice.wide_ranges(thin_evidence(viewed.served.roofline))
+        speed = "Speed under this load. Measure it on the Run page or with kv-workbench bench."
+        gaps.append(f"{speed} {thin}" if thin else speed)
+    return [*gaps, "Cache capacity is predicted here. A start-up log checks it on the Memory page."]
