@@ -2,6 +2,7 @@
 
 import inspect
 from dataclasses import replace
+from typing import get_args
 
 import pytest
 
@@ -10,18 +11,29 @@ from tests.engines.toy_server import Toy, compare
 from tests.support import SMALL_MODEL
 from workbench.api import quality
 from workbench.cli import build_parser, main
-from workbench.core.flags import FLAGS
+from workbench.core.fields import options_of
 from workbench.core.prompt import Prompt
-from workbench.quality.analysis.margin_choices import MARGINS
+from workbench.core.run_options import (
+    ForEngine,
+    ForKernels,
+    ForMargins,
+    ForOutputs,
+    ForTimings,
+    RunOptions,
+    TimingOptions,
+)
 from workbench.quality.measure.run_tables import OutputRow
 from workbench.quality.prompts.cases import PromptRow
 
+MARGINS = list(workbench.Margins.model_fields)
 # A flag that is repeated is a list in a function.
 KEYWORDS = {"variant": "variants", "url": "urls", "text": "prompts", "job": "job_id"}
 
 
 def keywords(function):
-    return set(inspect.signature(function).parameters)
+    parameters = inspect.signature(function).parameters
+    typed = get_args(parameters["options"].annotation) if "options" in parameters else ()
+    return set(parameters).union(*(each.__annotations__ for each in typed))
 
 
 @pytest.mark.parametrize("name", ["run", "diagnose", "resume", "calibrate", "doctor"])
@@ -29,7 +41,7 @@ def test_every_flag_of_a_command_is_a_keyword(name):
     commands = next(each.choices for each in build_parser()._actions if each.choices)
     flags = {KEYWORDS.get(each.dest, each.dest) for each in commands[name]._actions}
     taken = keywords(getattr(workbench, name))
-    taken |= keywords(quality.Experiment.passes) | set(FLAGS if "flags" in taken else ())
+    taken |= keywords(quality.Experiment.passes)
     assert flags - taken <= {"help", "json"}
 
 
@@ -37,7 +49,12 @@ def test_every_margin_can_be_judged_afresh():
     assert keywords(quality.Experiment.summary) - {"self", "unknown"} == set(MARGINS)
     with pytest.raises(workbench.InputError, match="kl_nat"):
         workbench.experiment("demo").summary(kl_nat=0.1)
-    assert keywords(workbench.run) == keywords(workbench.diagnose)
+
+
+def test_a_type_checker_knows_every_option():
+    run = options_of(ForEngine, ForOutputs, ForKernels, ForMargins)
+    assert run.keys() <= RunOptions.__annotations__.keys()
+    assert options_of(ForEngine, ForTimings).keys() <= TimingOptions.__annotations__.keys()
 
 
 @pytest.fixture

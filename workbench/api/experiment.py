@@ -46,15 +46,7 @@ class Experiment(Results):
     ) -> pd.DataFrame:
         """A row for each variant. Pass margins to judge it afresh; what is stored stays.
 
-        A margin that is left out is the one that the experiment was launched with.
-
-        Args:
-            kl_nats: The most mean KL, in nats a token.
-            flip_share: The largest share of top tokens that may flip, near ties apart.
-            near_tie_nats: The baseline's top two tokens are a near tie when this close.
-            task_drop: The largest drop in a task's score, as a share.
-            confidence: The level of the intervals.
-            min_prompts: The fewest prompts that can approve a variant.
+        They are the `margin_*` options of `run`. One that is left out stays as at launch.
         """
         changed = with_changes(
             self.margins,

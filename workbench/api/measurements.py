@@ -4,14 +4,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 import pandas as pd
 
 from workbench.core.errors import InputError
-from workbench.core.flags import FlagOptions
+from workbench.core.fields import takes_options
 from workbench.core.notes import Note
 from workbench.core.rows import rows_of
+from workbench.core.run_options import (
+    ForEngine,
+    ForTimings,
+    TimingOptions,
+)
 from workbench.performance.analysis import pooling, speed_findings
 from workbench.performance.points import LoadSummary
 from workbench.performance.points import TimedPoint as TimedPoint
@@ -99,28 +104,15 @@ class SpeedResult(Shown):
         )
 
 
+@takes_options(ForTimings, ForEngine)
 def measure_speed(
     model: str | Path,
     *,
     variants: Sequence[str] | str | None = None,
     concurrencies: Sequence[int] | None = None,
     contexts: Sequence[int] | None = None,
-    prefix_tokens: int | None = None,
-    input_len: int | None = None,
-    output_len: int | None = None,
-    requests_per_client: int | None = None,
-    repeats: int | None = None,
-    starts: int | None = None,
-    load_generator: Literal["auto", "vllm", "built-in"] = "auto",
-    urls: Sequence[str] = (),
-    gpu: str | None = None,
-    name: str | None = None,
-    vllm_args: str | Sequence[str] | None = None,
-    trust_remote_code: bool = False,
-    timeout_s: float | None = None,
-    launch_anyway: bool = False,
     keep_warm: bool = False,
-    **flags: Unpack[FlagOptions],
+    **options: Unpack[TimingOptions],
 ) -> SpeedResult:
     """Time each variant on vLLM, store the result and return it, as `kv-workbench bench` does.
 
@@ -129,46 +121,13 @@ def measure_speed(
         variants: The baseline first. By default a 16-bit cache and an FP8 one.
         concurrencies: The concurrency sweep, by default 8, 32 and 64. `[]` leaves it out.
         contexts: Prompt lengths at concurrency 1, by default 1,024 to 32,000. `[]` leaves it out.
-        prefix_tokens: Also time a prefix-cache hit against a miss, at this prompt length.
-        input_len: The prompt length of the concurrency sweep, by default 128.
-        output_len: The output length of every request, by default 128.
-        requests_per_client: Requests that each client sends in one load, by default 4.
-        repeats: Times that each load is sent to one server, by default 2.
-        starts: Fresh starts of each variant's server, by default 1.
-        load_generator: `auto` is `vllm bench serve` where it is installed.
-        urls: Running servers, one for each variant. Without them, servers are launched.
-        gpu: The card behind attached servers. Say how many with `tensor_parallel_size`.
-        name: What to call the experiment.
-        vllm_args: More arguments for `vllm serve`, as one string or as words.
-        trust_remote_code: Run the model's own code.
-        timeout_s: Stop after this long.
-        launch_anyway: Start although the planner or `doctor` says that it cannot run.
         keep_warm: Leave the servers loaded a while, for the next experiment.
-        **flags: vLLM's flags, such as `enforce_eager=True`.
+        **options: Also `urls`, `vllm_args` and vLLM's flags, as for `run`.
     """
     from workbench.api.launch import run_job
 
-    spec = speed_spec(
-        model=model,
-        variants=variants,
-        concurrencies=concurrencies,
-        contexts=contexts,
-        prefix_tokens=prefix_tokens,
-        input_len=input_len,
-        output_len=output_len,
-        requests_per_client=requests_per_client,
-        repeats=repeats,
-        starts=starts,
-        load_generator=load_generator,
-        urls=urls,
-        gpu=gpu,
-        name=name,
-        vllm_args=vllm_args,
-        trust_remote_code=trust_remote_code,
-        timeout_s=timeout_s,
-        launch_anyway=launch_anyway,
-        **flags,
-    )
+    sweeps = {"concurrencies": concurrencies, "contexts": contexts}
+    spec = speed_spec(model=model, variants=variants, **sweeps, **options)
     return measurements(run_job(spec, keep_warm))
 
 

@@ -8,17 +8,18 @@ from typing import Any
 from workbench import store
 from workbench.api.launch import engine_fields
 from workbench.core.errors import InputError
+from workbench.core.fields import options_of
+from workbench.core.run_options import (
+    ForMargins,
+)
 from workbench.engines.spec import EngineSpec
 from workbench.engines.vllm.arguments import check_allowed
 from workbench.performance.measure.spec import SpeedSpec
-from workbench.quality.analysis.margins import Margins
+from workbench.quality.analysis.margins import Margins, margins_among, with_changes
 from workbench.quality.prompts.workload import OnNote, Prompts, calibration_prompts, prompt_fields
 from workbench.quality.spec import QualitySpec
 
-_QUALITY_OPTIONS = (
-    *("kind", "workload", "max_tokens", "top_k", "chat_template", "thinking"),
-    *("temperature", "seed", "samples", "tool_arguments", "chat_completions", "tool_call_parser"),
-)
+_OWN_FIELDS = QualitySpec.model_fields.keys() - EngineSpec.model_fields.keys() | {"kind"}
 
 
 def quality_spec(
@@ -33,14 +34,16 @@ def quality_spec(
     on_note: OnNote | None = None,
     **options: Any,
 ) -> QualitySpec:
-    """The request that `run` would queue. `options` are its others, but for `margin_*`."""
-    own = {key: options.pop(key, None) for key in _QUALITY_OPTIONS}
+    """The request that `run` would queue. `options` are its others."""
+    margins = with_changes(margins, **margins_among(options))
+    options = {key: value for key, value in options.items() if key not in options_of(ForMargins)}
+    own = {key: options.pop(key, None) for key in _OWN_FIELDS}
     engine = engine_fields(model, variants, **options)
     fields = engine | prompt_fields(prompts, field, on_note, encoding)
     return QualitySpec.checked(
         **fields | {key: value for key, value in own.items() if value is not None},
         calibration=calibration_prompts(calibration),
-        margins=margins or Margins(),
+        margins=margins,
     )
 
 

@@ -5,26 +5,12 @@ from workbench.core.flags import VllmFlags
 from workbench.engines.spec import API_KEY_VARIABLE, DEFAULT_MODEL
 from workbench.engines.vllm.arguments import ALLOWED, check_allowed, split_arguments
 from workbench.quality.prompts.prompt_sets import PROMPT_SETS
-from workbench.quality.spec import (
-    AGENT_OUTPUT_TOKENS,
-    MAX_OUTPUT_TOKENS,
-    MAX_SAMPLES,
-    MAX_SEED,
-    MAX_TEMPERATURE,
-    OUTPUT_TOKENS,
-    QualitySpec,
-)
+from workbench.quality.spec import QualitySpec
 
 __all__ = [
-    "AGENT_OUTPUT_TOKENS",
     "ALLOWED",
     "API_KEY_VARIABLE",
     "DEFAULT_MODEL",
-    "MAX_OUTPUT_TOKENS",
-    "MAX_SAMPLES",
-    "MAX_SEED",
-    "MAX_TEMPERATURE",
-    "OUTPUT_TOKENS",
     "PROMPT_SETS",
     "QualitySpec",
     "allowed_arguments",

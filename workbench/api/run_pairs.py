@@ -13,6 +13,7 @@ from workbench.core.rows import rows_of
 from workbench.core.variants import parse_variant
 from workbench.decision.run_pairs import Judging, PairedRun, RunPair, Side, compare
 from workbench.quality.analysis.margins import Margins, with_changes
+from workbench.quality.analysis.margins import margins_among as margins_among
 
 
 def compare_runs(

@@ -3,8 +3,13 @@
 import argparse
 from typing import Any
 
+from workbench.cli._options import add_options
 from workbench.core.errors import InputError
+from workbench.core.fields import given_among
 from workbench.core.flags import VllmFlags, add_flag_arguments
+from workbench.core.run_options import (
+    ForEngine,
+)
 from workbench.core.variants import SET_BY_VARIANTS
 
 
@@ -20,15 +25,8 @@ def add_engine_arguments(parser: argparse.ArgumentParser, vllm: bool = True) -> 
         "(default: bf16/bf16 and bf16/fp8). With model=, url=, backend= and label= a variant has "
         "its own, as in auto/bf16,model=Qwen/Qwen3-8B-AWQ,label=AWQ",
     )
-    parser.add_argument("--name", help="what to call the experiment")
-    parser.add_argument("--timeout-s", type=float, metavar="S", help="stop after this long")
+    add_options(parser, ForEngine)
     parser.add_argument("--keep-warm", action="store_true", help="leave the engine loaded a while")
-    parser.add_argument("--trust-remote-code", action="store_true", help="run the model's own code")
-    parser.add_argument(
-        "--launch-anyway",
-        action="store_true",
-        help="start although the planner or `doctor` says that it cannot run",
-    )
     if vllm:
         parser.add_argument(
             "--url", action="append", help="a running server, once for each variant"
@@ -48,10 +46,7 @@ def engine_options(args: argparse.Namespace) -> dict[str, Any]:
     return {
         "model": args.model,
         "variants": args.variant,
-        "name": args.name,
-        "timeout_s": args.timeout_s,
-        "launch_anyway": args.launch_anyway,
-        "trust_remote_code": args.trust_remote_code,
+        **given_among(vars(args), ForEngine),
         "urls": getattr(args, "url", None) or [],
         "vllm_args": getattr(args, "vllm_args", None),
         **VllmFlags.from_mapping(vars(args)).given(),

@@ -3,12 +3,14 @@
 import argparse
 import sys
 
-from workbench.api.margin_choices import MARGINS
 from workbench.cli._common import Commands, add_command, print_json
-from workbench.cli._margins import add_margin_arguments
+from workbench.cli._options import add_options
 from workbench.cli._terminal import print_table
 from workbench.core.errors import InputError
 from workbench.core.outside_text import printable
+from workbench.core.run_options import (
+    ForMargins,
+)
 
 _GATE_EXIT_STATUS = 3
 # An experiment's verdict is that of its worst variant.
@@ -42,8 +44,10 @@ def register(commands: Commands) -> None:
     }
     for flag, when in gates.items():
         parser.add_argument(flag, action="store_true", help=f"exit {_GATE_EXIT_STATUS} {when}")
-    add_margin_arguments(
-        parser, "margins (default: those of the second run's launch)", defaults=False
+    add_options(
+        parser.add_argument_group("margins (default: those of the second run's launch)"),
+        ForMargins,
+        defaults=False,
     )
 
 
@@ -88,11 +92,10 @@ def delete(args: argparse.Namespace) -> None:
 
 
 def compare(args: argparse.Namespace) -> int:
-    from workbench.api.run_pairs import compare_runs
+    from workbench.api.run_pairs import compare_runs, margins_among
     from workbench.core.rows import records
 
-    given = {name: x for name in MARGINS if (x := getattr(args, f"margin_{name}")) is not None}
-    pair = compare_runs(*args.runs, margins=given)
+    pair = compare_runs(*args.runs, margins=margins_among(vars(args)))
     tables = {"figures": pair.figures, "differences": pair.differences}
     if args.json:
         facts = {"comparable": pair.comparable, "summary": pair.summary, "cautions": pair.cautions}

@@ -2,15 +2,21 @@
 
 import argparse
 import sys
+from functools import partial
 from typing import TYPE_CHECKING
 
-from workbench.api.margin_choices import MARGINS
 from workbench.cli._common import Commands, add_command, print_json
 from workbench.cli._engine import add_engine_arguments, engine_options
-from workbench.cli._margins import add_margin_arguments
+from workbench.cli._options import add_options
 from workbench.core.errors import WorkbenchError
+from workbench.core.fields import given_among
 from workbench.core.options import flags, offering
 from workbench.core.outside_text import printable
+from workbench.core.run_options import (
+    ForKernels,
+    ForMargins,
+    ForOutputs,
+)
 
 if TYPE_CHECKING:
     from workbench.api.cross_check import CrossCheck
@@ -25,19 +31,7 @@ def register(commands: Commands) -> None:
     )
     run.add_argument("--engine", choices=["torch", "vllm"], help="default: vllm with a GPU")
     _add_workload_arguments(run, "quick")
-    run.add_argument(
-        "--cross-check",
-        action="store_true",
-        help="then replay the measured tokens in the torch engine: is it the format or the kernel?",
-    )
-    run.add_argument(
-        "--chat-completions",
-        action="store_true",
-        help="ask /v1/chat/completions for tool calls, which tests vLLM's own tool parser",
-    )
-    run.add_argument(
-        "--tool-call-parser", metavar="NAME", help="the same, on launched servers with this parser"
-    )
+    add_options(run, ForKernels)
     add_engine_arguments(run)
     run.set_defaults(kind="quality")
 
@@ -45,13 +39,7 @@ def register(commands: Commands) -> None:
     diagnose = add_command(commands, "diagnose", _run, summary)
     _add_workload_arguments(diagnose, "writing")
     add_engine_arguments(diagnose, vllm=False)
-    diagnose.set_defaults(
-        kind="diagnosis",
-        engine="torch",
-        cross_check=False,
-        chat_completions=False,
-        tool_call_parser=None,
-    )
+    diagnose.set_defaults(kind="diagnosis", cross_check=False)
 
     summary = "Go on with a comparison that failed or was cancelled."
     resume = add_command(commands, "resume", _resume, summary)
@@ -78,31 +66,10 @@ def _add_workload_arguments(parser: argparse.ArgumentParser, default_set: str) -
         f"or agent (default: {default_set})",
     )
     prompts.add_argument("--text", action="append", help="a prompt itself, once for each")
-    parser.add_argument("--field", help="the column or key of the file that holds the prompt")
-    parser.add_argument("--encoding", metavar="NAME", help="such as cp949 (default: detect it)")
-    parser.add_argument("--max-tokens", type=int, metavar="N", help="default: 64, or 192 for agent")
-    parser.add_argument("--top-k", type=int, default=20, metavar="K", help="logprobs kept (20)")
-    switch = argparse.BooleanOptionalAction
-    parser.add_argument("--chat-template", action=switch, default=True, help="default: on")
-    parser.add_argument("--thinking", action=switch, help="default: as the template has it")
-    parser.add_argument(
-        "--temperature",
-        type=float,
-        default=0,
-        metavar="T",
-        help="default: 0, greedy. At 1, vLLM gives an estimate of KL and not only a bound",
-    )
-    parser.add_argument("--seed", type=int, default=0, metavar="S", help="for sampling (0)")
-    parser.add_argument("--samples", type=int, default=1, metavar="N", help="for each prompt (1)")
-    parser.add_argument(
-        "--tool-arguments",
-        choices=["exact", "loose"],
-        default="exact",
-        help="loose overlooks case, spacing and valid additions (default: exact)",
-    )
+    add_options(parser, ForOutputs)
     parser.add_argument("--calibration", metavar="FILE", help="prompts for scales=dataset")
     _add_gates(parser)
-    add_margin_arguments(parser, "margins", defaults=True)
+    add_options(parser.add_argument_group("margins"), ForMargins)
 
 
 def _add_gates(parser: argparse.ArgumentParser) -> None:
@@ -120,27 +87,17 @@ def _run(args: argparse.Namespace) -> int:
 
     if args.cross_check:
         require_measured(engine_fields(engine=args.engine, **engine_options(args))["engine"])
+    options = given_among(vars(args), ForOutputs, ForKernels, ForMargins) | engine_options(args)
+    # It is run below, so that its findings are printed with the comparison.
+    options.pop("cross_check", None)
+    compare = diagnose if args.kind == "diagnosis" else partial(run, engine=args.engine)
     with offering(flags("field", "encoding")):
-        result = (diagnose if args.kind == "diagnosis" else run)(
+        result = compare(
             prompts=args.text or args.prompts,
-            field=args.field,
-            encoding=args.encoding,
-            engine=args.engine,
-            max_tokens=args.max_tokens,
-            top_k=args.top_k,
-            chat_template=args.chat_template,
-            thinking=args.thinking,
-            temperature=args.temperature,
-            seed=args.seed,
-            samples=args.samples,
-            tool_arguments=args.tool_arguments,
-            chat_completions=args.chat_completions,
-            tool_call_parser=args.tool_call_parser,
             calibration=args.calibration or (),
             keep_warm=args.keep_warm,
             on_note=lambda note: print(printable(note), file=sys.stderr),
-            **engine_options(args),
-            **{f"margin_{name}": getattr(args, f"margin_{name}") for name in MARGINS},
+            **options,
         )
     if not args.cross_check:
         return _finish(result, args)
@@ -148,7 +105,9 @@ def _run(args: argparse.Namespace) -> int:
 
     try:
         found = cross_check(
-            result.experiment_id, keep_warm=args.keep_warm, trust_remote_code=args.trust_remote_code
+            result.experiment_id,
+            keep_warm=args.keep_warm,
+            trust_remote_code=bool(args.trust_remote_code),
         )
     except WorkbenchError:
         # The comparison is done, and is still worth reading.

@@ -27,6 +27,7 @@ class Option:
     span: tuple[float, float] | None = None
     choices: tuple[str, ...] = ()
     percent: bool = False  # a page shows this share as a percentage
+    step: float = 0  # of its widget, as that shows it. By default 1, or 10 for a percentage
     empty: str = ""  # what it means to leave it out, where there is no default
 
     def checked(self, value: Any) -> Any:

@@ -6,19 +6,16 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from workbench.core.checked import Checked
+from workbench.core.checked import Checked, declared
 from workbench.core.prompt import Prompt
+from workbench.core.run_options import (
+    MAX_SEED,
+    OUTPUT_TOKENS,
+    ForOutputs,
+)
 from workbench.engines.spec import EngineSpec
 from workbench.quality.analysis.margins import Margins
 from workbench.quality.analysis.tasks import expectation_problem
-
-OUTPUT_TOKENS = 64
-# An edit that quotes a whole line does not fit in the usual limit.
-AGENT_OUTPUT_TOKENS = 192
-MAX_OUTPUT_TOKENS = 32_768
-MAX_TEMPERATURE = 2
-MAX_SAMPLES = 64
-MAX_SEED = 2**32 - 1
 
 # Prompt and output together, in tokens. "max" is the model's limit.
 Length = Annotated[int, Field(ge=128, le=2**22)] | Literal["max"]
@@ -52,16 +49,15 @@ class QualitySpec(EngineSpec):
     workload: str | None = None
     # For `scales=dataset`. Empty takes the shipped calibration set.
     calibration: list[Prompt] = []
-    max_tokens: int = Field(default=OUTPUT_TOKENS, ge=1, le=MAX_OUTPUT_TOKENS)
-    top_k: int = Field(default=20, ge=2, le=200)
+    max_tokens: int = declared(ForOutputs, "max_tokens", default=OUTPUT_TOKENS)
+    top_k: int = declared(ForOutputs, "top_k")
     chat_template: bool = True
     # The template's `enable_thinking`. None leaves it to the template.
     thinking: bool | None = None
     margins: Margins = Margins()
-    temperature: float = Field(default=0, ge=0, le=MAX_TEMPERATURE)
-    seed: int = Field(default=0, ge=0, le=MAX_SEED)
-    # Texts for each prompt.
-    samples: int = Field(default=1, ge=1, le=MAX_SAMPLES)
+    temperature: float = declared(ForOutputs, "temperature")
+    seed: int = declared(ForOutputs, "seed")
+    samples: int = declared(ForOutputs, "samples")
     tool_arguments: Literal["exact", "loose"] = "exact"
     # Tool calls are asked of /v1/chat/completions, and read by the server's own parser.
     chat_completions: bool = False

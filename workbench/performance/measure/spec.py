@@ -7,7 +7,11 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
+from workbench.core.checked import declared
 from workbench.core.load import Load
+from workbench.core.run_options import (
+    ForTimings,
+)
 from workbench.engines.spec import EngineSpec
 from workbench.performance.points import Sweep
 
@@ -35,13 +39,12 @@ class SpeedSpec(EngineSpec):
     )
     # Prompt lengths, each at concurrency 1. None: the default ones, as far as the model reaches.
     contexts: list[Tokens] | None = Field(default=None, max_length=32)
-    # The prompt length at which a prefix-cache hit is timed against a miss.
-    prefix_tokens: Tokens | None = None
-    input_len: Tokens = 128
-    output_len: Annotated[int, Field(ge=2, le=2**20)] = 128
-    requests_per_client: int = Field(default=4, ge=1, le=1000)
-    repeats: int = Field(default=2, ge=1, le=100)
-    starts: int = Field(default=1, ge=1, le=20)
+    prefix_tokens: int | None = declared(ForTimings, "prefix_tokens")
+    input_len: int = declared(ForTimings, "input_len")
+    output_len: int = declared(ForTimings, "output_len")
+    requests_per_client: int = declared(ForTimings, "requests_per_client")
+    repeats: int = declared(ForTimings, "repeats")
+    starts: int = declared(ForTimings, "starts")
     load_generator: Literal["auto", "vllm", "built-in"] = "auto"
     # The card behind attached servers, which do not report it.
     gpu: str | None = None

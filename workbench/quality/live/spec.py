@@ -5,9 +5,12 @@ from typing import Literal, Self
 from pydantic import Field, model_validator
 
 from workbench.core.chat import Message
+from workbench.core.checked import declared
 from workbench.core.prompt import Prompt
+from workbench.core.run_options import (
+    ForOutputs,
+)
 from workbench.engines.spec import EngineSpec
-from workbench.quality.spec import MAX_SEED, MAX_TEMPERATURE
 
 REPLY_TOKENS = 128
 MAX_REPLY_TOKENS = 2048
@@ -21,8 +24,8 @@ class LiveSpec(EngineSpec):
     kind: Literal["live"] = "live"
     system: str = Field(default="", max_length=MAX_MESSAGE_CHARACTERS)
     max_tokens: int = Field(default=REPLY_TOKENS, ge=1, le=MAX_REPLY_TOKENS)
-    temperature: float = Field(default=0, ge=0, le=MAX_TEMPERATURE)
-    seed: int = Field(default=0, ge=0, le=MAX_SEED)
+    temperature: float = declared(ForOutputs, "temperature")
+    seed: int = declared(ForOutputs, "seed")
     thinking: bool | None = None
     blind: bool = False
 

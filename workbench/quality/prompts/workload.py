@@ -7,10 +7,13 @@ from typing import NotRequired, TypedDict
 from workbench.core.errors import InputError
 from workbench.core.options import OptionError
 from workbench.core.prompt import Prompt
+from workbench.core.run_options import (
+    AGENT_OUTPUT_TOKENS,
+)
 from workbench.core.text import read_bytes
 from workbench.quality.prompts.prompt_file import PromptFile, read_prompt_file
 from workbench.quality.prompts.prompt_sets import PROMPT_SETS, is_prompt_set, prompt_set
-from workbench.quality.spec import AGENT_OUTPUT_TOKENS, AgentGrid, NeedleGrid
+from workbench.quality.spec import AgentGrid, NeedleGrid
 
 # A set's name or a file's path; or a list of the prompts themselves.
 Prompts = str | Path | Sequence[str | Prompt]

@@ -10,7 +10,7 @@ from workbench.ui.common import state
 
 Number = TypeVar("Number", int, float)
 # A browser's number field has no infinity.
-_LARGEST = 2**31
+_LARGEST = 2**32
 
 
 def value_of(option: Option) -> Any:
@@ -28,18 +28,18 @@ def field(option: Option, clears: tuple[str, ...] = (), **changes: Any) -> Any:
     if value is None and option.default is not MISSING:
         value = option.default
     scale = 100 if option.percent else 1
-    least, most = (option.kind(scale * min(end, _LARGEST)) for end in option.span)
+    least, most = (option.kind(_rounded(scale * min(end, _LARGEST))) for end in option.span)
 
     def to_choice(typed: float | None) -> float | None:
-        return typed and round(typed / scale, 9) if option.kind is float else typed
+        return typed and _rounded(typed / scale) if option.kind is float else typed
 
-    shown = None if value is None else option.kind(round(scale * value, 6))
+    shown = None if value is None else option.kind(_rounded(scale * value))
     st.number_input(
         option.label,
         least,
         most,
         None if option.default is None else "min",
-        step=option.kind(10 if option.percent else 1),
+        step=option.kind(option.step or (10 if option.percent else 1)),
         format="%g" if option.kind is float else "%d",
         placeholder=option.empty,
         help=option.help,
@@ -54,3 +54,8 @@ def number(
     """For a setting of one page alone."""
     value: Number = field(Option(key, default, type(default), help, label, (least, most)))
     return value
+
+
+def _rounded(value: float) -> float:
+    """99.9 / 100 is a little more than 0.999."""
+    return float(f"{value:.12g}")

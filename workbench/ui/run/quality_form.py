@@ -7,23 +7,22 @@ import streamlit as st
 from workbench.api.experiment import Margins
 from workbench.api.prompts import PromptFile
 from workbench.api.quality import quality_spec
-from workbench.api.run_choices import (
-    AGENT_OUTPUT_TOKENS,
-    MAX_OUTPUT_TOKENS,
-    MAX_SAMPLES,
-    MAX_SEED,
-    MAX_TEMPERATURE,
-    OUTPUT_TOKENS,
-    PROMPT_SETS,
-    QualitySpec,
-)
+from workbench.api.run_choices import PROMPT_SETS, QualitySpec
 from workbench.core.errors import InputError
+from workbench.core.fields import options_of
+from workbench.core.run_options import (
+    AGENT_OUTPUT_TOKENS,
+    OUTPUT_TOKENS,
+    ForOutputs,
+)
 from workbench.ui.common import choices, state
 from workbench.ui.common.access import READ_ONLY_HELP, read_only
+from workbench.ui.common.fields import field
 from workbench.ui.common.margins_form import margins_form
 from workbench.ui.common.text import plain
 from workbench.ui.common.uploads import prompt_upload
 
+_OPTIONS = options_of(ForOutputs)
 _THINKING = {"template": "As the template has it", "on": "On", "off": "Off"}
 # A label, what is offered, and the default where several can be chosen.
 _NEEDLE_INPUTS = {
@@ -130,16 +129,14 @@ def _launch_button() -> dict[str, Any]:
 
 
 def _options(engine: dict[str, Any], usual_tokens: int = OUTPUT_TOKENS) -> dict[str, Any]:
-    max_tokens = int(state.number("max_tokens", 1, MAX_OUTPUT_TOKENS) or usual_tokens)
     chat_template = state.get("chat_template") != "False"
     with st.expander("Options"):
         name_column, length_column, thinking_column = st.columns(3)
         name = name_column.text_input(
             "Name", placeholder="optional", key="run-name", persist_state="session"
         )
-        length_column.number_input(
-            "Output (tokens)", 1, MAX_OUTPUT_TOKENS, **state.bound("max_tokens", max_tokens)
-        )
+        with length_column:
+            max_tokens = field(_OPTIONS["max_tokens"], default=usual_tokens)
         with thinking_column:
             thinking = choices.select("Thinking", "thinking", _THINKING)
         st.checkbox("Use the model's chat template", **state.bound("chat_template", chat_template))
@@ -156,28 +153,13 @@ def _options(engine: dict[str, Any], usual_tokens: int = OUTPUT_TOKENS) -> dict[
 
 
 def _sampling() -> dict[str, Any]:
-    temperature = state.number("temperature", 0, MAX_TEMPERATURE) or 0.0
-    seed = int(state.number("seed", 0, MAX_SEED) or 0)
-    samples = int(state.number("samples", 1, MAX_SAMPLES) or 1)
-    temperature_column, seed_column, samples_column = st.columns(3)
-    temperature_column.number_input(
-        "Temperature",
-        0.0,
-        float(MAX_TEMPERATURE),
-        step=0.1,
-        help="0 is greedy. At 1, vLLM gives an estimate of KL, and not only a lower bound.",
-        **state.bound("temperature", temperature),
-    )
-    greedy = not temperature
-    seed_column.number_input("Seed", 0, MAX_SEED, disabled=greedy, **state.bound("seed", seed))
-    samples_column.number_input(
-        "Samples for each prompt",
-        1,
-        MAX_SAMPLES,
-        disabled=greedy,
-        **state.bound("samples", samples),
-    )
-    return {} if greedy else {"temperature": temperature, "seed": seed, "samples": samples}
+    chosen = {}
+    for name, column in zip(("temperature", "seed", "samples"), st.columns(3), strict=True):
+        with column:
+            chosen[name] = field(_OPTIONS[name])
+        if not chosen["temperature"]:
+            break
+    return chosen
 
 
 def _tool_calls(on_vllm: bool) -> dict[str, Any]:

@@ -6,12 +6,19 @@ from typing import Any
 import streamlit as st
 
 from workbench.api.speed_request import DEFAULT_CONCURRENCIES, EAGER_NOTE, SpeedSpec, gpu_names
+from workbench.core.fields import Option, options_of
+from workbench.core.run_options import (
+    ForTimings,
+)
 from workbench.ui.common import choices, state
 from workbench.ui.common.access import READ_ONLY_HELP, read_only
-from workbench.ui.common.fields import number
+from workbench.ui.common.fields import field
 from workbench.ui.common.text import plain
 
 _GENERATORS = {"auto": "vllm bench serve, where it is installed", "built-in": "Built in"}
+_GPUS = Option(
+    "bench_gpus", None, int, "", "GPUs behind each server", (1, 1024), empty="assume one"
+)
 
 
 def speed_form(fields: dict[str, Any]) -> SpeedSpec | None:
@@ -68,11 +75,9 @@ def _sweep(label: str, key: str, offered: list[str], default: list[str], why: st
     return chosen
 
 
-def _optional(label: str, key: str, most: int, **options: Any) -> int | None:
-    chosen = state.number(key, 1, most)
-    value = None if chosen is None else int(chosen)
-    st.number_input(label, 1, most, None, **options, **state.bound(key, value))
-    return value
+def _counts(*names: str) -> dict[str, int | None]:
+    keys = {name: f"bench_{name.removesuffix('_per_client')}" for name in names}
+    return {name: field(options_of(ForTimings)[name], name=key) for name, key in keys.items()}
 
 
 def _options(fields: dict[str, Any]) -> dict[str, Any]:
@@ -83,28 +88,15 @@ def _options(fields: dict[str, Any]) -> dict[str, Any]:
         st.text_input("Name", placeholder="optional", **state.bound("bench_name", name))
         options: dict[str, Any] = {
             "name": name.strip() or None,
-            "repeats": number("Repeats", "bench_repeats", 2, 1, 100),
+            **_counts("repeats"),
             "load_generator": choices.select("Load generator", "bench_generator", _GENERATORS),
         }
-    with second:
-        label = "Prompt in the concurrency sweep (tokens)"
-        options["input_len"] = number(label, "bench_input_len", 128, 1, 2**24)
-        label = "Requests from each client"
-        options["requests_per_client"] = number(label, "bench_requests", 4, 1, 1000)
     with third:
-        options["output_len"] = number("Output (tokens)", "bench_output_len", 128, 2, 2**20)
-        options["prefix_tokens"] = _optional(
-            "Prefix-cache experiment (tokens)",
-            "bench_prefix_tokens",
-            2**24,
-            placeholder="off",
-            help="Times a repeated prompt of this length against a new one.",
-        )
-    if not fields["urls"]:
-        why = "One start of a server can differ from the next by more than its repeats do."
-        with second:
-            starts = number("Fresh server starts", "bench_starts", 1, 1, 20, help=why)
-        return options | {"starts": starts}
+        options |= _counts("output_len", "prefix_tokens")
+    with second:
+        options |= _counts("input_len", "requests_per_client")
+        if not fields["urls"]:
+            return options | _counts("starts")
     gpu = state.get("bench_gpu")
     second.selectbox(
         "The servers' GPU",
@@ -114,5 +106,5 @@ def _options(fields: dict[str, Any]) -> dict[str, Any]:
         **state.bound("bench_gpu", gpu),
     )
     with third:
-        count = _optional("GPUs behind each server", "bench_gpus", 1024, placeholder="assume one")
+        count = field(_GPUS)
     return options | {"gpu": gpu, "flags": replace(fields["flags"], tensor_parallel_size=count)}
