@@ -2,15 +2,16 @@
 
 import streamlit as st
 
-from workbench.api.chat import LiveSpec
 from workbench.core.errors import WorkbenchError
-from workbench.ui.live.room import show_earlier, show_room
+from workbench.ui.live.earlier import show_earlier
+from workbench.ui.live.room import open_room, show_room
 from workbench.ui.live.settings_form import settings_form
 
+room, settings, obstacle = open_room(), None, None
 with st.sidebar:
     try:
-        settings, obstacle = settings_form(), None
+        settings = settings_form()
     except WorkbenchError as problem:
-        settings, obstacle = LiveSpec(), str(problem)
+        obstacle = str(problem)
     show_earlier()
-show_room(settings, obstacle)
+show_room(room, settings, obstacle)

@@ -1,7 +1,9 @@
 """A conversation through the queue and the store."""
 
 import threading
+from datetime import datetime
 
+import duckdb
 import pytest
 
 from tests.engines.toy_server import MODEL, serving
@@ -9,9 +11,13 @@ from tests.engines.toy_streams import StreamingToy
 from tests.support import open_page, wait_for
 from workbench import jobs, store
 from workbench.api.chat import chat, conversation
+from workbench.api.files import export_bytes, export_experiment, import_bytes, import_file
 from workbench.api.prompts import read_prompts
 from workbench.core.errors import InputError
+from workbench.quality.live.record import Record, Reply
+from workbench.quality.live.spec import LiveSpec
 from workbench.quality.live.stored import save_turn
+from workbench.store import database, schema
 
 
 def test_a_conversation_from_its_first_message_to_a_prompt_set(tmp_path):
@@ -75,6 +81,93 @@ def test_a_conversation_from_its_first_message_to_a_prompt_set(tmp_path):
     assert [each.tolist() for each in left] == [["other"], ["other"] * 2, []]
     with pytest.raises(InputError, match="no conversation"):
         conversation(talk.conversation_id)
+
+
+def keep_turn(turn_id="one", **fields):
+    """A finished turn of the chat `kept`, without a worker."""
+    fields = {"model": MODEL, "message": "Hi", "order": [0, 1], "conversation_id": "kept"} | fields
+    replies = [Reply(token_ids=[ord(c)], pieces=[c], finish_reason="length") for c in "ab"]
+    save_turn(turn_id, LiveSpec(**fields), Record(replies=replies, phase="done"))
+
+
+@pytest.fixture
+def queued(monkeypatch):
+    """Jobs wait in the queue, as no worker starts."""
+    monkeypatch.setattr(jobs.queue, "_alive", lambda tag: True)
+
+
+def test_what_one_opener_chooses_holds_for_the_other(queued):
+    keep_turn(system="Be brief.", temperature=0.5)
+    one, other = conversation("kept"), conversation("kept")
+    one.turns[0].pick("bf16/fp8")
+    one.settings = one.settings.changed(system="Be kind.")
+    one.keep_settings()
+    reopened = conversation("kept").settings
+    assert (reopened.system, reopened.temperature) == ("Be kind.", 0.5)
+    assert other.send("More", wait=False).spec.history == [("Hi", "b")]
+    with pytest.raises(InputError, match="still replying"):
+        one.send("At the same time")
+    assert [turn.spec.message for turn in one.turns] == ["Hi", "More"]
+
+
+def test_a_vote_stays_open_until_someone_reveals_it():
+    keep_turn(blind=True)
+    conversation("kept").turns[0].vote("A")
+    [one], [other] = conversation("kept").turns, conversation("kept").turns
+    other.vote("A")
+    one.reveal()
+    assert one.tally == {0: 2}
+    with pytest.raises(InputError, match="before it is revealed"):
+        other.vote("B")
+    assert not other.hidden and len(store.read("live_votes")) == 2
+
+
+def test_a_deleted_chat_does_not_come_back_from_another_opener(queued):
+    keep_turn(blind=True)
+    other = conversation("kept")
+    [turn] = other.turns
+    conversation("kept").delete()
+    for change in (lambda: other.send("More"), turn.reveal, lambda: turn.vote(0)):
+        with pytest.raises(InputError, match="was deleted"):
+            change()
+    assert jobs.list_jobs() == [] and store.read("live_choices").empty
+
+
+def test_a_turn_with_a_vote_in_an_earlier_store_stays_revealed(home):
+    vote = {"conversation_id": "kept", "turn_id": "one", "created_at": datetime(2026, 1, 1)}
+    with duckdb.connect(database.path()) as connection:
+        schema.migrate(connection, 0, 2)
+        connection.execute("INSERT INTO live_votes VALUES (?, ?, ?, 0, NULL)", [*vote.values()])
+    keep_turn(blind=True)
+    assert not conversation("kept").turns[0].hidden
+
+
+def test_a_chat_moves_whole_but_for_what_is_not_trusted(tmp_path, monkeypatch):
+    variants = ["bf16/bf16,url=http://127.0.0.1:1/a,b", "bf16/fp8,url=http://127.0.0.1:2"]
+    keep_turn(variants=variants, trust_remote_code=True, system="Be brief.", blind=True)
+    [turn] = conversation("kept").turns
+    turn.vote("B")
+    turn.reveal()
+    turn.pick(1)
+    file = export_experiment("kept", tmp_path / "chat.kvwb")
+    monkeypatch.setenv("KV_WORKBENCH_HOME", str(tmp_path / "laptop"))
+    imported = import_file(file)
+    assert imported == {"kind": "chat", "conversation_id": "kept", "stored": True}
+    assert "were left out" in imported.lines[1] and not import_file(file)["stored"]
+    [moved] = conversation("kept").turns
+    assert (moved.tally, moved.picked, moved.hidden) == ({1: 1}, 1, False)
+    assert (moved.spec.system, moved.record) == ("Be brief.", turn.record)
+    assert (moved.spec.urls, moved.spec.trust_remote_code) == ([], False)
+
+
+@pytest.mark.parametrize("fault", [{"turn_id": "../x"}, {"order": [0, 5]}])
+def test_a_chat_whose_rows_disagree_is_refused(fault, monkeypatch):
+    monkeypatch.setattr(store, "save", lambda key, rows, **_: store.writes.save("key", rows))
+    keep_turn(**fault)
+    data = export_bytes("kept")
+    store.delete("kept")
+    with pytest.raises(InputError, match="is not a finished turn"):
+        import_bytes(data, "bad.kvwb")
 
 
 def test_a_read_only_page_launches_nothing_whatever_its_script_asks(monkeypatch):

@@ -11,7 +11,9 @@ from tests.performance.test_traffic import metrics
 from tests.store.samples import import_demo
 from workbench import InputError, store
 from workbench.api.files import export_experiment, import_bytes, import_file
+from workbench.api.inspection import traffic_in
 from workbench.api.results import find_experiment, label_experiment
+from workbench.api.snapshots import save_snapshots, stored_traffic
 from workbench.cli import main
 from workbench.core.options import naming
 from workbench.store import archive, demo, schema
@@ -65,8 +67,8 @@ def test_an_experiment_moves_whole_and_only_once(tmp_path, monkeypatch, capsys):
     ("make", "message"),
     [
         (lambda: demo.FILE.read_bytes()[:-200], "damaged or incomplete"),
-        (lambda: with_member("../outside.parquet"), "not an experiment's table"),
-        (lambda: with_member("saved_queries.parquet"), "not an experiment's table"),
+        (lambda: with_member("../outside.parquet"), "not one of its tables"),
+        (lambda: with_member("saved_queries.parquet"), "not one of its tables"),
         (lambda: with_member("labels.parquet", b"junk"), "damaged or incomplete"),
         (lambda: manifest_only(99), "newer KV Workbench"),
         (lambda: manifest_only(1), "exactly one experiment"),
@@ -113,6 +115,16 @@ def test_a_file_that_is_read_elsewhere_is_sent_there(content, ways, tmp_path, ca
         import_bytes(content.encode(), "saved.txt")
 
 
+def test_an_inspection_moves_whole(tmp_path, monkeypatch):
+    inspection_id = save_snapshots("dump.txt", traffic_in(metrics(), "dump.txt"))
+    before, file = stored_traffic(inspection_id), export_experiment(inspection_id, tmp_path / "x")
+    monkeypatch.setenv("KV_WORKBENCH_HOME", str(tmp_path / "laptop"))
+    assert [import_file(file)["stored"] for _ in range(2)] == [True, False]
+    assert stored_traffic(inspection_id) == before
+    with pytest.raises(InputError, match="no experiment, chat or inspection"):
+        export_experiment("other")
+
+
 def test_an_id_cannot_be_a_path():
     tables = {
         name: rows.set_column(
@@ -120,7 +132,7 @@ def test_an_id_cannot_be_a_path():
         )
         for name, rows in demo_tables().items()
     }
-    with pytest.raises(InputError, match="is not an experiment's id"):
+    with pytest.raises(InputError, match="is not an id"):
         import_bytes(archive.pack(tables), "bad.kvwb")
 
 
@@ -139,4 +151,4 @@ def test_damage_anywhere_is_noticed_or_harmless():
         data[places.choice([places.randrange(len(data)), -places.randrange(1, 500)])] ^= 0xFF
         with contextlib.suppress(InputError):
             assert archive.unpack(bytes(data), "x")[1] == tables
-    assert tables.keys() <= set(schema.experiment_tables())
+    assert tables.keys() <= set(schema.owned_tables())

@@ -63,7 +63,7 @@ def test_deleting_takes_confirmation_and_then_every_row(capsys):
     assert main(["results", "--tag", "old", "--json"]) == 0
     assert [row["experiment_id"] for row in json.loads(capsys.readouterr().out)] == [experiment_id]
     assert main(["delete", experiment_id, "--yes"]) == 0
-    assert [table for table in schema.experiment_tables() if len(store.read(table))] == []
+    assert [table for table in schema.owned_tables() if len(store.read(table))] == []
 
 
 def test_every_shipped_query_answers_on_the_demo():

@@ -16,7 +16,7 @@ from workbench.engines.vllm.server import fit_together
 from workbench.engines.warm.pool import EnginePool
 from workbench.engines.warm.stage import Stage
 from workbench.quality.live.difference import describe
-from workbench.quality.live.record import Record, Reply
+from workbench.quality.live.record import Reading, Record, Reply
 from workbench.quality.live.runner import TurnRunner
 from workbench.quality.live.spec import LiveSpec
 from workbench.views.live.live_view import notebook_html, turn_data
@@ -47,9 +47,39 @@ def test_servers_split_where_their_distributions_do():
     assert baseline.readings[1].flipped == [index == 3 for index in range(8)]
     assert [kl > 1 for kl in other.readings[1].kl_nats] == [index == 3 for index in range(8)]
     assert all(reply.ttft_ms > 0 and reply.output_tokens_per_s > 0 for reply in record.replies)
-    split, agreement = describe(record, spec.parsed_variants, sampled=False)
+    split, cause, agreement = describe(record, spec.parsed_variants, sampled=False)
     assert split.text == "At token 4, FP8 cache wrote “v” where BF16 wrote “u”."
+    assert cause.text == "That is a real change: BF16 gives the two 2% and 90%."
     assert (agreement.values["same"], agreement.values["total"]) == (7, 8)
+
+
+@pytest.mark.parametrize(
+    ("baseline", "variant", "kl_nats", "sampled", "cause", "agreeing"),
+    [
+        ([0.30, 0.31], [0.30, 0.31], 0.001, False, "near_tie", 0),
+        ([0.31, 0.30], [0.30, 0.31], 0.001, False, "near_tie", 0),
+        ([0.2, 0.6], [0.2, 0.6], 0.001, False, "baseline_noise", 0),
+        ([0.6, 0.2], [0.6, 0.2], 0.001, False, "decoding", 0),
+        ([0.6, 0.2], [0.2, 0.6], 0.4, False, "changed", 0),
+        ([0.6, 0.2], [0.59, 0.21], 0.001, True, "sampling", 1),
+        ([0.6, 0.2], [0.2, 0.6], 0.4, True, "sampled_apart", 0),
+    ],
+)
+def test_the_explanation_fits_the_split(baseline, variant, kl_nats, sampled, cause, agreeing):
+    """The baseline wrote token 1 and the variant token 2. The odds are of those two."""
+
+    def reading(odds, **compared):
+        return Reading(shares=odds[:1], top_ids=[[1, 2]], top_shares=[odds], **compared)
+
+    flipped = (baseline[0] > baseline[1]) != (variant[0] > variant[1])
+    readings = {0: reading(baseline), 1: reading(variant, kl_nats=[kl_nats], flipped=[flipped])}
+    replies = [
+        Reply(token_ids=[1], pieces=["a"], readings=readings),
+        Reply(token_ids=[2], pieces=["b"]),
+    ]
+    _, why, agreement = describe(Record(replies=replies), LiveSpec().parsed_variants, sampled)
+    assert (why.key, agreement.values["same"]) == (f"live.cause.{cause}", agreeing)
+    assert "BF16" in why.text or sampled
 
 
 def test_every_server_gets_the_same_context_and_seed():

@@ -35,7 +35,9 @@ def test_it_opens_says_what_it_lacks_and_passes_no_more(keep, tmp_path, monkeypa
     assert today.passes(fail_unless_within_margin=True)
     with workbench.connect() as connection:
         rows = archive.collect(connection, "toy")
-    earlier = {n: rows[n].select(schema.layouts(2)[n].names) for n in schema.experiment_tables(2)}
+    earlier = {
+        n: rows[n].select(schema.layouts(2)[n].names) for n in schema.owned_tables(version=2)
+    }
     (home := tmp_path / "earlier").mkdir()
     monkeypatch.setenv("KV_WORKBENCH_HOME", str(home))
     keep(earlier, home)

@@ -62,7 +62,7 @@ def test_a_kept_store_opens_with_its_pending_write_and_its_export(kept, home):
 def test_every_cell_of_an_earlier_store_and_of_its_export_is_kept(kept, home):
     zipfile.ZipFile(kept).extractall(home)
     with duckdb.connect(database.path(), read_only=True) as connection:
-        tables = schema.experiment_tables(int(kept.stem[1:]))
+        tables = schema.owned_tables(version=int(kept.stem[1:]))
         before = {name: connection.table(name).to_arrow_table() for name in tables}
     [experiment_id] = before["experiments"]["experiment_id"].to_pylist()
 

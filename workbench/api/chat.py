@@ -4,10 +4,12 @@ import json
 import random
 import secrets
 import time
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Unpack
+
+from filelock import FileLock
 
 from workbench import jobs, store
 from workbench.api.chat_turn import Turn, waiting_words
@@ -16,6 +18,7 @@ from workbench.api.launch import engine_fields, run_job
 from workbench.api.quality import experiment
 from workbench.core.errors import InputError
 from workbench.core.flags import FlagOptions
+from workbench.core.paths import home
 from workbench.core.prompt import Prompt
 from workbench.engines.spec import DEFAULT_MODEL, EngineSpec
 from workbench.quality.live import stored
@@ -23,6 +26,7 @@ from workbench.quality.live.spec import MAX_REPLY_TOKENS, REPLY_TOKENS, LiveSpec
 from workbench.quality.live.stored import stored_conversations
 from workbench.quality.prompts.workload import prompt_fields
 from workbench.quality.spec import QualitySpec
+from workbench.store.database import stamp as store_stamp
 
 __all__ = [
     "MAX_REPLY_TOKENS",
@@ -32,6 +36,7 @@ __all__ = [
     "Turn",
     "chat",
     "conversation",
+    "store_stamp",
     "stored_conversations",
 ]
 
@@ -40,14 +45,61 @@ _STILL_REPLYING = "The variants are still replying. Wait for them, or stop them.
 
 
 class Conversation:
-    """Turns, each of which goes on from an earlier one. `chat` starts one."""
+    """Turns, each of which goes on from an earlier one. `chat` starts one.
+
+    The store is the one record. Any number of tabs and programs may have a conversation open, as
+    each change is made to what the store has at that moment.
+    """
 
     def __init__(self, settings: LiveSpec, conversation_id: str | None = None) -> None:
         # For the next turn. Each earlier one has its own.
         self.settings = settings
         self.conversation_id = conversation_id or f"{int(time.time()):08x}{secrets.token_hex(3)}"
         self.turns: list[Turn] = []
+        self.deleted = False
+        # Why the last turn that left no reply failed.
+        self.failure: str | None = None
         self._loading: tuple[str, object] | None = None
+        self._saved: tuple[object, stored.StoredChat] | None = None
+        self._begun = conversation_id is not None
+
+    @property
+    def stored_settings(self) -> LiveSpec | None:
+        """Those with which it would open elsewhere. None before its first message."""
+        if not self.turns:
+            return None
+        last = next((t for t in reversed(self.turns) if not t.spec.forced), self.turns[-1])
+        return (self._saved and self._saved[1].settings) or last.spec.settings
+
+    def sync(self) -> None:
+        """Take in what other tabs and programs have done. Raises if one of them deleted it."""
+        if not self._begun:
+            return
+        known = {turn.turn_id: turn for turn in self.turns}
+        for turn in filter(lambda turn: turn.active, self.turns):
+            turn.ask_queue()
+        # The queue first: a turn that ends between the two looks is then in both, not in neither.
+        running = [known.get(turn.turn_id, turn) for turn in self._running()]
+        stamp = store_stamp()
+        if self._saved is None or self._saved[0] != stamp:
+            self._saved = stamp, stored.stored_chat(self.conversation_id)
+        saved = self._saved[1]
+        turns = {t.turn_id: known.get(t.turn_id) or Turn(*t, self._current) for t in saved.turns}
+        turns |= {turn.turn_id: turn for turn in [*self.turns, *running] if turn.active}
+        for turn in turns.values():
+            turn.follow(saved)
+        for record in (turn.record for turn in self.turns if turn.turn_id not in turns):
+            self.failure = record.error
+            self.deleted |= record.has_text and not record.error and not saved.turns
+        self.turns = [] if self.deleted else [*turns.values()]
+        if self.deleted:
+            raise InputError("This chat was deleted elsewhere. A message starts a new one.")
+
+    def keep_settings(self) -> None:
+        """Store `settings` now, which `send` would do with the next message."""
+        if self.turns:
+            with self._current():
+                self._keep_settings()
 
     def send(self, message: str, *, after: Turn | None = None, wait: bool = True) -> Turn:
         """Have every variant reply, and store the turn.
@@ -59,6 +111,11 @@ class Conversation:
         """
         if not isinstance(message, str) or not message.strip():
             raise InputError("Type a message first.")
+        with self._current():
+            turn = self._start(self._next_spec(message, after))
+        return turn.wait() if wait else turn
+
+    def _next_spec(self, message: str, after: Turn | None) -> LiveSpec:
         after = after or next((t for t in reversed(self.turns) if t.record.has_text), None)
         parent_id, history = None, []
         if after and (reply := after.record.replies[after.picked]).token_ids:
@@ -67,8 +124,7 @@ class Conversation:
         elif after:
             # It failed or was stopped at once, so this message takes its place.
             parent_id, history = after.spec.parent_turn_id, after.spec.history
-        spec = self.settings.changed(message=message, history=history, parent_turn_id=parent_id)
-        return self._start(spec, wait)
+        return self.settings.changed(message=message, history=history, parent_turn_id=parent_id)
 
     def continue_from(
         self, turn: Turn, column: str | int, index: int, token_id: int, *, wait: bool = True
@@ -81,7 +137,9 @@ class Conversation:
         if token_id not in {each for candidates in offered for each, _, _ in candidates}:
             raise InputError(f"Token {token_id} is no variant's candidate at that place.")
         kept = turn.record.replies[turn.position(column)].token_ids[:index]
-        return self._start(turn.spec.changed(forced=[*kept, token_id], blind=False), wait)
+        with self._current():
+            branch = self._start(turn.spec.changed(forced=[*kept, token_id], blind=False))
+        return branch.wait() if wait else branch
 
     def load(self) -> None:
         """Begin to load the engine, without waiting, so that the first reply comes at once."""
@@ -135,26 +193,59 @@ class Conversation:
 
     def delete(self) -> None:
         """Remove every turn, reply and vote for good. Experiments made from it stay."""
-        queued = [job for job in jobs.list_jobs() if job.title == _title(self.conversation_id)]
-        if any(job.active for job in queued):
-            raise InputError(_STILL_REPLYING)
-        store.delete(self.conversation_id)
-        for job in queued:
-            jobs.forget(job.job_id)
-        self.turns = []
+        with self._current():
+            queued = [job for job in jobs.list_jobs() if job.title == self._title]
+            if any(job.active for job in queued):
+                raise InputError(_STILL_REPLYING)
+            store.delete(self.conversation_id)
+            for job in queued:
+                jobs.forget(job.job_id)
+            self.turns = []
 
-    def _start(self, spec: LiveSpec, wait: bool) -> Turn:
+    @contextmanager
+    def _current(self) -> Iterator[None]:
+        """For a change: up to date, and with nobody else changing a chat meanwhile."""
+        with FileLock(home() / "chats.lock", poll_interval=0.01):
+            self.sync()
+            yield
+
+    def _start(self, spec: LiveSpec) -> Turn:
         for earlier in self.turns:
             earlier.refresh()
             if not earlier.done:
                 raise InputError(_STILL_REPLYING)
+        if not spec.forced:
+            self._keep_settings()
         order = list(range(len(spec.variants)))
         if spec.blind:
             random.SystemRandom().shuffle(order)
-        identity = self.conversation_id
-        spec = spec.changed(conversation_id=identity, order=order, name=_title(identity))
-        self.turns.append(turn := Turn(jobs.submit(spec).job_id, spec))
-        return turn.wait() if wait else turn
+        spec = spec.changed(conversation_id=self.conversation_id, order=order, name=self._title)
+        self._begun = True
+        self.turns.append(Turn(jobs.submit(spec).job_id, spec, None, self._current))
+        return self.turns[-1]
+
+    def _keep_settings(self) -> None:
+        settings = self.settings.settings
+        kept = self.stored_settings or (self._saved and self._saved[1].settings)
+        if kept and kept != settings:
+            stored.save_choice(
+                self.conversation_id, "settings", spec_json=settings.model_dump_json()
+            )
+            self.sync()
+
+    def _running(self) -> list[Turn]:
+        turns = []
+        for job in reversed(jobs.list_jobs()):
+            if job.active and job.title == self._title:
+                with suppress(FileNotFoundError):
+                    spec = LiveSpec.model_validate_json((job.folder / "spec.json").read_bytes())
+                    turns.append(Turn(job.job_id, spec, None, self._current))
+                    turns[-1].refresh()
+        return [turn for turn in turns if not turn.given_up]
+
+    @property
+    def _title(self) -> str:
+        return f"Live: conversation {self.conversation_id}"
 
     def __repr__(self) -> str:
         return "\n\n".join(f"> {t.spec.message}\n{t!r}" for t in self.turns) or "No turns yet."
@@ -218,32 +309,10 @@ def chat(
 
 
 def conversation(conversation_id: str) -> Conversation:
-    """Open a stored conversation, to read it or to go on with its last turn's settings."""
-    # The queue first: a turn that ends between the two looks is then in both, not in neither.
-    running = _running_turns(conversation_id)
-    saved = stored.stored_turns(conversation_id=conversation_id)
-    turns = {each.turn_id: each for each in [*(Turn(*row) for row in saved), *running]}
-    if not turns:
+    """Open a stored conversation, with its settings, picks and votes, to read it or to go on."""
+    opened = Conversation(LiveSpec(), conversation_id)
+    opened.sync()
+    if (settings := opened.stored_settings) is None:
         raise InputError(f"There is no conversation {conversation_id[:40]!r}.")
-    for turn_id, position in stored.stored_votes(conversation_id):
-        if turn := turns.get(turn_id):
-            turn.tally[position] += 1
-            turn.reveal()
-    last = [*turns.values()][-1].spec
-    opened = Conversation(last.changed(message="", history=[], forced=[]), conversation_id)
-    opened.turns = [*turns.values()]
+    opened.settings = settings
     return opened
-
-
-def _running_turns(conversation_id: str) -> list[Turn]:
-    turns = []
-    for job in reversed(jobs.list_jobs()):
-        if job.active and job.title == _title(conversation_id):
-            with suppress(FileNotFoundError):
-                text = (job.folder / "spec.json").read_text("utf-8")
-                turns.append(Turn(job.job_id, LiveSpec.model_validate_json(text)))
-    return turns
-
-
-def _title(conversation_id: str) -> str:
-    return f"Live: conversation {conversation_id}"

@@ -2,8 +2,8 @@
 
 import time
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext, suppress
 
 from workbench import jobs
 from workbench.core.errors import InputError, WorkbenchError
@@ -23,7 +23,13 @@ _ASK_QUEUE_EVERY_S = 0.3
 class Turn:
     """A message, and each variant's reply. Columns are named as `replies` names them."""
 
-    def __init__(self, turn_id: str, spec: LiveSpec, record: Record | None = None) -> None:
+    def __init__(
+        self,
+        turn_id: str,
+        spec: LiveSpec,
+        record: Record | None = None,
+        current: Callable[[], AbstractContextManager[None]] = nullcontext,
+    ) -> None:
         self.turn_id = turn_id
         self.spec = spec
         self.record = record or Record.empty(len(spec.variants))
@@ -36,6 +42,8 @@ class Turn:
         self.status = ""
         # Its job may still be saving it after the last token has been read.
         self.active = record is None
+        # Brings its conversation up to date, and keeps others from changing it meanwhile.
+        self._current = current
         self._seen = ""
         self._asked_at = 0.0
         self._bad_input = False
@@ -80,20 +88,31 @@ class Turn:
 
     def pick(self, column: str | int) -> None:
         """Let the conversation go on from this reply, in place of the baseline's."""
-        self._check_revealed()
-        self.picked = self.position(column)
+        with self._current():
+            self._check_revealed()
+            position = self.position(column)
+            stored.save_choice(
+                self.spec.conversation_id, "pick", turn_id=self.turn_id, position=position
+            )
+            self.picked = position
 
     def vote(self, column: str | int | None) -> None:
         """Store one vote on a blind turn. None is no preference."""
-        if not (self.hidden and self.done and self.record.has_text):
-            raise InputError("Votes count only on a finished blind turn, before it is revealed.")
-        position = None if column is None else self.position(column)
-        stored.save_vote(self.turn_id, self.spec, position)
-        self.tally[position] += 1
+        with self._current():
+            if not (self.hidden and self.done and self.record.has_text):
+                raise InputError(
+                    "Votes count only on a finished blind turn, before it is revealed."
+                )
+            position = None if column is None else self.position(column)
+            stored.save_vote(self.turn_id, self.spec, position)
+            self.tally[position] += 1
 
     def reveal(self) -> None:
-        """Show the labels of a blind turn, which closes its vote."""
-        self.hidden = False
+        """Show the labels of a blind turn, which closes its vote for everyone."""
+        with self._current():
+            if self.hidden:
+                stored.save_choice(self.spec.conversation_id, "reveal", turn_id=self.turn_id)
+                self.hidden = False
 
     def position(self, column: str | int) -> int:
         """The position among the variants of a column, given by its name or counted from 0."""
@@ -145,11 +164,24 @@ class Turn:
             if self._read():
                 return True
             if time.monotonic() - self._asked_at > _ASK_QUEUE_EVERY_S:
-                self._ask_queue()
+                self.ask_queue()
             if time.monotonic() >= deadline:
                 break
             time.sleep(_LOOK_EVERY_S)
         return False
+
+    def follow(self, chat: stored.StoredChat) -> None:
+        """Take its votes, its pick and its reveal from the store."""
+        self.tally = Counter(
+            {at: n for (turn, at), n in chat.votes.items() if turn == self.turn_id}
+        )
+        self.picked = chat.picks.get(self.turn_id, 0)
+        self.hidden = self.spec.blind and self.turn_id not in chat.revealed
+
+    @property
+    def given_up(self) -> bool:
+        """It was stopped before its first token, though its job may still be loading the model."""
+        return (jobs_dir() / self.turn_id / STOP_FILE).exists() and not self.record.has_text
 
     def view_data(self) -> TurnData:
         return live_view.turn_data(
@@ -166,7 +198,8 @@ class Turn:
         self._seen, self.record = text, Record.model_validate_json(text)
         return True
 
-    def _ask_queue(self) -> None:
+    def ask_queue(self) -> None:
+        """Find out now what its job is doing, and whether it has ended."""
         self._asked_at = time.monotonic()
         listed = jobs.list_jobs()
         job = next((each for each in listed if each.job_id == self.turn_id), None)
@@ -175,8 +208,8 @@ class Turn:
             return
         if job is None:
             # Another tab followed it to its end, and has tidied up.
-            for each in stored.stored_turns(turn_id=self.turn_id):
-                self.record = each.record
+            saved = stored.stored_chat(self.spec.conversation_id).turns
+            self.record = next((t.record for t in saved if t.turn_id == self.turn_id), self.record)
         self._read()
         self.active, self._bad_input = False, bool(job and job.bad_input)
         self.record.close(job.error if job and job.state == "failed" else None)

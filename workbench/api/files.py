@@ -23,7 +23,7 @@ from workbench.store.demo import DEMO_ID
 
 
 class Imported(dict[str, Any]):
-    """What a file held. `kind` is experiment, log or benchmark."""
+    """What a file held. `kind` is experiment, chat, inspection, log or benchmark."""
 
     def __init__(self, facts: Mapping[str, object], lines: list[str]) -> None:
         super().__init__(facts)
@@ -51,7 +51,7 @@ def import_file(
     vllm_version: str | None = None,
     encoding: str | None = None,
 ) -> Imported:
-    """Keep an exported experiment, a vLLM start-up log or a benchmark result, once.
+    """Keep an export, a vLLM start-up log or a benchmark result, once.
 
     The keywords give what the file does not record. A log rarely names its `gpu`, and a benchmark
     result seldom has its `gpu`, `gpu_count` or `variant` (such as `bf16/fp8`). `gpu_memory_gib`
@@ -82,7 +82,7 @@ def import_bytes(
     **labels: Unpack[Labels],
 ) -> Imported:
     if archive.is_archive(data):
-        return _import_experiment(data, name)
+        return _import_export(data, name)
     content = text.decoded(data, name, lossy=True, encoding=encoding)
     imported = _import_text(content.text, name, labels, gpu_memory_gib)
     return Imported(imported | {"encoding": content.encoding}, [*imported.lines, *content.notes])
@@ -165,12 +165,15 @@ def _read_elsewhere(content: str, name: str) -> str | None:
 
 
 def export_experiment(experiment_id: str, path: str | Path | None = None) -> Path:
-    """Write an experiment to one file, which `import_file` reads on another machine.
+    """Write an experiment, a chat or an inspection to one file, which `import_file` reads.
 
-    `experiment_id` may be `latest`. Without a `path`, the file is named for the experiment.
+    `experiment_id` is the id of any of them, or `latest` for the newest experiment. Without a
+    `path`, the file is named for that id.
     """
-    experiment_id = find_experiment(experiment_id)["experiment_id"]
-    return write_file(path or export_name(experiment_id), export_bytes(experiment_id))
+    if experiment_id == "latest":
+        experiment_id = find_experiment(experiment_id)["experiment_id"]
+    data = export_bytes(experiment_id)
+    return write_file(path or export_name(experiment_id), data)
 
 
 def export_name(experiment_id: str) -> str:
@@ -191,46 +194,71 @@ def _limit_bytes(path: str | Path) -> int:
     return text.MAX_FILE_BYTES
 
 
-def _import_experiment(data: bytes, name: str) -> Imported:
-    experiment_id, tables = archive.unpack(data, name)
-    known = experiment_id == DEMO_ID or len(store.read("experiments", experiment_id=experiment_id))
-    if not known:
-        _check_usable(experiment_id, tables, name)
-    stored = not known and store.save(f"import-{experiment_id}", tables, take_in=False)
-    facts = {"kind": "experiment", "experiment_id": experiment_id, "stored": stored}
-    facts |= {"model": tables["experiments"]["model"][0].as_py(), "runs": len(tables["runs"])}
-    outcome = "was imported" if stored else "is here already, so nothing was changed"
-    return Imported(facts, [f"Experiment {experiment_id} {outcome}."])
-
-
-def _check_usable(experiment_id: str, tables: dict[str, pa.Table], name: str) -> None:
-    """Rows of the right types can still make no sense. Refuse them now, not on every page."""
-    from workbench.api.experiment import Experiment
-
-    [info], runs = tables["experiments"].to_pylist(), tables["runs"].to_pylist()
+def _import_export(data: bytes, name: str) -> Imported:
+    owner_id, tables = archive.unpack(data, name)
+    kind, _ = schema.OWNERS[owner := archive.owner_in(tables)]
+    # Under any owner, since a deletion goes by the id alone.
+    known = owner_id == DEMO_ID or reads.owner_of(owner_id)
     try:
-        for row in [info, *runs]:
-            if row["origin"] not in get_args(Origin):
-                raise ValueError(f"the origin {row['origin']!r} is not known")
-        for run in runs:
-            if run["verdict"] not in (None, *get_args(VerdictName)):
-                raise ValueError(f"the verdict {run['verdict']!r} is not known")
-            if not run["run_id"].startswith(f"{experiment_id}-"):
-                raise ValueError(f"run {run['run_id']!r} belongs to another experiment")
-        for variant in [*info["variants"], *(run["variant"] for run in runs)]:
-            parse_variant(variant)
-        if info["kind"] == "speed":
-            if "speed_points" not in tables:
-                raise ValueError("it has no speed results")
-            return
-        rows = {table: layout.empty_table() for table, layout in schema.layouts().items()} | tables
-        names = ("runs", "prompts", "outputs", "vocabulary", "decoded_tokens")
-        frames = {each: as_frame(rows[each]) for each in names}
-        result = Experiment(info, tokens=rows["tokens"], **frames)
-        result.assess()
-        result.token_view()
-    # Whatever the analysis trips over here, the file is the cause.
+        remarks = [] if known else _CHECKS[kind](owner_id, tables)
+    # Rows of the right types can still make no sense. Whatever trips here, the file is the cause.
     except Exception as problem:
         raise InputError(
             f"{name} cannot be imported, as its rows do not agree: {problem}"
         ) from None
+    stored = not known and store.save(f"import-{owner_id}", tables, take_in=False)
+    facts = {"kind": kind, owner: owner_id, "stored": stored}
+    if kind == "experiment":
+        facts |= {"model": tables["experiments"]["model"][0].as_py(), "runs": len(tables["runs"])}
+    outcome = "was imported" if stored else "is here already, so nothing was changed"
+    return Imported(facts, [f"{kind.capitalize()} {owner_id} {outcome}.", *remarks])
+
+
+def _check_experiment(experiment_id: str, tables: dict[str, pa.Table]) -> list[str]:
+    from workbench.api.experiment import Experiment
+
+    [info], runs = tables["experiments"].to_pylist(), tables["runs"].to_pylist()
+    for row in [info, *runs]:
+        if row["origin"] not in get_args(Origin):
+            raise ValueError(f"the origin {row['origin']!r} is not known")
+    for run in runs:
+        if run["verdict"] not in (None, *get_args(VerdictName)):
+            raise ValueError(f"the verdict {run['verdict']!r} is not known")
+        if not run["run_id"].startswith(f"{experiment_id}-"):
+            raise ValueError(f"run {run['run_id']!r} belongs to another experiment")
+    for variant in [*info["variants"], *(run["variant"] for run in runs)]:
+        parse_variant(variant)
+    if info["kind"] == "speed":
+        if "speed_points" not in tables:
+            raise ValueError("it has no speed results")
+        return []
+    rows = {table: layout.empty_table() for table, layout in schema.layouts().items()} | tables
+    names = ("runs", "prompts", "outputs", "vocabulary", "decoded_tokens")
+    frames = {each: as_frame(rows[each]) for each in names}
+    result = Experiment(info, tokens=rows["tokens"], **frames)
+    result.assess()
+    result.token_view()
+    return []
+
+
+def _check_chat(conversation_id: str, tables: dict[str, pa.Table]) -> list[str]:
+    from workbench.api.chat_turn import Turn
+    from workbench.quality.live.imported import checked_chat, drop_what_is_not_trusted
+
+    remarks = drop_what_is_not_trusted(tables)
+    for turn in checked_chat(conversation_id, tables).turns:
+        shown = Turn(*turn)
+        shown.hidden = False
+        shown.view_data()
+    return remarks
+
+
+def _check_inspection(inspection_id: str, tables: dict[str, pa.Table]) -> list[str]:
+    from workbench.api.inspection import inspection_of
+    from workbench.api.snapshots import traffic_of
+
+    inspection_of(*traffic_of(as_frame(tables["server_snapshots"])))
+    return []
+
+
+_CHECKS = {"experiment": _check_experiment, "chat": _check_chat, "inspection": _check_inspection}

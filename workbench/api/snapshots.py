@@ -4,6 +4,7 @@ import hashlib
 from datetime import UTC, datetime
 from typing import NamedTuple
 
+import pandas as pd
 from pydantic import TypeAdapter
 
 from workbench import store
@@ -70,8 +71,14 @@ def stored_inspections() -> list[StoredInspection]:
 
 def stored_traffic(inspection_id: str) -> tuple[str, Traffic]:
     """Its source, and what was seen."""
-    rows = store.read("server_snapshots", inspection_id=inspection_id).sort_values("position")
+    rows = store.read("server_snapshots", inspection_id=inspection_id)
     if rows.empty:
         raise InputError(f"There is no inspection {inspection_id!r}.")
+    return traffic_of(rows)
+
+
+def traffic_of(rows: pd.DataFrame) -> tuple[str, Traffic]:
+    """The source and the snapshots in one inspection's rows."""
+    rows = rows.sort_values("position")
     snapshots = [_JSON.validate_json(text) for text in rows["snapshot_json"]]
     return rows["source"].iloc[0], Traffic(snapshots, bool(rows["from_log"].iloc[0]))

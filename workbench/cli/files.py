@@ -10,7 +10,7 @@ EXPERIMENT_HELP = "an experiment's id, latest or demo"
 
 
 def register(commands: Commands) -> None:
-    summary = "Keep an exported experiment, a vLLM start-up log or a benchmark result."
+    summary = "Keep an export, a vLLM start-up log or a benchmark result."
     parser = add_command(commands, "import", import_, summary)
     parser.add_argument("file", metavar="FILE")
     parser.add_argument("--encoding", metavar="NAME", help="such as cp949 (default: detect it)")
@@ -22,9 +22,10 @@ def register(commands: Commands) -> None:
     labels.add_argument("--model")
     labels.add_argument("--vllm-version", metavar="V")
 
-    parser = add_command(commands, "export", export, "Write an experiment to one file.")
-    parser.add_argument("experiment", metavar="EXPERIMENT", help=EXPERIMENT_HELP)
-    parser.add_argument("-o", "--output", metavar="FILE", help="default: EXPERIMENT.kvwb")
+    summary = "Write an experiment, a chat or an inspection to one file."
+    parser = add_command(commands, "export", export, summary)
+    parser.add_argument("experiment", metavar="ID", help="its id, latest or demo")
+    parser.add_argument("-o", "--output", metavar="FILE", help="default: ID.kvwb")
 
 
 def import_(args: argparse.Namespace) -> None:

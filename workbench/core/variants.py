@@ -68,6 +68,10 @@ class Variant:
         changes.setdefault("label", None)
         return replace(self, name="", **changes)
 
+    @property
+    def name_without_url(self) -> str:
+        return ",".join(part for part in _parts(self.name) if _key(part) != "url")
+
     def with_model(self, model: str) -> "Variant":
         """With its checkpoint spelt another way, and the rest of its name as it was typed."""
         parts = (f"model={model}" if p.startswith("model=") else p for p in _parts(self.name))

@@ -1,4 +1,4 @@
-"""One experiment as one file: a zip of a manifest and a Parquet file for each table.
+"""An experiment, a chat or an inspection as a zip of a manifest and a Parquet file for each table.
 
 Nothing is ever unpacked to disk, and only members with a table's name are read.
 """
@@ -8,7 +8,7 @@ import json
 import re
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 
 import duckdb
 import pyarrow as pa
@@ -30,13 +30,26 @@ def is_archive(data: bytes) -> bool:
     return data.startswith(b"PK\x03\x04") and data[30:].startswith(_MANIFEST.encode())
 
 
-def collect(connection: duckdb.DuckDBPyConnection, experiment_id: str) -> dict[str, pa.Table]:
-    """An experiment's rows of every table."""
-    chosen = duckdb.ColumnExpression("experiment_id") == duckdb.ConstantExpression(experiment_id)
+def collect(
+    connection: duckdb.DuckDBPyConnection, owner_id: str, owner: str = "experiment_id"
+) -> dict[str, pa.Table]:
+    """Its rows of every table."""
+    chosen = duckdb.ColumnExpression(owner) == duckdb.ConstantExpression(owner_id)
     return {
         name: connection.sql(f"FROM {name}").filter(chosen).to_arrow_table()
-        for name in schema.experiment_tables()
+        for name in schema.owned_tables(owner)
     }
+
+
+def owner_in(names: Container[str]) -> str:
+    """The column that ties these tables together."""
+    found = (owner for owner, (_, table) in schema.OWNERS.items() if table in names)
+    return next(found, "experiment_id")
+
+
+def is_id(text: str) -> bool:
+    """An id becomes part of a path, so one from a file is held to this."""
+    return bool(re.fullmatch(r"[A-Za-z0-9][\w-]{0,63}", text, re.ASCII))
 
 
 def pack(tables: schema.Tables) -> bytes:
@@ -51,7 +64,7 @@ def pack(tables: schema.Tables) -> bytes:
 
 
 def unpack(data: bytes, name: str) -> tuple[str, dict[str, pa.Table]]:
-    """The experiment's id, and its rows in today's schema."""
+    """Its id, and its rows in today's schema."""
     try:
         with zipfile.ZipFile(io.BytesIO(data)) as archive:
             if sum(member.file_size for member in archive.infolist()) > MAX_FILE_BYTES:
@@ -60,7 +73,7 @@ def unpack(data: bytes, name: str) -> tuple[str, dict[str, pa.Table]]:
             tables = {
                 table: conform(table, rows, version) for table, rows in _tables(archive, version)
             }
-        experiment_id = _only_id(tables)
+        owner_id = _only_id(tables)
     except InputError as problem:
         raise InputError(f"{name} cannot be imported: {str(problem).rstrip('.')}.") from None
     except (
@@ -68,16 +81,16 @@ def unpack(data: bytes, name: str) -> tuple[str, dict[str, pa.Table]]:
         *(OSError, EOFError, KeyError, TypeError, ValueError, RuntimeError),
     ) as problem:
         raise InputError(f"{name} is damaged or incomplete: {problem}") from None
-    return experiment_id, _upgraded(tables, version, experiment_id)
+    return owner_id, _upgraded(tables, version, owner_id)
 
 
-def _upgraded(tables: dict[str, pa.Table], version: int, experiment_id: str) -> dict[str, pa.Table]:
+def _upgraded(tables: dict[str, pa.Table], version: int, owner_id: str) -> dict[str, pa.Table]:
     """A table that no later step names stays as it is, which spares a copy of the tokens."""
     if version == schema.VERSION:
         return tables
     kept = {name: rows for name, rows in tables.items() if not schema.changed_since(version, name)}
     with schema.filled({name: tables[name] for name in tables.keys() - kept}, version) as migrated:
-        return collect(migrated, experiment_id) | kept
+        return collect(migrated, owner_id, owner_in(tables)) | kept
 
 
 def _version(archive: zipfile.ZipFile, name: str) -> int:
@@ -91,9 +104,10 @@ def _version(archive: zipfile.ZipFile, name: str) -> int:
 
 
 def _tables(archive: zipfile.ZipFile, version: int) -> Iterator[tuple[str, pa.Table]]:
-    known = {f"{table}.parquet": table for table in schema.experiment_tables(version)}
+    owner = owner_in([member.removesuffix(".parquet") for member in archive.namelist()])
+    known = {f"{table}.parquet": table for table in schema.owned_tables(owner, version)}
     if strangers := set(archive.namelist()) - {_MANIFEST, *known}:
-        raise InputError(f"it holds {min(strangers)[:80]!r}, which is not an experiment's table")
+        raise InputError(f"it holds {min(strangers)[:80]!r}, which is not one of its tables")
     too_large = InputError(
         f"it is past the limit of {MAX_ROWS:,} rows a table, or of "
         f"{MAX_UNPACKED_BYTES / 2**30:g} GiB in memory"
@@ -120,10 +134,14 @@ def _tables(archive: zipfile.ZipFile, version: int) -> Iterator[tuple[str, pa.Ta
 
 
 def _only_id(tables: schema.Tables) -> str:
-    ids = {each for rows in tables.values() for each in rows["experiment_id"].unique().to_pylist()}
-    if len(ids) != 1 or len(tables.get("experiments", ())) != 1 or not len(tables.get("runs", ())):
+    kind, main_table = schema.OWNERS[owner := owner_in(tables)]
+    ids = {each for rows in tables.values() for each in rows[owner].unique().to_pylist()}
+    count = len(tables.get(main_table, ()))
+    if kind == "experiment" and (count != 1 or not len(tables.get("runs", ()))):
         raise InputError("it must hold exactly one experiment, with at least one run")
-    [experiment_id] = ids
-    if not re.fullmatch(r"[A-Za-z0-9][\w-]{0,63}", experiment_id, re.ASCII):
-        raise InputError(f"{experiment_id[:80]!r} is not an experiment's id")
-    return str(experiment_id)
+    if len(ids) != 1 or not count:
+        raise InputError(f"it must hold exactly one {kind}")
+    [owner_id] = ids
+    if not is_id(owner_id):
+        raise InputError(f"{owner_id[:80]!r} is not an id")
+    return str(owner_id)

@@ -42,6 +42,16 @@ def path() -> Path:
     return home() / "results.duckdb"
 
 
+def stamp() -> tuple[object, ...]:
+    """Differs after any write, and costs far less than a read."""
+    waiting = [folder.name for folder in spool.folders()]
+    files = []
+    for file in (path(), path().with_suffix(".duckdb.wal")):
+        with suppress(OSError):
+            files.append((file.stat().st_mtime_ns, file.stat().st_size))
+    return (*waiting, *files)
+
+
 def open_reader() -> duckdb.DuckDBPyConnection:
     """A read-only connection to the file in today's schema, without the spool's rows."""
     if path().exists():

@@ -8,6 +8,7 @@ import duckdb
 import pandas as pd
 import pyarrow as pa
 
+from workbench.core.errors import InputError
 from workbench.store import archive, database, demo, pending, schema, shown
 
 _BATCH_ROWS = 16_384
@@ -19,11 +20,12 @@ def read(table: str, columns: Sequence[str] | None = None, **equals: Any) -> pd.
         return _select(connection, table, columns, equals)
 
 
-def read_each(tables: Sequence[str], experiment_id: str) -> dict[str, pd.DataFrame]:
-    """An experiment's rows in several tables. Opening the file costs more than most reads."""
-    with holding(experiment_id) as connection:
-        equals = {"experiment_id": experiment_id}
-        return {table: _select(connection, table, None, equals) for table in tables}
+def read_each(
+    tables: Sequence[str], owner_id: str, owner: str = "experiment_id"
+) -> dict[str, pd.DataFrame]:
+    """One owner's rows in several tables. Opening the file costs more than most reads."""
+    with holding(owner_id) as connection:
+        return {table: _select(connection, table, None, {owner: owner_id}) for table in tables}
 
 
 def _select(
@@ -55,10 +57,21 @@ def read_packed(table: str, experiment_id: str) -> pa.Table:
         return shown.table(rows.to_arrow_reader(_BATCH_ROWS).read_all())
 
 
-def exported(experiment_id: str) -> bytes:
-    """An experiment as a .kvwb file."""
-    with holding(experiment_id) as connection:
-        tables = archive.collect(connection, experiment_id)
+def owner_of(owner_id: str) -> str | None:
+    """The column under which the store has this id, such as conversation_id."""
+    with holding(owner_id) as connection:
+        for owner, (_, table) in schema.OWNERS.items():
+            if len(_select(connection, table, [owner], {owner: owner_id})):
+                return owner
+    return None
+
+
+def exported(owner_id: str) -> bytes:
+    """An experiment, a chat or an inspection as a .kvwb file."""
+    if (owner := owner_of(owner_id)) is None:
+        raise InputError(f"There is no experiment, chat or inspection {owner_id[:40]!r}.")
+    with holding(owner_id) as connection:
+        tables = archive.collect(connection, owner_id, owner)
     return archive.pack({name: shown.table(rows) for name, rows in tables.items()})
 
 

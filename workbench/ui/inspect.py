@@ -14,7 +14,7 @@ from workbench.core.errors import InputError, WorkbenchError
 from workbench.core.flags import VllmFlags
 from workbench.core.text import decode
 from workbench.core.words import listed
-from workbench.ui.common import access, asked, blocks, deletion, paste_box, state
+from workbench.ui.common import access, asked, blocks, deletion, downloads, paste_box, state
 from workbench.ui.common.text import errors_shown, plain
 from workbench.views.performance.traffic import traffic_chart
 
@@ -109,6 +109,8 @@ def _chosen() -> tuple[str, Traffic] | None:
                 format_func=titles.__getitem__,
                 **state.bound("inspection", chosen if chosen in titles else None),
             )
+        if chosen in titles:
+            downloads.export_button(chosen, "inspection")
         if chosen in titles and deletion.confirmed("inspection", chosen, titles[chosen]):
             snapshots.delete_inspection(chosen)
             state.put(inspection=None)

@@ -56,6 +56,12 @@ class LiveSpec(EngineSpec):
             messages.append({"role": "assistant", "content": replied})
         return Prompt(messages=[*messages, {"role": "user", "content": self.message}])
 
+    @property
+    def settings(self) -> Self:
+        """Without what belongs to one turn."""
+        of_a_turn = ("conversation_id", "parent_turn_id", "history", "message", "forced", "order")
+        return self.checked(**{k: v for k, v in self if k not in (*of_a_turn, "name")})
+
     def changed(self, **fields: object) -> Self:
         """Unlike `model_copy`, this checks the new values."""
         return self.checked(**dict(self) | fields)

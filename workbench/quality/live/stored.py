@@ -1,14 +1,20 @@
-"""Turns and votes in the store."""
+"""A chat in the store, which is its one record: turns, votes, picks, reveals and settings."""
 
 import secrets
 import statistics
+from collections import Counter
+from collections.abc import Mapping
 from datetime import UTC, datetime
-from typing import NamedTuple
+from typing import Literal, NamedTuple
+
+import pandas as pd
 
 from workbench import store
+from workbench.core.rows import records
 from workbench.quality.live.record import Record
 from workbench.quality.live.spec import LiveSpec
 
+CHAT_TABLES = ("live_turns", "live_votes", "live_choices")
 _LISTING = """
 SELECT conversation_id, arg_min(message, created_at), max(created_at) AS latest FROM live_turns
 GROUP BY conversation_id ORDER BY latest DESC
@@ -19,6 +25,16 @@ class StoredTurn(NamedTuple):
     turn_id: str
     spec: LiveSpec
     record: Record
+
+
+class StoredChat(NamedTuple):
+    turns: list[StoredTurn]  # oldest first
+    # By turn and by the position of a variant. None is no preference.
+    votes: Counter[tuple[str, int | None]]
+    picks: dict[str, int]
+    revealed: set[str]
+    # None where they are those of the last message.
+    settings: LiveSpec | None
 
 
 class StoredConversation(NamedTuple):
@@ -75,20 +91,37 @@ def save_vote(turn_id: str, spec: LiveSpec, position: int | None) -> None:
     store.save(f"vote-{secrets.token_hex(8)}", {"live_votes": [row]}, take_in=False)
 
 
-def stored_turns(**equals: str) -> list[StoredTurn]:
-    """Oldest first."""
-    rows = store.read("live_turns", **equals).sort_values("created_at", kind="stable")
-    return [
-        StoredTurn(turn_id, LiveSpec.model_validate_json(spec), Record.model_validate_json(record))
-        for turn_id, spec, record in rows[["turn_id", "spec_json", "record_json"]].to_numpy()
-    ]
+def save_choice(
+    conversation_id: str, kind: Literal["pick", "reveal", "settings"], **columns: object
+) -> None:
+    row = {"conversation_id": conversation_id, "created_at": datetime.now(UTC), "kind": kind}
+    store.save(f"choice-{secrets.token_hex(8)}", {"live_choices": [row | columns]}, take_in=False)
 
 
-def stored_votes(conversation_id: str) -> list[tuple[str, int | None]]:
-    """Each vote's turn, and the position that it was for."""
-    rows = store.read("live_votes", ["turn_id", "position"], conversation_id=conversation_id)
-    pairs = zip(rows["turn_id"], rows["position"].fillna(-1), strict=True)
-    return [(turn_id, None if position < 0 else int(position)) for turn_id, position in pairs]
+def stored_chat(conversation_id: str) -> StoredChat:
+    """One that is not there has no turns."""
+    return chat_of(store.read_each(CHAT_TABLES, conversation_id, "conversation_id"))
+
+
+def chat_of(tables: Mapping[str, pd.DataFrame]) -> StoredChat:
+    turns, votes, choices = (
+        records(tables[name].sort_values("created_at", kind="stable")) for name in CHAT_TABLES
+    )
+    settings = [row["spec_json"] for row in choices if row["kind"] == "settings"]
+    return StoredChat(
+        [
+            StoredTurn(
+                row["turn_id"],
+                LiveSpec.model_validate_json(row["spec_json"]),
+                Record.model_validate_json(row["record_json"]),
+            )
+            for row in turns
+        ],
+        Counter((row["turn_id"], row["position"]) for row in votes),
+        {row["turn_id"]: int(row["position"]) for row in choices if row["kind"] == "pick"},
+        {row["turn_id"] for row in choices if row["kind"] == "reveal"},
+        LiveSpec.model_validate_json(settings[-1]).settings if settings else None,
+    )
 
 
 def stored_conversations() -> list[StoredConversation]:

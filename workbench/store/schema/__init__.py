@@ -16,8 +16,13 @@ from workbench.core.errors import WorkbenchError
 FOLDER = Path(__file__).parent
 VERSION = len(list(FOLDER.glob("v[0-9]*")))
 BOOKKEEPING = ("schema_version", "commits")
-# A row with one of these belongs to what it names, and is deleted with that.
-_OWNERS = ("experiment_id", "conversation_id", "inspection_id")
+# A row with one of these columns belongs to what it names, and is exported and deleted with that.
+# Each has what it is called, and the table that always has rows of it.
+OWNERS = {
+    "experiment_id": ("experiment", "experiments"),
+    "conversation_id": ("chat", "live_turns"),
+    "inspection_id": ("inspection", "server_snapshots"),
+}
 
 Tables = Mapping[str, pa.Table]
 
@@ -76,13 +81,12 @@ def layouts(version: int | None = None) -> dict[str, pa.Schema]:
         }
 
 
-def experiment_tables(version: int | None = None) -> list[str]:
-    """The tables whose rows belong to an experiment, and are exported and deleted with it."""
-    return [name for name, layout in layouts(version).items() if "experiment_id" in layout.names]
+def owned_tables(owner: str = "experiment_id", version: int | None = None) -> list[str]:
+    return [name for name, layout in layouts(version).items() if owner in layout.names]
 
 
 def owner_column(layout: pa.Schema) -> str | None:
-    return next((name for name in _OWNERS if name in layout.names), None)
+    return next((name for name in OWNERS if name in layout.names), None)
 
 
 def filled(tables: Tables, version: int | None = None) -> duckdb.DuckDBPyConnection:

@@ -28,16 +28,22 @@ def report_buttons(experiment_id: str, margins: "Margins | None" = None) -> None
         found = report(experiment_id, margins=margins, **load)
         return (found.html() if form == "html" else found.markdown()).encode()
 
-    def exported() -> bytes:
-        from workbench.api.files import export_bytes
-
-        return export_bytes(experiment_id)
-
     offers = [
         ("Report", lambda: made("html"), "html", "One HTML file, which opens offline."),
         ("Markdown", lambda: made("md"), "md", "The verdicts and settings, for a pull request."),
-        ("Export", exported, "kvwb", "The whole experiment, to import on another machine."),
     ]
     for label, make, suffix, purpose in offers:
         name = f"{experiment_id}.{suffix}"
         st.download_button(label, make, name, help=purpose, icon=_ICON, on_click="ignore")
+    export_button(experiment_id, "experiment")
+
+
+def export_button(owner_id: str, kind: str) -> None:
+    def exported() -> bytes:
+        from workbench.api.files import export_bytes
+
+        return export_bytes(owner_id)
+
+    purpose = f"The whole {kind}, to import on another machine."
+    name = f"{owner_id}.kvwb"
+    st.download_button("Export", exported, name, help=purpose, icon=_ICON, on_click="ignore")

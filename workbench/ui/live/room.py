@@ -1,23 +1,26 @@
-"""The conversation on the Live page: what its script asks for, and what it is told."""
+"""The conversation on the Live page: what its script asks for, and what it is told.
+
+The store holds the chat, and the URL says which chat and turn. A session only follows them.
+"""
 
 import secrets
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import streamlit as st
 
-from workbench.api.chat import Conversation, LiveSpec, Turn, conversation, stored_conversations
+from workbench.api.chat import Conversation, LiveSpec, Turn, conversation
 from workbench.core.errors import InputError, WorkbenchError
-from workbench.ui.common import deletion, state
+from workbench.ui.common import state
 from workbench.ui.common.access import READ_ONLY_HELP, read_only
-from workbench.ui.common.text import errors_shown
+from workbench.ui.live.earlier import list_is_stale
+from workbench.ui.live.settings_form import SYSTEM_KEY, fill_form
 from workbench.ui.run import job_panel
 from workbench.views.live import live_view
 from workbench.views.live.room_view import room_data
 
 # A rerun waits this long for the worker, so that a token is passed on as soon as it is written.
 _WAIT_FOR_NEWS_S = 0.3
-_DELETING = "Its replies and votes go too. This cannot be undone."
 # The room is as tall as the window, and reruns many times a second.
 _STYLE = """<style>
 [data-testid="stMainBlockContainer"] { padding-bottom: 0 !important; }
@@ -27,67 +30,116 @@ _STYLE = """<style>
 
 
 @dataclass
-class _Room:
-    chat: Conversation
-    shown: Turn | None = None
+class Room:
+    chat: Conversation = field(default_factory=lambda: Conversation(LiveSpec()))
+    # What the URL says. Without a turn, the room follows the latest.
+    chat_id: str | None = None
+    turn_id: str | None = None
+    # The chat's stored settings as this tab last saw them, and what its form then made of them.
+    stored: LiveSpec | None = None
+    form: LiveSpec | None = None
+    # A system prompt that the tab kept over a reload, before there was a chat to store it in.
+    drafted_system: str | None = None
     # The browser tab, and the last of its actions that has been done.
     tab: str = ""
     confirmed: int = 0
     problem: str | None = None
 
+    @property
+    def shown(self) -> Turn | None:
+        turns = self.chat.turns
+        return self.turn(self.turn_id) or (turns[-1] if turns else None)
 
-def show_earlier() -> None:
-    """A list of stored conversations. It reads the store only while it is open."""
-    earlier = st.expander("Earlier chats", key="earlier", on_change="rerun")
-    if not earlier.open:
-        return
-    with earlier, errors_shown():
-        titles = {
-            each.conversation_id: f"{each.latest_at:%b %d}: {' '.join(each.opening.split())[:60]}"
-            for each in stored_conversations()
-        }
-        chosen = state.get("chat") if state.get("chat") in titles else None
-        st.selectbox("Open", titles, format_func=titles.__getitem__, **state.bound("chat", chosen))
-        if chosen and deletion.confirmed("chat", chosen, titles[chosen], _DELETING):
-            conversation(chosen).delete()
-            st.session_state.pop("live_room", None)
-            state.put(chat=None)
-            st.rerun()
+    def turn(self, turn_id: str | None) -> Turn | None:
+        return next((each for each in self.chat.turns if each.turn_id == turn_id), None)
 
+    def start_anew(self) -> None:
+        self.chat, self.stored = Conversation(self.chat.settings), None
 
-def show_room(settings: LiveSpec, obstacle: str | None) -> None:
-    """`obstacle` says why nothing can be sent."""
-    st.html(_STYLE)
-    room: _Room = st.session_state.setdefault("live_room", _Room(Conversation(settings)))
-    wanted = state.get("chat")
-    if wanted and wanted != room.chat.conversation_id:
+    def sync(self) -> None:
         try:
-            room.chat = conversation(wanted)
-            room.shown, room.problem = room.chat.turns[-1], None
+            self.chat.sync()
+        except WorkbenchError as problem:
+            self.problem = str(problem)
+        self.problem, self.chat.failure = self.chat.failure or self.problem, None
+        if self.chat.deleted:
+            self.start_anew()
+
+    def write_url(self, turn: Turn | None) -> None:
+        turns = self.chat.turns
+        chat_id = self.chat.conversation_id if turns else None
+        turn_id = turn.turn_id if turn in turns[:-1] and turn else None
+        if (chat_id, turn_id) != (self.chat_id, self.turn_id):
+            self.chat_id, self.turn_id = chat_id, turn_id
+            state.put(chat=chat_id, turn=turn_id)
+
+
+def open_room() -> Room:
+    """Open the chat that the URL names. Call it before the form, which it may fill in."""
+    room: Room = st.session_state.setdefault("live_room", Room())
+    wanted, room.turn_id = state.get("chat"), state.get("turn")
+    if wanted != room.chat_id:
+        room.chat_id, room.problem = wanted, None
+        room.start_anew()
+        try:
+            room.chat = conversation(wanted) if wanted else room.chat
         except WorkbenchError as problem:
             room.problem = str(problem)
-            state.put(chat=room.chat.conversation_id if room.chat.turns else None)
-    room.chat.settings = settings
+    room.sync()
+    room.write_url(room.turn(room.turn_id))
+    if room.drafted_system is not None:
+        st.session_state[SYSTEM_KEY], room.drafted_system = room.drafted_system, None
+    if (stored := room.chat.stored_settings) and stored != room.stored:
+        fill_form(stored)
+        room.stored, room.form = stored, None
+    return room
+
+
+def show_room(room: Room, settings: LiveSpec | None, obstacle: str | None) -> None:
+    """`obstacle` says why the form gave no settings."""
+    st.html(_STYLE)
+    room.chat.settings = settings or LiveSpec()
+    room.form = room.form or settings
     component = st.components.v2.component("live", js=live_view.PAGE_SCRIPT, css=live_view.STYLE)
 
     @st.fragment
     def follow() -> None:
-        locked = READ_ONLY_HELP if read_only() else obstacle
+        locked, chat = READ_ONLY_HELP if read_only() else obstacle, room.chat
         _take_actions(room, (st.session_state.get("room") or {}).get("outbox") or {}, locked)
+        if all(turn.done for turn in room.chat.turns):
+            room.sync()
+        room.write_url(room.turn(room.turn_id))
+        set_elsewhere = room.chat.stored_settings not in (None, room.stored)
+        if room.chat is not chat or set_elsewhere or room.drafted_system or list_is_stale():
+            st.rerun()
         component(key="room", data=_news(room, locked, obstacle), on_outbox_change=lambda: None)
 
+    _keep_settings(room, settings)
     follow()
 
 
-def _take_actions(room: _Room, outbox: dict[str, Any], locked: str | None) -> None:
+def _keep_settings(room: Room, settings: LiveSpec | None) -> None:
+    """A change in the form belongs to the chat from that moment, and not only once it is used."""
+    if settings in (None, room.form) or read_only():
+        return
+    try:
+        room.chat.keep_settings()
+        room.stored, room.form = room.chat.stored_settings, settings
+    except WorkbenchError as problem:
+        room.problem = str(problem)
+
+
+def _take_actions(room: Room, outbox: dict[str, Any], locked: str | None) -> None:
     if outbox and outbox["tab"] != room.tab:
         room.tab, room.confirmed = outbox["tab"], 0
     for action in outbox.get("actions", ()):
         if action["serial"] <= room.confirmed:
             continue
-        room.confirmed, room.problem = action["serial"], None
+        room.confirmed = action["serial"]
+        # A click in the message box starts a load, and the user may not have read the problem yet.
+        room.problem = room.problem if action["kind"] == "load" else None
         try:
-            harmless = ("show", "new") if read_only() else ("show", "new", "stop")
+            harmless = ("show", "new", "system") + ("stop",) * (not read_only())
             if locked and action["kind"] not in harmless:
                 raise InputError(locked)
             _do(room, action)
@@ -95,26 +147,26 @@ def _take_actions(room: _Room, outbox: dict[str, Any], locked: str | None) -> No
             room.problem = str(problem)
 
 
-def _do(room: _Room, action: dict[str, Any]) -> None:
+def _do(room: Room, action: dict[str, Any]) -> None:
     chat = room.chat
-    turn = next((each for each in chat.turns if each.turn_id == action["turn"]), None)
-    match action["kind"], turn:
+    match action["kind"], room.turn(action["turn"]):
         case "load", _:
             chat.load()
-        case "send", _:
-            room.shown = chat.send(action["message"], after=turn, wait=False)
-            state.put(chat=chat.conversation_id)
+        case "system", _:
+            room.drafted_system = str(action["text"])
+        case "send", turn:
+            room.write_url(chat.send(action["message"], after=turn, wait=False))
+            room.stored = chat.stored_settings
         case "stop", _:
             for each in chat.turns:
                 each.stop()
         case "new", _:
-            room.chat, room.shown = Conversation(chat.settings), None
-            state.put(chat=None)
+            room.start_anew()
         case "judge", _:
             job_panel.launch(chat.verdict_spec(also="quick"))
             st.switch_page("pages/run.py")
-        case "show", Turn():
-            room.shown = turn
+        case "show", Turn() as turn:
+            room.write_url(turn)
         case "pick", Turn() as turn:
             turn.pick(action["column"])
         case "vote", Turn() as turn:
@@ -123,10 +175,10 @@ def _do(room: _Room, action: dict[str, Any]) -> None:
             turn.reveal()
         case "branch", Turn() as turn:
             place = action["column"], action["index"], action["token"]
-            room.shown = chat.continue_from(turn, *place, wait=False)
+            room.write_url(chat.continue_from(turn, *place, wait=False))
 
 
-def _news(room: _Room, locked: str | None, obstacle: str | None) -> dict[str, object]:
+def _news(room: Room, locked: str | None, obstacle: str | None) -> dict[str, object]:
     chat, loading = room.chat, None
     try:
         for turn in chat.turns:
@@ -142,11 +194,13 @@ def _news(room: _Room, locked: str | None, obstacle: str | None) -> dict[str, ob
         status = under_way.status if waits else None
     revealed = not any(turn.hidden and turn.record.has_text for turn in chat.turns)
     turns = [(turn.turn_id, turn.spec) for turn in chat.turns]
+    following = bool(loading) or any(t.active or not t.record.has_text for t in chat.turns)
     return {
         **room_data(chat.settings, turns, shown.turn_id if shown else None),
         "turn": shown and shown.view_data(),
+        "system": st.session_state.get(SYSTEM_KEY, ""),
         "busy": bool(under_way),
-        "following": bool(loading) or any(turn.active for turn in chat.turns),
+        "following": following,
         "status": status,
         "problem": room.problem or obstacle,
         "locked": locked,
@@ -156,5 +210,5 @@ def _news(room: _Room, locked: str | None, obstacle: str | None) -> dict[str, ob
         "tab": room.tab,
         "confirmed": room.confirmed,
         # The script is called only when its data have changed, and it waits for each answer.
-        "answer": secrets.token_hex(4),
+        "answer": secrets.token_hex(4) if following else "",
     }

@@ -11,8 +11,9 @@ from workbench.core.run_options import (
 )
 from workbench.ui.common import choices, stand_in, state
 from workbench.ui.common.fields import field, number
-from workbench.ui.run.engine_form import engine_form
+from workbench.ui.run.engine_form import engine_form, fill_engine_form
 
+SYSTEM_KEY = "live_system"
 _THINKING = {"template": "As the template has it", "on": "On", "off": "Off"}
 
 
@@ -26,10 +27,7 @@ def settings_form() -> LiveSpec:
     )
     with st.expander("System prompt and sampling"):
         # Not in the URL, where a link could put words in the model's mouth unseen.
-        system = st.text_area(
-            "System prompt", st.session_state.get("live_system", ""), key="system"
-        )
-        st.session_state["live_system"] = system
+        system = st.text_area("System prompt", key=SYSTEM_KEY, persist_state="session")
         options = options_of(ForOutputs)
         temperature = field(options["temperature"], help="0 always takes the likeliest token.")
         seed = field(options["seed"])
@@ -48,3 +46,16 @@ def settings_form() -> LiveSpec:
         thinking={"on": True, "off": False}.get(thinking),
         blind=blind,
     )
+
+
+def fill_form(settings: LiveSpec) -> None:
+    """Have the form show a chat's settings. Call it before the form is drawn."""
+    st.session_state[SYSTEM_KEY] = settings.system
+    state.put(
+        blind=settings.blind or None,
+        temperature=settings.temperature or None,
+        seed=settings.seed or None,
+        reply_tokens=None if settings.max_tokens == REPLY_TOKENS else settings.max_tokens,
+        thinking={True: "on", False: "off", None: None}[settings.thinking],
+    )
+    fill_engine_form(settings)

@@ -65,7 +65,9 @@ def facts(row: ListedExperiment) -> str:
 
 
 def show_import() -> None:
-    st.markdown("An exported experiment, a vLLM start-up log, or a benchmark result.")
+    st.markdown(
+        "An exported experiment, chat or inspection, a vLLM start-up log, or a benchmark result."
+    )
     if read_only():
         st.info(READ_ONLY_HELP)
         return
@@ -81,6 +83,11 @@ def show_import() -> None:
             st.success(plain("\n".join([f"{file.name}:", *imported.lines])))
             if "experiment_id" in imported:
                 open_link(results.find_experiment(imported["experiment_id"]))
+            elif chat := imported.get("conversation_id"):
+                st.page_link("pages/live.py", label="Open in Live", query_params={"chat": chat})
+            elif seen := imported.get("inspection_id"):
+                link = {"inspection": seen}
+                st.page_link("pages/inspect.py", label="Open in Inspect", query_params=link)
 
 
 def _import_fields(file: UploadedFile) -> tuple[str | None, float | None, Labels]:

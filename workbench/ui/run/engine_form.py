@@ -1,11 +1,14 @@
 """The Run page's settings: model, engine and variants."""
 
 import re
+import shlex
 from typing import Any
 from urllib.parse import unquote
 
 import streamlit as st
 
+from workbench.api.finding_out import STAND_IN
+from workbench.api.jobs import EngineSpec
 from workbench.api.launch import default_engine, model_source, possible_pairs
 from workbench.api.machine import this_machine
 from workbench.api.run_choices import (
@@ -55,6 +58,23 @@ def engine_form() -> dict[str, Any]:
     elif engine == "vllm":
         options |= {"engine": "vllm", **_vllm_settings()}
     return options
+
+
+def fill_engine_form(spec: EngineSpec) -> None:
+    """Have the form show a request from the user's own store. Call it before the form is drawn."""
+    engine = "attach" if any(spec.urls) else spec.engine
+    if not (state.get("stand_in_for") and spec.model == STAND_IN and engine == "torch"):
+        if model_source(state.get("model", DEFAULT_MODEL)) != spec.model:
+            state.change_setup(model=spec.model)
+        variants = [_as_a_word(each.name_without_url) for each in spec.parsed_variants]
+        state.put(variants=variants, stand_in_for=None)
+    state.put(engine=engine)
+    if engine == "vllm":
+        flags = {k: v for k, v in vars(spec.flags).items() if k not in SET_BY_VARIANTS}
+        state.change_setup(**flags)
+        st.session_state["extra-arguments"] = shlex.join(spec.extra_args)
+    for position, url in enumerate(spec.urls):
+        st.session_state[f"url-{position}"] = url
 
 
 def show_machine_note() -> None:

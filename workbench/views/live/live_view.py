@@ -50,6 +50,7 @@ class ColumnData(TypedDict):
 
 
 class TurnData(TypedDict):
+    system: str
     message: str
     phase: str
     blind: bool
@@ -113,6 +114,7 @@ def turn_data(
             }
         columns.append(shown)
     return {
+        "system": spec.system,
         "message": spec.message,
         "phase": record.phase,
         "blind": spec.blind,

@@ -3,11 +3,24 @@
 // Streamlit cannot push, so while anything is under way this asks again after each answer, and
 // Python holds its answer until there is news. Actions stay in the outbox until Python has
 // confirmed their number, so none is lost or done twice when Streamlit merges two reruns.
+// At rest it still asks now and then, to hear of what other tabs have done.
 
 // Between answers, to leave the cores to the model.
 const PAUSE_MS = { writing: 350, replaying: 100, background: 250 };
 const ASK_AGAIN_MS = 3000;
 const INTENT_LASTS_MS = 60000;
+
+// What is typed but not in the store yet. It outlasts a reload, and each tab has its own.
+const draft = {
+  get: (key) => sessionStorage.getItem(`live-${key}`) ?? "",
+  set(key, text) {
+    try {
+      sessionStorage.setItem(`live-${key}`, text);
+    } catch {
+      // It is past the browser's quota, and so stays only on the page.
+    }
+  },
+};
 
 class Room {
   constructor(parent) {
@@ -23,7 +36,13 @@ class Room {
     this.input = el("textarea");
     this.input.rows = 1;
     this.input.setAttribute("aria-label", "Message");
-    this.input.onfocus = this.input.oninput = () => this.intend();
+    this.input.value = draft.get("typed");
+    this.sent = draft.get("sent");
+    this.input.onfocus = () => this.intend();
+    this.input.oninput = () => {
+      this.keepDraft();
+      this.intend();
+    };
     this.input.onkeydown = (event) => {
       // Streamlit would take some letters for its own shortcuts.
       event.stopPropagation();
@@ -36,24 +55,41 @@ class Room {
     const composer = el("div", "composer", this.input, this.stopper, this.sender);
     this.root = el("div", "live room", this.bar, this.main, this.status, composer);
     parent.append(this.root);
+    const catchUp = () => (this.root.isConnected ? this.ask() : removeEventListener("focus", catchUp));
+    addEventListener("focus", catchUp);
   }
 
   update(data, post) {
+    const first = !this.data;
     this.data = data;
     this.post = post;
-    if (data.tab === this.tab) {
-      const sent = this.outbox.find((action) => action.kind === "send" && action.serial <= data.confirmed);
-      // A message that was refused comes back to be edited.
-      if (sent && data.problem && !this.input.value) this.input.value = sent.message;
-      this.outbox = this.outbox.filter((action) => action.serial > data.confirmed);
-    }
+    if (data.tab === this.tab) this.outbox = this.outbox.filter((action) => action.serial > data.confirmed);
+    if (first && !data.turns.length && !data.system && draft.get("system")) this.act("system", { text: draft.get("system") });
+    else if (!this.outbox.length) draft.set("system", data.turns.length ? "" : data.system);
+    this.settleSent();
     this.draw();
     clearTimeout(this.timer);
-    if (this.outbox.length) this.timer = setTimeout(() => this.ask(), ASK_AGAIN_MS);
-    else if (data.following) {
+    if (this.outbox.length || !data.following) this.timer = setTimeout(() => this.ask(), ASK_AGAIN_MS);
+    else {
       const writes = data.turn?.phase === "writing" && data.turn.columns.some((column) => column.ids.length);
       this.timer = setTimeout(() => this.ask(), writes ? PAUSE_MS.writing : !data.busy ? PAUSE_MS.background : data.turn?.phase === "replaying" ? PAUSE_MS.replaying : 0);
     }
+  }
+
+  // A message is kept until it has a reply. One that gets none comes back to be edited.
+  settleSent() {
+    const { turn } = this.data;
+    if (!this.sent || this.outbox.some((action) => action.kind === "send")) return;
+    const answered = turn?.message === this.sent && turn.phase === "done" && !turn.error && turn.columns.some((column) => column.ids.length);
+    if (!answered && this.data.busy && !this.data.problem) return;
+    if (!answered) this.input.value = [this.sent, this.input.value].filter(Boolean).join("\n\n");
+    this.sent = "";
+    this.keepDraft();
+  }
+
+  keepDraft() {
+    draft.set("typed", this.input.value);
+    draft.set("sent", this.sent);
   }
 
   ask() {
@@ -82,7 +118,8 @@ class Room {
 
   send(message) {
     if (this.busy || this.data.locked || !message.trim()) return;
-    if (message === this.input.value) this.input.value = "";
+    if (message === this.input.value) [this.sent, this.input.value] = [message, ""];
+    this.keepDraft();
     this.act("send", { message });
   }
 
@@ -93,7 +130,7 @@ class Room {
     this.welcome.hidden = Boolean(turn);
     this.view.root.hidden = !turn;
     if (turn) this.view.show(sending ? "sending" : data.turn_id, turn, !busy && !data.locked);
-    redraw(this.welcome, [!turn, data.headline, data.subline, data.locked], () => (turn ? [] : this.greeting()));
+    redraw(this.welcome, [!turn, data.headline, data.subline, data.names, data.locked], () => (turn ? [] : this.greeting()));
     redraw(this.bar, [data.turns, data.turn_id, busy, data.locked, data.prompts_jsonl], () => this.history());
     this.input.disabled = this.sender.disabled = Boolean(data.locked);
     this.input.placeholder = data.locked || data.placeholder;
@@ -118,7 +155,8 @@ class Room {
       example.disabled = Boolean(data.locked);
       return example;
     });
-    return [el("h3", "", data.headline), el("p", "quiet", data.subline), el("div", "examples", ...examples)];
+    const names = el("div", "names", ...data.names.map((name) => el("b", "", name)));
+    return [el("h3", "", data.headline), names, el("p", "quiet", data.subline), el("div", "examples", ...examples)];
   }
 
   history() {

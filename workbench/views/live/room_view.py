@@ -3,7 +3,7 @@
 import hashlib
 from typing import TypedDict
 
-from workbench.core.words import in_words, listed
+from workbench.core.words import in_words, spelled
 from workbench.engines.spec import EngineSpec
 from workbench.quality.live.record import Record
 from workbench.quality.live.spec import LiveSpec
@@ -23,6 +23,7 @@ _VERDICT_HELP = (
 class RoomData(TypedDict):
     headline: str
     subline: str
+    names: list[str]
     examples: tuple[str, ...]
     placeholder: str
     verdict_help: str
@@ -44,8 +45,9 @@ def room_data(
     in_order = settings.model_copy(update={"order": list(range(len(settings.variants)))})
     engine = settings.model_dump_json(include=set(EngineSpec.model_fields))
     return {
-        "headline": f"Ask {listed(map(in_words, settings.parsed_variants))} the same thing",
-        "subline": f"{settings.model}, {origin}. Watch where the replies part.",
+        "headline": f"One message, {spelled(len(settings.variants))} replies",
+        "subline": f"Watch where they part. {settings.model}, {origin}.",
+        "names": [in_words(variant) for variant in settings.parsed_variants],
         "examples": EXAMPLES,
         "placeholder": placeholder,
         "verdict_help": _VERDICT_HELP,

@@ -44,10 +44,11 @@ class TurnView {
   // Without `act`, as in a notebook, there is nothing to press.
   constructor(parent, act) {
     this.act = act;
+    this.system = el("div", "quiet system");
     this.asked = el("div", "asked");
     this.grid = el("div", "columns");
     this.below = el("div", "below");
-    this.root = el("div", "turn", this.asked, this.grid, this.below);
+    this.root = el("div", "turn", this.system, this.asked, this.grid, this.below);
     parent.append(this.root);
   }
 
@@ -60,6 +61,8 @@ class TurnView {
     }
     this.turn = turn;
     this.canAct = canAct;
+    this.system.hidden = !turn.system;
+    this.system.textContent = this.system.title = `System prompt: ${turn.system}`;
     this.asked.textContent = turn.message;
     this.draw();
   }
@@ -203,14 +206,11 @@ class TurnView {
     const { column, index } = this.chosen;
     const data = this.turn.columns[column];
     const readings = data.readings.filter((reading) => index < reading.ids.length);
-    const distances = readings.filter((reading) => reading.kl.length).map((reading) => reading.kl[index]);
-    const figures = distances.map((kl) => (kl === null ? "unknown" : Number(kl.toPrecision(2))));
-    const bound = this.turn.exact_kl ? "" : "at least ";
     const title = el(
       "div",
       "row",
       el("b", "", `Token ${index + 1} of ${data.name}: what each variant would write here`),
-      el("span", "quiet grow", figures.length ? `KL from the baseline, in nats: ${bound}${figures.join(", ")}` : ""),
+      el("span", "quiet grow", "Drift is how far the odds moved from the baseline's (KL, in nats)."),
       button("small", "Close", () => this.choose(null)),
     );
     if (!readings.length) {
@@ -225,22 +225,29 @@ class TurnView {
     const reader = this.turn.columns[reading.by];
     const rows = reading.ids[index].map((id, rank) => [id, reading.tops[index][rank]]);
     const own = rows.find(([id]) => id === data.ids[index]) ?? [data.ids[index], reading.shares[index]];
-    const shown = rows.slice(0, CANDIDATES_SHOWN);
-    if (!shown.includes(own)) shown[Math.min(shown.length, CANDIDATES_SHOWN - 1)] = own;
+    // The reader's own reply counts only while it has the same text so far.
+    const inStep = data.ids.slice(0, index).every((id, at) => id === reader.ids[at]);
+    const wrote = inStep ? rows.find(([id]) => id === reader.ids[index]) : undefined;
+    const needed = [...new Set([own, wrote])].filter(Boolean);
+    const others = rows.filter((row) => !needed.includes(row)).slice(0, CANDIDATES_SHOWN - needed.length);
+    const shown = [...needed, ...others].sort((a, b) => (b[1] ?? 0) - (a[1] ?? 0));
     const lines = shown.map(([id, share]) => {
-      const written = id === own[0];
+      const written = inStep && id === reader.ids[index];
       const line = el(
         "div",
         written ? "candidate written" : "candidate",
         el("span", "word", visible(this.turn.vocabulary[id] ?? data.pieces[index])),
-        written && el("span", "quiet", "in this reply"),
-        !written && this.canAct && button("link", "Continue from here", () => this.act("branch", { column, index, token: id })),
+        written && el("span", "quiet", "it wrote this"),
+        id !== own[0] && this.canAct && button("link", "Continue from here", () => this.act("branch", { column, index, token: id })),
         el("span", "share", percent(share)),
       );
       line.style.setProperty("--share", `${100 * (share ?? 0)}%`);
       return line;
     });
-    const list = el("div", "reader", el("b", "name", reader.name), ...lines);
+    const kl = reading.kl[index];
+    const size = kl === null ? "unknown" : `${this.turn.exact_kl ? "" : "at least "}${Number(kl?.toPrecision(2))}`;
+    const drift = reading.kl.length > 0 && el("span", "quiet", `drift ${size}`);
+    const list = el("div", "reader", el("b", "name", reader.name), drift || null, ...lines);
     list.style.setProperty("--own", reader.colour);
     return list;
   }
