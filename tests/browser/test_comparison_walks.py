@@ -44,7 +44,7 @@ def test_from_memory_to_sql_across_a_restart(page):
         page.locator(".kv-token").nth(2).click()
         expect(page.locator(".kv-detail")).to_contain_text("Token 3:")
         expect(page.locator(".kv-detail .kv-row")).to_have_count(40)
-        expect(page.get_by_text("top-two margin")).to_have_count(2)
+        expect(page.get_by_text("its first choice is")).to_have_count(2)
 
         go(page, "Results")
         page.get_by_role("radio", name="SQL").click()

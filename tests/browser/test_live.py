@@ -52,6 +52,7 @@ def test_a_conversation_in_a_room(page, app_url):
 
         # Back to the first turn, and on from the other reply, blind.
         page.locator(".chip").first.click()
+        expect(page.locator(".token.forced")).to_have_count(0)
         press("Go on from this")
         expect(page.locator(".column").last).to_contain_text("The chat goes on from this")
         picked = texts.last.inner_text()

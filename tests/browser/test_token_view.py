@@ -24,7 +24,7 @@ def check_view(page, view):
     tokens.first.click()
     detail = view.locator(".kv-detail")
     expect(detail).to_contain_text("Token 1: same top token")
-    expect(detail).to_contain_text("top-two margin 0.69 nats")
+    expect(detail).to_contain_text("2.0 times as likely as the second")
     for key, number in [("n", 2), ("N", 9), ("n", 2), ("p", 9)]:
         page.keyboard.press(key)
         expect(detail).to_contain_text(f"Token {number}: the top token flipped")

@@ -128,6 +128,7 @@ def read_in_compare_and_the_report(page, run, folder):
     expect(page.locator(".kv-detail")).to_contain_text("KL at least")
     page.screenshot(path=folder / "compare.png")
     page.get_by_role("radio", name="Verdicts").click()
+    page.get_by_text("Each check against its margin").click()
     expect(page.get_by_text(run["verdict_reason"])).to_be_visible()
     expect(page.get_by_test_id("stMain")).to_contain_text(f"Measured for {SMALL_MODEL}")
     expect(page.get_by_text("What each server wrote by itself")).to_be_visible()

@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 
 import workbench
+from tests.engines.toy_server import Toy, compare
 from tests.made_up import save_comparison
 from tests.quality.test_verdict import figures, verdict
 from workbench.core.words import percent, with_code
@@ -17,12 +18,14 @@ from workbench.views.quality.quality_text import comparison_text
 def test_the_demo_reads_plainly_before_its_statistics():
     demo = workbench.experiment("demo")
     plain, statistics = comparison_text(demo).split("The statistics")
-    assert plain.split("\n\n")[:2] == [
-        "Against BF16, the FP8 cache passes; FP8 weights fail; FP8 weights and cache fail.",
+    assert plain.split("\n\n")[:1] == [
         "The FP8 cache passes: it picks the same next token as BF16 97% of the time.",
     ]
+    assert plain.count("FP8 weights fail") == 1 and "by 0.02, past your margin of 0.01" in plain
+    control, cache, *_ = demo.assess()
+    assert quality_words.grounds(cache, control).startswith("The FP8 cache: it picks")
     assert "Arithmetic says nothing here, because BF16 also gets it wrong." in plain
-    assert not any(word in plain for word in ("KL", "nats", "bf16/", "margin"))
+    assert not any(word in plain for word in ("KL", "nats", "bf16/"))
     row = demo.to_dict()["variants"][1]
     assert (row["label"], row["verdict"]) == ("bf16/fp8", "within_margin")
     assert row["reason"].startswith("Mean KL 0.0047") and row["reason"] in statistics
@@ -64,9 +67,10 @@ def test_one_prompt_is_described_and_not_judged(flips, said):
 @pytest.mark.parametrize(
     ("options", "said"),
     [
-        ({"kl": 0.05, "exact": False}, "fail: their predictions drift at least"),
+        ({"kl": 0.05, "exact": False}, "fail: their predictions drift from BF16 by at least"),
         ({"flips": 6}, "they change a clear choice of token 9.4% of the time, where 2% is allowed"),
         ({"before": True, "after": [True] * 6 + [False] * 10}, "6 of 16 right in sums, where BF16"),
+        ({"kl": 0.05, "flips": 2, "prompts": 4}, "where 2% is allowed, though that may be chance"),
         ({"collapses": ["loop"] * 5}, "fail: 5 of 16 outputs broke down (loop)"),
         ({"collapses": ["loop"]}, "where those of BF16 did not, which may be chance"),
         ({"kl": 0.0115}, "are too close to call: they pick the same next token as BF16 99.9%"),
@@ -77,6 +81,14 @@ def test_one_prompt_is_described_and_not_judged(flips, said):
 def test_each_cause_has_plain_words(options, said):
     who, baseline = Subject.named("fp8/bf16"), Subject.named("bf16/bf16")
     assert said in plain_verdict(verdict(**options).why, who, baseline, 0.999)
+
+
+def test_identical_short_replies_ask_for_longer_ones():
+    assessments = compare(Toy(), Toy(), max_tokens=4).assess()
+    assert (
+        "no clear difference was seen, but 64 tokens are too few"
+        in (quality_words.findings(assessments)[0])
+    )
 
 
 def test_names_and_percentages():

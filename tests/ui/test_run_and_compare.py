@@ -7,6 +7,7 @@ from workbench import catalog, jobs
 from workbench.api import jobs as api_jobs
 from workbench.api import launch
 from workbench.api.quality import quality_spec
+from workbench.ui.common.text import plain
 from workbench.views.quality.tool_failures import ToolFailures
 
 
@@ -64,7 +65,7 @@ def test_shares_are_typed_as_percentages(submitted):
     button(app, "Compare").click().run()
     assert submitted[0].margins.confidence == 0.999
     app = open_page("compare", experiment="demo", section="Verdicts", margin_confidence="0.999")
-    assert "Intervals are 99.9%" in texts(app.caption)
+    assert plain("99.9% intervals") in texts(app.caption)
 
 
 def test_a_request_that_already_waits_is_not_queued_again(monkeypatch):

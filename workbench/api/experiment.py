@@ -130,8 +130,8 @@ class Experiment(Results):
 
     def _repr_html_(self) -> str:
         assessments, failures = self.assess(), self.tool_failures()
-        said = [
-            *quality_words.explanations(assessments),
+        lead, *said = [
+            *quality_words.findings(assessments),
             *diagnosis_words.advice(self, assessments),
             *self.warnings,
         ]
@@ -141,7 +141,7 @@ class Experiment(Results):
             self.scope(assessments[-1].run),
         ]
         return (
-            f"<p><b>{html.escape(quality_words.headline(assessments))}</b></p>{_paragraphs(said)}"
+            f"<p><b>{html.escape(lead)}</b></p>{_paragraphs(said)}"
             + quality_tables.verdict_table(assessments).to_html(index=False)
             + f"<details><summary>The statistics</summary>{_paragraphs(details)}</details>"
             + ("" if failures.calls.empty else failures._repr_html_())

@@ -125,11 +125,12 @@ def _quality_report(
     failed_calls = failures_of(result).calls
     tables = {
         "Verdicts": quality_tables.verdict_table(assessments),
+        "Own replies, scored under the baseline": quality_tables.decoded_table(assessments),
+        "Replies that turned implausible": quality_tables.astray_table(assessments).head(),
         "Tasks": quality_tables.plain_task_table(assessments),
         "Failed tool calls": failed_calls.head(_MOST_FAILED_CALLS),
     }
-    findings = [quality_tables.headline(assessments)]
-    findings += [*quality_words.explanations(assessments), *quality_tables.reasons(assessments)]
+    findings = [*quality_words.findings(assessments), *quality_tables.reasons(assessments)]
     # A diagnosis ends with advice of its own, and the decision takes its place.
     findings += quality_tables.diagnosis_lines(result, assessments)[:-1]
     findings += checked.sentences if checked else []

@@ -79,6 +79,13 @@ def standing_of(why: Note) -> Standing:
     return "too_few" if _clauses(why, "too_few_prompts") else _STANDINGS.get(why.key, "unjudged")
 
 
+def lacks_only_tokens(why: Note) -> bool:
+    """No clear flip was seen, and all that is open is how many more tokens might show."""
+    doubts = [each for each in _clauses(why) if each.code != "tasks_open"]
+    unseen = (_values(each).get("value") == 0 and _topic(each) == "clear_flips" for each in doubts)
+    return standing_of(why) == "close" and all(unseen)
+
+
 def too_few(whys: list[Note], noun: str = "prompt") -> str:
     """For verdicts on the same prompts. It asks for enough to settle all of them."""
     count = _values(_clauses(whys[0], "too_few_prompts")[0])
@@ -113,6 +120,9 @@ def plain_verdict(why: Note, who: Subject, baseline: Subject, agreement: float |
         text = f"So far, {who} {'pick' if who.plural else 'picks'} {same}."
     for collapse in _clauses(why, "collapsed"):
         text += f" {capital(_damage(collapse, who, baseline))}, which may be chance."
+    flips = [each for each in _clauses(why, "margin_check") if _topic(each) == "clear_flips"]
+    for check in [c for c in flips if _values(c)["value"] > _values(c)["margin"]][:1]:
+        text += f" {capital(_damage(check, who, baseline))}."
     for task in _clauses(why, "task_fell"):
         text += f" But {_damage(task, who, baseline)}, which is a larger fall than is allowed."
     for note in _clauses(why, "answered") + _clauses(why, "unanswered"):
@@ -133,15 +143,15 @@ def _damage(clause: Note, who: Subject, baseline: Subject) -> str:
     match _topic(clause):
         case "kl":
             least = "at least " * (v["measure"] == "kl_bound")
-            times = v["value"] / v["margin"]
             return (
-                f"{where}{whose} predictions drift {least}"
-                f"{times:,.{1 if times < 10 else 0}f} times as far from {baseline} as is allowed"
+                f"{where}{whose} predictions drift from {baseline} by {least}{v['value']:.2g}, "
+                f"past your margin of {v['margin']:g}"
             )
         case "clear_flips":
+            doubt = ", though that may be chance" * (v["relation"] == "straddles")
             return (
                 f"{where}{who.it('change')} a clear choice of token {percent(v['value'], 1)} of "
-                f"the time, where {v['margin'] * 100:g}% is allowed"
+                f"the time, where {v['margin'] * 100:g}% is allowed{doubt}"
             )
         case "collapsed":
             return (

@@ -164,7 +164,7 @@ def judge(
     # Whatever else is wrong follows from logprobs that are not numbers.
     damage = _broken_notes(figures)[:1] or _damage(figures, checks, margins, control)
     if damage and control is not None:
-        return _verdict("degraded", "degraded", damage)
+        return _verdict("degraded", "degraded", damage + _flips_in_doubt(figures, checks, damage))
     if why := _bad_baseline(baseline, checks, bool(damage)):
         return Verdict("inconclusive", why)
     remarks = _remarks(figures, control)
@@ -201,6 +201,14 @@ def _damage(
     if control and _went_astray(figures, control, margins):
         damage += _astray_notes(figures)
     return damage
+
+
+def _flips_in_doubt(figures: Figures, checks: list[_Check], damage: list[Note]) -> list[Note]:
+    """A flip share that is over its margin is worth saying, even where it proves nothing."""
+    if _broken_notes(figures) or any(n.values.get("measure") == "clear_flips" for n in damage):
+        return []
+    over = [c for c in checks if c.measure == "clear_flips" and c.interval.value > c.margin]
+    return [check.note("straddles") for check in over[:1] if check.interval.low <= check.margin]
 
 
 def _bad_baseline(baseline: Figures, checks: list[_Check], damaged: bool) -> Note | None:

@@ -79,14 +79,14 @@ def show_tokens(result: Experiment, assessments: list[Assessment], margins: Marg
     ranked = result.prompts_by_divergence(chosen.run)
     with prompt_column:
         titles = {str(row["prompt_index"]): _prompt_title(row) for row in ranked.to_dict("records")}
-        prompt_index = int(choices.select("Prompt, most divergent first", "prompt", titles))
+        prompt_index = int(choices.select("Prompt, most changed first", "prompt", titles))
     worst_column.button(
         "Worst of all tokens",
         on_click=_go_to_worst,
         args=[result, by_position],
         help="The token that moved most, in any variant and any prompt.",
     )
-    st.markdown(plain(quality_words.explanation(chosen, assessments[0])))
+    st.markdown(plain(quality_words.grounds(chosen, assessments[0])))
     view = token_view.build(result, [chosen.run], prompt_index, margins.near_tie_nats)
     draw_tokens(view, st.session_state.get("worst-token-asked"))
 
@@ -110,7 +110,5 @@ def draw_tokens(view: token_view.TokenView, reveal: float | None = None) -> None
 
 def _prompt_title(row: dict[Any, Any]) -> str:
     text = " ".join(row["text"].split())
-    figures = f"total KL {row['total_kl_nats']:.2g}, worst {row['max_kl_nats']:.2g}"
-    if math.isinf(row["total_kl_nats"]):
-        figures = "logprobs missing"
-    return f"{row['prompt_index'] + 1}. {text[:48]}{'…' * (len(text) > 48)} ({figures})"
+    broken = " (logprobs missing)" * math.isinf(row["total_kl_nats"])
+    return f"{row['prompt_index'] + 1}. {text[:72]}{'…' * (len(text) > 72)}{broken}"

@@ -1,43 +1,51 @@
 """The Compare page's views other than the tokens."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import streamlit as st
 
 from workbench.api.experiment import Assessment, Experiment, Margins
+from workbench.ui.common import blocks
 from workbench.ui.common.text import plain
 from workbench.ui.compare.tool_failures import show_tool_failures
 from workbench.views.quality import diagnosis_words, quality_charts, quality_tables, quality_words
 
-_TERMS = {
-    "Variant": "Weights/cache. The control is the baseline against itself: the noise floor.",
-    "Mean KL (nats)": "How far the next-token distribution moves, on average. 0 is identical.",
-    "Mean KL, at least (nats)": "vLLM returns the top logprobs only, which give a lower bound.",
-    "p99 KL (nats)": "One token in a hundred moves further than this.",
-    "Clear flips": "The top token changed, although the baseline clearly preferred it.",
-    "Near-tie flips": "The top token changed where the baseline's top two were nearly level.",
-    "Perplexity ratio": "Of the baseline's text, under the variant over under the baseline.",
-    "Own replies": "The longest prompts are sent again, to be found in the prefix cache.",
-    "Origin": "Measured comes from vLLM, and emulated from the torch engine.",
-}
+if TYPE_CHECKING:
+    import pandas as pd
+
+# A kernel's accumulation matters only in far longer contexts than this.
+_LONG_CONTEXT_TOKENS = 4096
 
 
 def show_statistics(result: Experiment, assessments: list[Assessment], margins: Margins) -> None:
-    for each in assessments[1:]:
-        st.markdown(plain(quality_words.explanation(each, assessments[0])))
-    terms = {name: st.column_config.TextColumn(help=text) for name, text in _TERMS.items()}
-    st.dataframe(quality_tables.verdict_table(assessments), hide_index=True, column_config=terms)
+    """The headline above has given the verdicts, so this has only their grounds."""
+    blocks.bullets(quality_words.grounds(each, assessments[0]) for each in assessments[1:])
+    _table(quality_tables.verdict_table(assessments).drop(columns=["Verdict", "Origin"]))
+    st.caption(plain(quality_tables.statistics_key(margins)))
     if len(decoded := quality_tables.decoded_table(assessments)):
         st.markdown("**What each server wrote by itself, scored under the baseline**")
-        st.dataframe(decoded, hide_index=True, column_config=terms)
+        _table(decoded)
+        st.caption(
+            "The longest prompts are sent again, to test the prefix cache and lone requests."
+        )
     if len(astray := quality_tables.astray_table(assessments)):
         st.markdown("**Replies that turned implausible**")
         st.dataframe(astray, hide_index=True)
-    details = [*quality_tables.reasons(assessments), result.scope(assessments[-1].run)]
-    st.caption("  \n".join(map(plain, details)))
+    st.caption(plain(result.scope(assessments[-1].run)))
+    if reasons := quality_tables.reasons(assessments):
+        with st.expander("Each check against its margin"):
+            blocks.bullets(reasons)
     _chart_grid(quality_charts.statistics_charts(result, assessments, margins))
-    level = f"{margins.confidence * 100:g}%"
-    st.caption(f"Intervals are {level}, paired, seeded and clustered by prompt.")
+
+
+def _table(rows: "pd.DataFrame") -> None:
+    """Its cells wrap, where a data grid would be cut off in a narrow window."""
+    blocks.table(
+        [
+            {str(k): " ".join(str(v).split()) for k, v in row.items()}
+            for row in rows.to_dict("records")
+        ]
+    )
 
 
 def show_tasks(result: Experiment, assessments: list[Assessment]) -> None:
@@ -48,7 +56,7 @@ def show_tasks(result: Experiment, assessments: list[Assessment]) -> None:
             "needles set, or upload a file with an `expected` column."
         )
     else:
-        st.dataframe(tasks, hide_index=True)
+        _table(tasks)
         st.caption("A task says nothing when the baseline itself gets under half of it right.")
     _chart_grid(quality_charts.needle_charts(result))
     changed = quality_tables.changed_answers(result)
@@ -71,6 +79,14 @@ def show_why(result: Experiment, assessments: list[Assessment], margins: Margins
             "To see which layers and heads the error comes from, and to get a recipe, choose a "
             "prompt set or a file on Run and press **Find the cause**."
         )
+    if (
+        longest := result.scores_of(assessments[0].run)["context_tokens"].max()
+    ) < _LONG_CONTEXT_TOKENS:
+        st.caption(
+            f"These prompts reach {longest:,} tokens. If yours are far longer, test that too, with "
+            "the needles or the agent set."
+        )
+        return
     st.markdown("**Why the kernel matters at long context**")
     st.caption(quality_tables.ACCUMULATION_CAPTION)
     st.plotly_chart(quality_charts.accumulation_chart())

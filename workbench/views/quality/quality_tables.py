@@ -20,7 +20,6 @@ from workbench.quality.analysis.margins import Margins
 from workbench.quality.analysis.plain_verdict import Subject
 from workbench.quality.analysis.recipe import findings
 from workbench.quality.analysis.results import Assessment, Results
-from workbench.views.quality.quality_words import headline as headline
 from workbench.views.quality.quality_words import title, verdict_words
 
 # By `kl_method`.
@@ -168,10 +167,11 @@ def astray_table(assessments: list[Assessment]) -> pd.DataFrame:
 def statistics_key(margins: Margins) -> str:
     """How to read `verdict_table`."""
     return (
-        "KL is how far the predictions of the next token move; 0 is identical. A flip is another "
-        "top token, and a clear one where the baseline's top two were not nearly tied. The "
-        f"control is the baseline against itself. Brackets hold {margins.confidence * 100:g}% "
-        "intervals."
+        "KL is how far the odds for the next token drift from the baseline's; 0 is identical, and "
+        "one token in a hundred drifts past p99. A flip is another first choice, and a clear one "
+        "where the baseline's best two were not almost level. A perplexity ratio over 1 means that "
+        "the baseline's text surprises the variant more. The control is the baseline against "
+        f"itself. Brackets hold {margins.confidence * 100:g}% intervals."
     )
 
 

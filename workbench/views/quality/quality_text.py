@@ -12,8 +12,7 @@ def comparison_text(results: Results) -> str:
     decoded, astray = tables.decoded_table(assessments), tables.astray_table(assessments)
     failures = failures_of(results)
     paragraphs = [
-        quality_words.headline(assessments),
-        *quality_words.explanations(assessments),
+        *quality_words.findings(assessments),
         *diagnosis_words.advice(results, assessments),
         *tables.recipe_commands(results, assessments),
         *tables.lost_answers(results),

@@ -3,6 +3,7 @@
 from workbench.core.words import capital, counted, spelled, with_code, wrote
 from workbench.quality.analysis.plain_verdict import (
     Subject,
+    lacks_only_tokens,
     plain_verdict,
     standing_of,
     task_words,
@@ -20,6 +21,14 @@ _STANDING_WORDS = {
 
 
 def headline(assessments: list[Assessment]) -> str:
+    """Every verdict in one sentence."""
+    clauses = (f"{subject(each)} {_predicate(each)}" for each in assessments[1:])
+    against = Subject.named(assessments[0].name)
+    return _in_place_of_verdicts(assessments) or f"Against {against}, {'; '.join(clauses)}."
+
+
+def _in_place_of_verdicts(assessments: list[Assessment]) -> str:
+    """What to say where no variant has a verdict. Empty where one has."""
     baseline, others = Subject.named(assessments[0].name), assessments[1:]
     if not others:
         return f"Only the baseline, {baseline}, has run, so nothing is compared yet."
@@ -28,13 +37,17 @@ def headline(assessments: list[Assessment]) -> str:
         return _too_few(waiting)
     if len(others) == 1 and _is_one_prompt(others[0]):
         return _difference(others[0], baseline)
-    clauses = (f"{subject(each)} {_predicate(each)}" for each in others)
-    return f"Against {baseline}, {'; '.join(clauses)}."
+    return ""
 
 
 def explanation(each: Assessment, baseline: Assessment) -> str:
     """What happened to one variant. `each.verdict.reason` has the statistics."""
     who, against, figures = subject(each), Subject.named(baseline.name), each.figures
+    if lacks_only_tokens(each.verdict.why):
+        return (
+            f"{who.opening} {who.stands('close')}: no clear difference was seen, but "
+            f"{figures.tokens:,} tokens are too few. Allow longer replies, or add prompts."
+        )
     if not _is_one_prompt(each):
         agreement = figures.agreement.value if figures.tokens else None
         return plain_verdict(each.verdict.why, who, against, agreement)
@@ -46,11 +59,23 @@ def explanation(each: Assessment, baseline: Assessment) -> str:
     )
 
 
-def explanations(assessments: list[Assessment]) -> list[str]:
-    """To follow the headline: a paragraph for each variant, then what limits the verdicts."""
-    lead = headline(assessments)
-    told = [explanation(each, assessments[0]) for each in assessments[1:]]
-    return [text.removeprefix(lead).strip() for text in told] + caveats(assessments)
+def grounds(each: Assessment, baseline: Assessment) -> str:
+    """`explanation` without the verdict, for where the headline has given that."""
+    who, text = subject(each), explanation(each, baseline)
+    verdict = f"{who.opening} {who.stands(standing_of(each.verdict.why))}"
+    for joint in (": ", ", because "):
+        if text.startswith(verdict + joint):
+            return f"{who.opening}: {text.removeprefix(verdict + joint)}"
+    return text
+
+
+def findings(assessments: list[Assessment]) -> list[str]:
+    """With no headline: a paragraph for each variant, then what limits the verdicts."""
+    lead = _in_place_of_verdicts(assessments)
+    told = [
+        explanation(each, assessments[0]).removeprefix(lead).strip() for each in assessments[1:]
+    ]
+    return [*filter(None, [lead]), *told, *caveats(assessments)]
 
 
 def caveats(assessments: list[Assessment]) -> list[str]:

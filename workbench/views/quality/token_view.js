@@ -2,6 +2,10 @@
 
 const FAINTEST_KL = 1e-4;
 const DARKEST_KL = 1;
+const KEY =
+  "Darker words are where the odds for the next token drifted further from the baseline's. That " +
+  "drift is called KL, its unit is the nat, and 0 is identical. A flip is where another token " +
+  "became the first choice. It matters little at a near tie, where the best two were almost level.";
 const MARKS = { " ": "·", "\t": "→", "\n": "↵", "\r": "␍", "\u00a0": "°" };
 // Whitespace, control characters, and the invisible ones that could reorder or hide text.
 const INVISIBLE = /([\x00-\x20\x7f-\xa0\u200b\u202a-\u202e\u2066-\u2069\ufeff])/;
@@ -155,8 +159,9 @@ function distribution(variant, title, entries, vocabulary, written = {}) {
     row.style.background = `linear-gradient(90deg, ${variant.colour}66 ${percent}%, transparent 0)`;
     return row;
   });
-  const margin = entries.length > 1 ? (entries[0].nats - entries[1].nats).toFixed(2) : "unknown";
-  const note = make("div", "kv-note", `top-two margin ${margin} nats`);
+  const lead = entries.length > 1 ? Math.exp(entries[0].nats - entries[1].nats) : Infinity;
+  const words = lead < 1000 ? `${lead.toFixed(lead < 10 ? 1 : 0)} times as likely as the second` : "far ahead";
+  const note = make("div", "kv-note", `its first choice is ${words}`);
   return make("div", "", named(variant, title), note, make("div", "kv-rows", ...rows));
 }
 
@@ -234,7 +239,8 @@ function replayPanel(data, prompt, variantIndex) {
   select(strip, strip.worst(), false);
   const texts = make("div", "", ...strips.map((each) => each.element));
   const tools = make("div", "kv-tools", ...buttons, legend());
-  return [make("div", "", tools, make("div", "kv-panes", texts, detail)), press];
+  const key = make("div", "kv-note", KEY);
+  return [make("div", "", key, tools, make("div", "kv-panes", texts, detail)), press];
 }
 
 function chooser(label, options, onchange) {
