@@ -23,7 +23,7 @@ def refuses_nan(path, body, handler):
 
 def verdicts_in_advice(model):
     advice = workbench.recommend(model, "H100", input_len=20, output_len=20)
-    return {option["quality"] for option in advice.table}
+    return {option["quality"] for option in advice.to_dict()["candidates"]}
 
 
 def test_a_healthy_pair_passes():

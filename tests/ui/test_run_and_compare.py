@@ -7,7 +7,6 @@ from workbench import catalog, jobs
 from workbench.api import jobs as api_jobs
 from workbench.api import launch
 from workbench.api.quality import quality_spec
-from workbench.ui.common.text import plain
 from workbench.views.quality.tool_failures import ToolFailures
 
 
@@ -65,7 +64,7 @@ def test_shares_are_typed_as_percentages(submitted):
     button(app, "Compare").click().run()
     assert submitted[0].margins.confidence == 0.999
     app = open_page("compare", experiment="demo", section="Verdicts", margin_confidence="0.999")
-    assert plain("99.9% intervals") in texts(app.caption)
+    assert "99.9% intervals" in texts(app.caption)
 
 
 def test_a_request_that_already_waits_is_not_queued_again(monkeypatch):
@@ -118,9 +117,8 @@ def section(name):
 
 def test_verdicts_shows_each_variants_figures_and_charts():
     app = section("Verdicts")
-    control, variant = app.dataframe[0].value.to_dict("records")
-    assert (control["Same top token"], variant["Same top token"]) == ("100.0%", "88.9%")
-    assert variant["Variant"] == "FP8 cache (bf16/fp8)"
+    assert "| BF16 (bf16/bf16), control | 100.0% |" in texts(app.markdown)
+    assert "| FP8 cache (bf16/fp8) | 88.9% |" in texts(app.markdown)
     assert app.get("plotly_chart")
 
 
@@ -128,12 +126,15 @@ def test_tasks_shows_scores_or_says_how_to_get_some():
     unchecked = section("Tasks")
     assert "checked answer" in texts(unchecked.info) and not unchecked.dataframe
     checked = open_page("compare", section="Tasks", experiment="demo")
-    assert "arithmetic" in set(checked.dataframe[0].value["Task"]) and not checked.info
+    assert "| arithmetic |" in texts(checked.markdown) and not checked.info
 
 
-def test_why_points_to_a_diagnosis_and_calls_its_chart_a_model():
+def test_why_points_to_a_diagnosis_and_speaks_of_long_contexts_only_for_them(monkeypatch):
     app = section("Why")
     assert "Find the cause" in texts(app.info)
+    assert "These prompts reach 9 tokens" in texts(app.caption) and not app.get("plotly_chart")
+    monkeypatch.setattr("workbench.ui.compare.quality_sections._LONG_CONTEXT_TOKENS", 9)
+    app.run()
     assert "not a measurement" in texts(app.caption) and len(app.get("plotly_chart")) == 1
 
 
