@@ -11,7 +11,7 @@ st.title("Results", anchor=False)
 with errors_shown():
     headline = st.empty()
     view = choices.tabs(
-        "View", "results", ["Experiments", "Two runs", "SQL", "Start-ups", "Import"]
+        "View", "results", ["Experiments", "Two runs", "Over time", "SQL", "Start-ups", "Import"]
     )
     if view == "Import":
         experiment_list.show_import()
@@ -30,6 +30,10 @@ with errors_shown():
         from workbench.ui.results.run_pair import show_run_pair
 
         show_run_pair(listed)
+    elif view == "Over time":
+        from workbench.ui.results.trend import show_trend
+
+        show_trend(listed)
     elif view == "Start-ups":
         from workbench.ui.results.startup_list import show_startups
 

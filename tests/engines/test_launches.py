@@ -48,6 +48,15 @@ def test_one_backend_is_pinned_where_the_cache_would_change_it():
     assert not any("--attention-backend" in line or "memory" in line for line in timing)
 
 
+@pytest.mark.parametrize("load", [QUALITY, Needs(300)])
+def test_a_variants_own_arguments_reach_its_server_alone(load):
+    own = "bf16/fp8,args=--attention-backend TRITON_ATTN --max-num-seqs 4 --seed 3"
+    first, second = lines(["bf16/fp8", own], load=load, extra_args=["--max-num-seqs", "9"])
+    assert "--max-num-seqs 9" in first and "--seed" not in first and "TRITON" not in first
+    assert "--max-num-seqs 4" in second and "--max-num-seqs 9" not in second
+    assert "--attention-backend TRITON_ATTN" in second and second.endswith("--seed 3")
+
+
 def test_a_backend_is_pinned_only_if_every_variant_can_use_it():
     hopper = lines(["bf16/bf16", "bf16/fp8_e5m2", "bf16/fp8"])
     assert all("--attention-backend FLASHINFER" in line for line in hopper)

@@ -224,7 +224,8 @@ def test_a_failure_of_vllms_benchmark_names_its_cause(serve, monkeypatch):
     ],
 )
 def test_the_number_of_gpus(options, count):
-    assert speed_spec(model=SMALL_MODEL, variants="bf16/bf16", **options).gpu_count == count
+    spec = speed_spec(model=SMALL_MODEL, variants="bf16/bf16", **options)
+    assert spec.gpu_count(spec.parsed_variants[0]) == count
 
 
 def test_the_flags_of_bench_are_keywords(monkeypatch):

@@ -147,6 +147,47 @@ def test_a_logs_lines_give_the_same_answer(inspected):
     assert (found["bottleneck"], found["preemptions"], found["load"]) == ("other", None, None)
 
 
+def statistics_log(*states, written=0):
+    """Each state is (running, waiting, use in per cent), ten seconds after the last."""
+    return "".join(
+        f"INFO 03-02 10:{step // 6:02}:{step % 6}0 [loggers.py:1] Engine 000: Avg prompt "
+        f"throughput: 700.0 tokens/s, Avg generation throughput: {written} tokens/s, Running: "
+        f"{running} reqs, Waiting: {waiting} reqs, GPU KV cache usage: {use}%\n"
+        for step, (running, waiting, use) in enumerate(states)
+    )
+
+
+@pytest.mark.parametrize(
+    ("states", "written", "key"),
+    [
+        ([(1, 0, 97), (1, 0, 99), (0, 1, 0)] * 2, 0, "traffic.dropped"),
+        # No line caught it full, but nothing was written, so it cannot have finished.
+        ([(1, 0, 40), (1, 0, 75), (0, 1, 0)] * 2, 0, "traffic.dropped"),
+        ([(3, 0, 96), (2, 1, 55)] * 3, 30, "traffic.dropped"),
+        # A few drops in a long log still count.
+        ([(3, 0, 96), (2, 1, 55)] * 3 + [(1, 0, 20)] * 60, 30, "traffic.dropped"),
+        ([(1, 0, 97), (0, 0, 0)] * 3, 30, "traffic.keeps_up"),
+        ([(8, 2, 30), (7, 5, 25)] * 3, 30, "traffic.queued"),
+        ([(0, 1, 0)], 0, "traffic.stalled"),
+    ],
+    ids=range(7),
+)
+def test_a_request_that_is_dropped_and_read_again_is_put_down_to_the_cache(
+    inspected, states, written, key
+):
+    assert inspected(statistics_log(*states, written=written)).traffic.finding[1].key == key
+
+
+def test_a_hit_share_is_not_handed_on_as_if_no_cache_could_change_it(inspected):
+    evicted = inspected(metrics(), "H100")
+    assert evicted.to_dict()["prefix_hit_share_may_rise"]
+    assert "observed_fp8.hits_unknown" in [note.key for note in evicted.fp8_cache]
+    assert all(words in repr(evicted) for words in ("--turns", "--trace", "gain from more hits"))
+    # Ten requests have not filled 64,000 tokens, so nothing was evicted.
+    kept_all = inspected(metrics(requests=10), "H100")
+    assert not kept_all.traffic.hits_may_rise and "--turns" not in repr(kept_all)
+
+
 def test_snapshots_are_kept_once_and_open_again(inspected):
     for _ in range(2):
         found = inspected(metrics() + metrics([(9, 3, 0.95)], requests=1200))

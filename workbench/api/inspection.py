@@ -68,7 +68,10 @@ class Inspection(Shown):
 
     @property
     def load_options(self) -> dict[str, float]:
-        """The traffic as keywords: `workbench.speed(model, gpu, **found.load_options)`."""
+        """The traffic as keywords: `workbench.speed(model, gpu, **found.load_options)`.
+
+        Its `prefix_share` is what today's cache found. See `traffic.hits_may_rise`.
+        """
         return load_options(self.load) if self.load else {}
 
     @cached_property
@@ -140,6 +143,7 @@ class Inspection(Shown):
             "engines": len(traffic.last.engines) or None,
             "peak_cache_use": traffic.peak_cache_use,
             "prefix_hit_share": traffic.prefix_hit_share,
+            "prefix_hit_share_may_rise": traffic.hits_may_rise,
             "preemptions": traffic.preemptions,
             "mean_input_len": traffic.mean_input_len,
             "mean_output_len": traffic.mean_output_len,
@@ -160,6 +164,13 @@ class Inspection(Shown):
                 handed_on.append(
                     f"For `size`, put --request-rate {rate:.3g} in place of --concurrency. That is "
                     "the mean since the server started, and a busy hour has more."
+                )
+            if self.traffic.hits_may_rise:
+                handed_on.append(
+                    "That load gives every cache today's hit share, so it may understate FP8. If "
+                    "these are conversations, put --turns T --turn-len N --think-s S "
+                    "--shared-len K in place of --prefix-share, with the first prompt as "
+                    "--input-len. Or give --trace FILE in place of the whole load."
                 )
         return [*self.findings(), *map(b.Text, handed_on)]
 

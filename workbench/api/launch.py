@@ -4,9 +4,9 @@ import contextlib
 import os
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, Unpack
+from typing import TYPE_CHECKING, Any, TypeAlias, Unpack
 
 import psutil
 
@@ -14,11 +14,17 @@ from workbench import catalog, jobs
 from workbench.core.errors import InputError, WorkbenchError
 from workbench.core.flags import FlagOptions, VllmFlags, for_variant
 from workbench.core.releases import version_or_default
+from workbench.core.tags import tidy_tags
 from workbench.core.variants import parse_variant, parse_variants, precision_pairs
 from workbench.engines.spec import DEFAULT_MODEL, EngineSpec
 from workbench.engines.vllm.arguments import split_arguments
 from workbench.engines.vllm.launcher import VERSION_VARIABLE, launch_command
 from workbench.memory.traps import precision_warnings
+
+if TYPE_CHECKING:
+    from workbench.api.deployments import Deployment
+
+Launchable: TypeAlias = "str | Path | Deployment"
 
 
 def default_engine() -> str:
@@ -52,7 +58,7 @@ def model_source(model: str | Path) -> str:
 
 
 def engine_fields(
-    model: str | Path = DEFAULT_MODEL,
+    model: Launchable = DEFAULT_MODEL,
     variants: Sequence[str] | str | None = None,
     engine: str | None = None,
     urls: Sequence[str] = (),
@@ -62,26 +68,53 @@ def engine_fields(
     timeout_s: float | None = None,
     launch_anyway: bool = False,
     vllm_args: str | Sequence[str] | None = None,
+    tags: Sequence[str] = (),
+    on_note: Callable[[str], object] | None = None,
     **flags: Unpack[FlagOptions],
 ) -> dict[str, Any]:
     """The fields of an `EngineSpec`, with this machine's defaults for whatever is left out."""
-    source = model_source(model)
     variants = list(map(_located, [variants] if isinstance(variants, str) else variants or ()))
-    on_vllm = urls or any(each.url or each.backend for each in parse_variants(variants))
+    on_vllm = urls or any(v.url or v.backend or v.args for v in parse_variants(variants))
     engine = engine or ("vllm" if on_vllm else default_engine())
-    variants = variants or possible_pairs(source, engine)[:2]
-    return {
-        "model": source,
+    fields = {
         "variants": variants,
         "engine": engine,
         "urls": urls,
         "extra_args": [*_words(extra_args), *_words(vllm_args)],
         "name": name,
+        "tags": tidy_tags(tags),
         "trust_remote_code": trust_remote_code,
         "timeout_s": timeout_s,
         "launch_anyway": launch_anyway,
         "flags": VllmFlags.from_keywords(**flags),
     }
+    if not isinstance(model, str | os.PathLike):
+        return fields | _of_deployment(model, fields, on_note or (lambda _: None))
+    source = model_source(model)
+    return fields | {"model": source, "variants": variants or possible_pairs(source, engine)[:2]}
+
+
+def _of_deployment(
+    deployment: "Deployment", given: dict[str, Any], on_note: Callable[[str], object]
+) -> dict[str, Any]:
+    """The fields that a deployment fills in. What was given overrides it."""
+    # Its readers would slow the start of every other launch.
+    from workbench.api import deployed
+
+    if not isinstance(deployment, deployed.Deployment):
+        raise InputError(f"{deployment!r} is not a model's name, a folder or a deployment.")
+    taken = deployed.as_deployed(deployment, given["flags"])
+    source = model_source(taken.model)
+    variants = given["variants"] or deployed.deployed_variants(deployment, source, given["flags"])
+    fields = {"model": source, "variants": variants}
+    if given["engine"] == "torch":
+        on_note("Note: The torch engine takes the file's model and precision, and no other flag.")
+        return fields
+    if not (given["urls"] or all(each.url for each in parse_variants(variants))):
+        asked = [*given["extra_args"], *["--trust-remote-code"] * given["trust_remote_code"]]
+        for note in (*taken.notes(asked), *deployed.other_release(deployment)):
+            on_note(f"Note: {note}")
+    return fields | {"flags": taken.flags, "extra_args": [*taken.extra_args, *given["extra_args"]]}
 
 
 def _located(name: str) -> str:

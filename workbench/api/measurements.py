@@ -1,9 +1,8 @@
 """Measuring speed on vLLM, and reading measured and imported results back."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
 import pandas as pd
@@ -28,6 +27,7 @@ from workbench.views.performance import timings
 if TYPE_CHECKING:
     import plotly.graph_objects as go
 
+    from workbench.api.launch import Launchable
     from workbench.performance.measure.spec import SpeedSpec
 
 
@@ -106,28 +106,31 @@ class SpeedResult(Shown):
 
 @takes_options(ForTimings, ForEngine)
 def measure_speed(
-    model: str | Path,
+    model: "Launchable",
     *,
     variants: Sequence[str] | str | None = None,
     concurrencies: Sequence[int] | None = None,
     contexts: Sequence[int] | None = None,
     keep_warm: bool = False,
+    on_note: Callable[[str], object] | None = None,
     **options: Unpack[TimingOptions],
 ) -> SpeedResult:
     """Time each variant on vLLM, store the result and return it, as `kv-workbench bench` does.
 
     Args:
-        model: A catalogue name, a Hugging Face id or a folder.
+        model: A catalogue name, a Hugging Face id, a folder, or a deployment (`--from`), whose
+            flags and precision are then timed.
         variants: The baseline first. By default a 16-bit cache and an FP8 one.
         concurrencies: The concurrency sweep, by default 8, 32 and 64. `[]` leaves it out.
         contexts: Prompt lengths at concurrency 1, by default 1,024 to 32,000. `[]` leaves it out.
         keep_warm: Leave the servers loaded a while, for the next experiment.
-        **options: Also `urls`, `vllm_args` and vLLM's flags, as for `run`.
+        on_note: Such as `print`. It is given each note on the request, before the job starts.
+        **options: Also `tags`, `urls`, `vllm_args` and vLLM's flags, as for `run`.
     """
     from workbench.api.launch import run_job
 
     sweeps = {"concurrencies": concurrencies, "contexts": contexts}
-    spec = speed_spec(model=model, variants=variants, **sweeps, **options)
+    spec = speed_spec(model=model, variants=variants, on_note=on_note, **sweeps, **options)
     return measurements(run_job(spec, keep_warm))
 
 

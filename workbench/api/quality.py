@@ -8,7 +8,7 @@ from workbench import jobs, store
 from workbench.api.cross_check import cross_check
 from workbench.api.expected_time import run_announced
 from workbench.api.experiment import Experiment
-from workbench.api.launch import launch_advice, model_source, run_job, wait_for
+from workbench.api.launch import Launchable, launch_advice, model_source, run_job, wait_for
 from workbench.api.quality_request import quality_spec, rerun_spec
 from workbench.api.results import latest_comparison
 from workbench.core.errors import InputError
@@ -40,7 +40,7 @@ __all__ = [
 
 @takes_options(ForOutputs, ForKernels, ForMargins, ForEngine)
 def run(
-    model: str | Path = DEFAULT_MODEL,
+    model: Launchable = DEFAULT_MODEL,
     prompts: Prompts = "quick",
     variants: Sequence[str] | str | None = None,
     *,
@@ -54,7 +54,8 @@ def run(
     """Run a model under several variants, compare each with the first, and store the result.
 
     Args:
-        model: A catalogue name, a Hugging Face id or a folder.
+        model: A catalogue name, a Hugging Face id, a folder, or a deployment (`--from`), whose
+            flags and precision are then tested.
         prompts: A shipped set's name, a file, or a list of texts (`--text`) or `Prompt`s.
         variants: Such as `["bf16/bf16", "bf16/fp8"]` (`--variant`). The first is the baseline.
         engine: `torch` emulates and `vllm` measures. By default vLLM, where it has a GPU.
@@ -63,8 +64,9 @@ def run(
         keep_warm: Leave the engine loaded a while, for the next call.
         on_note: Such as `print`. It is given notes on the prompt file, known traps of these
             variants, the expected time of a long run, and what a cross-check finds.
-        **options: Also `urls` of running servers, one for each variant; `vllm_args`, more
-            arguments for `vllm serve`; and vLLM's flags, such as `tensor_parallel_size=2`.
+        **options: Also `tags` (`--tag`); `urls` of running servers, one for each variant;
+            `vllm_args`, more arguments for `vllm serve`; and vLLM's flags, such as
+            `tensor_parallel_size=2`.
 
     Returns:
         The stored comparison. Its `passes` applies the command's `--fail-*` gates.
@@ -78,7 +80,7 @@ def run(
 
 
 def _compared(
-    model: str | Path,
+    model: Launchable,
     prompts: Prompts,
     variants: Sequence[str] | str | None,
     request: dict[str, Any],

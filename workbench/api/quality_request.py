@@ -2,11 +2,10 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 from workbench import store
-from workbench.api.launch import engine_fields
+from workbench.api.launch import Launchable, engine_fields
 from workbench.core.errors import InputError
 from workbench.core.fields import options_of
 from workbench.core.run_options import (
@@ -23,7 +22,7 @@ _OWN_FIELDS = QualitySpec.model_fields.keys() - EngineSpec.model_fields.keys() |
 
 
 def quality_spec(
-    model: str | Path,
+    model: Launchable,
     prompts: Prompts,
     variants: Sequence[str] | str | None,
     *,
@@ -38,7 +37,7 @@ def quality_spec(
     margins = with_changes(margins, **margins_among(options))
     options = {key: value for key, value in options.items() if key not in options_of(ForMargins)}
     own = {key: options.pop(key, None) for key in _OWN_FIELDS}
-    engine = engine_fields(model, variants, **options)
+    engine = engine_fields(model, variants, on_note=on_note, **options)
     fields = engine | prompt_fields(prompts, field, on_note, encoding)
     return QualitySpec.checked(
         **fields | {key: value for key, value in own.items() if value is not None},
@@ -63,5 +62,5 @@ def rerun_spec(experiment_id: str) -> EngineSpec:
             "This experiment used running servers or a model's own code. A stored request is not "
             "trusted with those, so launch it afresh."
         )
-    check_allowed(spec.extra_args, spec.flags)
+    check_allowed(spec.all_args, spec.flags)
     return spec

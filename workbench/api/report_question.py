@@ -98,7 +98,8 @@ def decide(
 
 def _with_setup(arm: Arm, asked: Setup) -> Arm:
     setup = setup_for(asked, arm.variant.changed(model=None))
-    backend = arm.variant.backend
+    own = read_command(shlex.join(["vllm", "serve", "model", *arm.variant.arg_words]))
+    setup, backend = setup.with_flags(**own.flags.given()), arm.variant.backend
     return replace(arm, setup=setup.with_flags(attention_backend=backend) if backend else setup)
 
 

@@ -43,6 +43,10 @@ def print_answer(
         print(*map(printable, [*repr(answer).split("\n"), *lines]), sep="\n")
 
 
+def print_note(note: str) -> None:
+    print(printable(note), file=sys.stderr)
+
+
 def _finite(value: Any) -> Any:
     """JSON has no NaN or infinity, so they become null."""
     if isinstance(value, dict):

@@ -13,6 +13,7 @@ from workbench.core.run_options import (
 )
 
 _GATE_EXIT_STATUS = 3
+_REFUSED_EXIT_STATUS = 2
 # An experiment's verdict is that of its worst variant.
 _VERDICTS = {
     "within_margin": "all pass",
@@ -44,6 +45,12 @@ def register(commands: Commands) -> None:
     }
     for flag, when in gates.items():
         parser.add_argument(flag, action="store_true", help=f"exit {_GATE_EXIT_STATUS} {when}")
+    parser.add_argument(
+        "--fail-on-slower",
+        metavar="P",
+        help=f"exit {_GATE_EXIT_STATUS} when the second is more than P worse in throughput, TTFT "
+        "or TPOT, and beyond noise; P is 10%% or 0.1",
+    )
     add_options(
         parser.add_argument_group("margins (default: those of the second run's launch)"),
         ForMargins,
@@ -96,13 +103,17 @@ def compare(args: argparse.Namespace) -> int:
     from workbench.core.rows import records
 
     pair = compare_runs(*args.runs, margins=margins_among(vars(args)))
+    gate = None if args.fail_on_slower is None else pair.speed_gate(args.fail_on_slower)
     tables = {"figures": pair.figures, "differences": pair.differences}
     if args.json:
         facts = {"comparable": pair.comparable, "summary": pair.summary, "cautions": pair.cautions}
         judged = {"verdict": pair.verdict, "reason": pair.judged and pair.judged.reason}
-        print_json(facts | judged | {name: records(table) for name, table in tables.items()})
+        gated = {"speed_gate": gate.to_dict()} if gate else {}
+        print_json(facts | judged | gated | {name: records(t) for name, t in tables.items()})
     else:
-        lines = filter(None, [pair.verdict_text, pair.summary, *pair.cautions])
+        lines = filter(
+            None, [repr(gate) if gate else None, pair.verdict_text, pair.summary, *pair.cautions]
+        )
         print(*map(printable, lines), sep="\n")
         if pair.judged:
             print(f"\nThe statistics: {printable(pair.judged.reason)}")
@@ -115,4 +126,7 @@ def compare(args: argparse.Namespace) -> int:
     )
     if not passes and pair.verdict is None:
         print("These runs have no verdict on outputs, so they pass no gate.", file=sys.stderr)
-    return 0 if passes else _GATE_EXIT_STATUS
+    if gate and gate.refusal:
+        print("These runs cannot be gated on speed, so they do not pass.", file=sys.stderr)
+        return _REFUSED_EXIT_STATUS
+    return 0 if passes and (not gate or gate.passes) else _GATE_EXIT_STATUS

@@ -5,7 +5,7 @@ import sys
 from functools import partial
 from typing import TYPE_CHECKING
 
-from workbench.cli._common import Commands, add_command, print_json
+from workbench.cli._common import Commands, add_command, print_json, print_note
 from workbench.cli._engine import add_engine_arguments, engine_options
 from workbench.cli._options import add_options
 from workbench.core.errors import WorkbenchError
@@ -96,7 +96,7 @@ def _run(args: argparse.Namespace) -> int:
             prompts=args.text or args.prompts,
             calibration=args.calibration or (),
             keep_warm=args.keep_warm,
-            on_note=lambda note: print(printable(note), file=sys.stderr),
+            on_note=print_note,
             **options,
         )
     if not args.cross_check:

@@ -2,7 +2,7 @@
 
 import argparse
 
-from workbench.cli._common import Commands, add_command, print_answer
+from workbench.cli._common import Commands, add_command, print_answer, print_note
 from workbench.cli._engine import add_engine_arguments, engine_options
 from workbench.cli._options import add_options
 from workbench.cli._setup import add_prediction_arguments, keywords_from, model_from
@@ -38,4 +38,5 @@ def _bench(args: argparse.Namespace) -> None:
     from workbench.api.measurements import measure_speed
 
     sweeps = {name: getattr(args, name) for name in _LISTS} | given_among(vars(args), ForTimings)
-    print_answer(measure_speed(keep_warm=args.keep_warm, **engine_options(args), **sweeps), args)
+    options = engine_options(args) | sweeps
+    print_answer(measure_speed(keep_warm=args.keep_warm, on_note=print_note, **options), args)

@@ -1,15 +1,18 @@
 """The options that say where a variant runs and what it is called. They keep their letter case."""
 
 import re
+import shlex
 from collections.abc import Callable
 from urllib.parse import urlsplit
 
+from workbench.core import allow_list
 from workbench.core.errors import InputError
 
 API_KEY_VARIABLE = "VLLM_API_KEY"
 MAX_LABEL_CHARACTERS = 60
 # Whatever follows an address in a variant may be part of a key that has commas in it.
-_FROM_A_URL = re.compile(r"(url\s*=|\w+://).*", re.IGNORECASE | re.DOTALL)
+# Arguments may hold one too.
+_FROM_A_URL = re.compile(r"((?:url|args)\s*=|\w+://).*", re.IGNORECASE | re.DOTALL)
 
 
 def model_name(name: str) -> str:
@@ -51,9 +54,32 @@ def _backend(text: str) -> str:
     return text.strip().upper()
 
 
+def _args(text: str) -> str:
+    """They are part of the variant's name, which is stored and shown as it is."""
+    try:
+        words = shlex.split(text)
+        # Quoted as a whole, as --vllm-args takes them.
+        words = (
+            shlex.split(words[0])
+            if len(words) == 1 and words[0].startswith("-") and " " in words[0].partition("=")[0]
+            else words
+        )
+    except ValueError as problem:
+        raise InputError(f"args has a fault in its quotes ({problem})") from None
+    if not (words and words[0].startswith("-") and all(map(str.isprintable, words))):
+        raise InputError("args takes flags of vllm serve, such as args=--max-num-seqs 64")
+    if (shown := allow_list.shown_arguments(words)) != words:
+        raise InputError(
+            f"a variant's name is stored and shown, and `{' '.join(shown)}` has a value that may "
+            "be secret. Give it to every variant with --vllm-args, or attach a running server"
+        )
+    return shlex.join(words)
+
+
 ARM_OPTIONS: dict[str, Callable[[str], str]] = {
     "model": model_name,
     "backend": _backend,
+    "args": _args,
     "url": server_url,
     "label": _label,
 }

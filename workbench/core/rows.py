@@ -29,6 +29,7 @@ class ExperimentRow(TypedDict):
     device: str | None
     workload: str | None
     variants: list[str]
+    tags: list[str] | None
     spec_json: str | None
     workbench_version: str | None
 

@@ -189,6 +189,7 @@ class EngineOptions(FlagOptions, total=False):
     timeout_s: float | None
     trust_remote_code: bool
     launch_anyway: bool
+    tags: Sequence[str]
     urls: Sequence[str]
     vllm_args: str | Sequence[str] | None
 

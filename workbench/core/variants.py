@@ -2,6 +2,7 @@
 
 import math
 import re
+import shlex
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -28,6 +29,7 @@ _CHOICES = {
     "only": ("keys", "values"),
     "rounding": ("nearest", "truncate"),
 }
+_OPTIONS = ("scales", "skip", *_CHOICES, *ARM_OPTIONS)
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,8 @@ class Variant:
     # Its own checkpoint and attention backend, in place of the experiment's.
     model: str | None = None
     backend: str | None = None
+    # More arguments for `vllm serve`, for this variant alone, as one line for a shell.
+    args: str | None = None
     # The running server that has it, and what tables and charts call it.
     url: str | None = field(default=None, compare=False)
     label: str | None = field(default=None, compare=False)
@@ -82,6 +86,10 @@ class Variant:
         """Its name without the checkpoint, the server and the label."""
         parts = _parts(self.name)
         return ",".join(p for p in parts if not p.startswith(("model=", "url=", "label=")))
+
+    @property
+    def arg_words(self) -> list[str]:
+        return shlex.split(self.args or "")
 
     def on_checkpoint(self, checkpoint_quantization: str | None) -> "Variant":
         """Named by the weights that vLLM serves: a checkpoint's own, if they are quantized."""
@@ -190,11 +198,13 @@ def parse_variant(text: str) -> Variant:
 
 
 def _parts(text: str) -> list[str]:
-    """A comma belongs to a label, a folder or a URL unless another option follows it."""
+    """A comma belongs to a label, a folder, a URL or arguments unless another option follows it."""
     parts: list[str] = []
     for piece in text.split(","):
-        free_text = len(parts) > 1 and _key(parts[-1]) in ("label", "model", "url")
-        if free_text and not re.match(r"\s*\w+\s*=", piece):
+        last = _key(parts[-1]) if len(parts) > 1 else None
+        free_text = last in ("label", "model", "url") and not re.match(r"\s*\w+\s*=", piece)
+        # Arguments have keys of their own, as in --limit-mm-per-prompt image=1,video=0.
+        if free_text or (last == "args" and _key(piece) not in _OPTIONS):
             parts[-1] += f",{piece}"
         else:
             parts.append(piece)
@@ -233,7 +243,7 @@ def _check_options(variant: Variant, has_options: bool) -> None:
 
 def _option(text: str) -> tuple[str, Any]:
     key, _, value = text.partition("=")
-    _one_of(key, ("scales", "skip", *_CHOICES, *ARM_OPTIONS), "an option")
+    _one_of(key, _OPTIONS, "an option")
     if key in ARM_OPTIONS:
         return key, value
     if key == "scales":

@@ -68,10 +68,21 @@ def fp8_cache_notes(
         found.append(
             notes.info(
                 "observed_fp8.no_relief",
-                "More room would shorten no queue: the cache's peak would fall from {use:.0%} to "
-                "{fp8_use:.0%}. Decoding long contexts can still get faster.",
+                "Running requests do not need more room: their peak would fall from {use:.0%} of "
+                "the cache to {fp8_use:.0%}. Decoding long contexts can still get faster.",
                 use=use,
                 fp8_use=use / gain,
+            )
+        )
+    if traffic.hits_may_rise:
+        found.append(
+            notes.warning(
+                "observed_fp8.hits_unknown",
+                "{share:.0%} of prompt tokens were found in the cache. A larger one keeps "
+                "conversations longer between their turns, so that share may rise, and these "
+                "counters cannot say how far. To find out, describe your conversations (turns, "
+                "new tokens in a turn, pause between turns) or give a trace.",
+                share=traffic.prefix_hit_share,
             )
         )
     if setup and gpu_known and load:
@@ -143,7 +154,8 @@ def _speed(traffic: Traffic, setup: Setup, evidence: Evidence) -> list[Note]:
             "Predicted on {gpus}× {gpu}: {tokens_per_s[1]:,.0f} output tokens a second in place "
             "of {tokens_per_s[0]:,.0f}, the first token after {ttft_ms[1]:,.0f} ms in place of "
             "{ttft_ms[0]:,.0f}, and then one every {tpot_ms[1]:.1f} ms in place of "
-            "{tpot_ms[0]:.1f}.",
+            "{tpot_ms[0]:.1f}.{held}",
+            held=" That leaves out any gain from more hits." * traffic.hits_may_rise,
             gpu=setup.gpu.name,
             gpus=setup.flags.gpu_count,
             tokens_per_s=(plain.output_tokens_per_s, fp8.output_tokens_per_s),

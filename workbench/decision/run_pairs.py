@@ -13,6 +13,7 @@ from workbench.core.notes import Note
 from workbench.core.rows import RunRow, VerdictName
 from workbench.core.scores import Scores, common_prefix_length
 from workbench.core.words import listed
+from workbench.decision.speed_gate import SpeedGate, read_limit, speed_gate
 from workbench.performance.analysis.speed_findings import (
     load_note,
     merge_repeats,
@@ -122,6 +123,8 @@ class RunPair:
     prompts: pd.DataFrame = field(default_factory=pd.DataFrame)
     # For outputs: of the second run, with the first as its baseline.
     judged: Verdict | None = None
+    # For timings: the points of the first run and of the second.
+    timed: tuple[list[TimedPoint], list[TimedPoint]] | None = None
 
     @property
     def verdict(self) -> VerdictName | None:
@@ -148,6 +151,23 @@ class RunPair:
         if fail_unless_within_margin:
             return self.verdict == "within_margin"
         return not (fail_on_degraded and self.verdict in (None, "degraded"))
+
+    def speed_gate(self, limit: str | float) -> SpeedGate:
+        """Whether the second run is more than `limit` worse in throughput, TTFT or TPOT.
+
+        Args:
+            limit: Such as "10%" or 0.1.
+
+        Returns:
+            Its `passes` is false for a slowdown beyond noise, and for runs that it refuses: those
+            with different loads or with failed requests.
+        """
+        share = read_limit(limit)
+        if self.timed:
+            return speed_gate(*self.timed, share)
+        reason = self.answer.values.get("reason")
+        untimed = notes.stop("gate.untimed", "they compared outputs, and timed nothing")
+        return SpeedGate(share, refusal=reason if isinstance(reason, Note) else untimed)
 
     @property
     def summary(self) -> str:
@@ -189,7 +209,7 @@ def compare(first: Side, second: Side, same_model: bool, judging: Judging | None
             differences,
         )
     if timed[0]:
-        return _speeds(first, second, differences)
+        return replace(_speeds(first, second, differences), timed=(first.points, second.points))
     return _outputs(first, second, differences, judging)
 
 

@@ -26,6 +26,7 @@ def experiment_row(
         "created_at": _now(),
         "kind": spec.kind,
         "name": spec.name,
+        "tags": spec.tags,
         "model": spec.model,
         "engine": engine.name,
         "origin": engine.origin,

@@ -17,6 +17,7 @@ from workbench.core.arm_options import API_KEY_VARIABLE as API_KEY_VARIABLE
 from workbench.core.arm_options import model_name, server_url
 from workbench.core.checked import Checked
 from workbench.core.flags import VllmFlags
+from workbench.core.tags import checked_tags
 from workbench.core.variants import DEFAULT_VARIANTS, Variant, parse_variant, parse_variants
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -33,6 +34,7 @@ class EngineSpec(Checked):
     )
     engine: Literal["torch", "vllm"] = "vllm"
     name: str | None = None
+    tags: Annotated[list[str], AfterValidator(checked_tags)] = []
     flags: VllmFlags = VllmFlags()
     # Passed to `vllm serve` as they are. From a form or a file, see `vllm.arguments.check_allowed`.
     extra_args: list[str] = []
@@ -67,6 +69,8 @@ class EngineSpec(Checked):
             raise ValueError("server URLs and extra vLLM arguments need the vllm engine")
         if self.engine == "torch" and (named := [v for v in self.parsed_variants if v.backend]):
             raise ValueError(f"Variant {named[0].name}: a backend needs the vllm engine.")
+        if self.engine == "torch" and (named := [v for v in self.parsed_variants if v.args]):
+            raise ValueError(f"Variant {named[0].name}: args= needs the vllm engine.")
         if self.kind == "diagnosis" and any(variant.model for variant in self.parsed_variants):
             raise ValueError("a diagnosis studies one checkpoint: give it as MODEL, without model=")
         if self.kind == "speed" and "" in self.urls:
@@ -84,6 +88,15 @@ class EngineSpec(Checked):
             )
             for each in parse_variants(self.variants)
         ]
+
+    def for_arm(self, variant: Variant) -> Self:
+        """With the variant's own arguments after the shared ones, so that they win."""
+        return self.model_copy(update={"extra_args": [*self.extra_args, *variant.arg_words]})
+
+    @property
+    def all_args(self) -> list[str]:
+        """The extra arguments of the request and of every variant, to check them."""
+        return [*self.extra_args, *(w for each in self.parsed_variants for w in each.arg_words)]
 
     def parts(self) -> list[tuple[list[int], Self]]:
         """Requests for one checkpoint each, all launched or all attached, with their positions."""

@@ -8,18 +8,18 @@ import pandas as pd
 
 from workbench.core.errors import InputError
 from workbench.core.rows import ListedExperiment, rows_of
+from workbench.core.tags import checked_tags, tidy_tags
 from workbench.store.reads import query
 from workbench.store.writes import save
 
 MAX_NAME_CHARACTERS = 200
 MAX_NOTE_CHARACTERS = 10_000
-MAX_TAGS = 50
 
 # An experiment's verdict is that of its worst variant. A pass of the replay alone is none.
 _LISTING = """
 SELECT experiment_id, e.created_at, e.kind, coalesce(l.name, e.name) AS name, e.model, e.engine,
     e.origin, e.device, e.workload, e.variants, r.verdict, coalesce(r.runs, 0) AS finished_runs,
-    coalesce(l.tags, []) AS tags, l.note, experiment_id = 'demo' AS is_demo
+    coalesce(l.tags, e.tags, []) AS tags, l.note, experiment_id = 'demo' AS is_demo
 FROM experiments e
 LEFT JOIN (SELECT DISTINCT ON (experiment_id) * FROM labels ORDER BY edited_at DESC) l
     USING (experiment_id)
@@ -47,12 +47,10 @@ def relabel(
 ) -> None:
     """What is None stays as it was."""
     name = (old["name"] if name is None else name.strip()) or None
-    tags = _tags(old["tags"] if tags is None else tags)
+    tags = checked_tags(old["tags"] if tags is None else tags)
     note = (old["note"] if note is None else note.strip()) or None
-    if any(len(text or "") > MAX_NAME_CHARACTERS for text in (name, *tags) if text != old["name"]):
-        raise InputError(f"A name or a tag can have at most {MAX_NAME_CHARACTERS} characters.")
-    if len(tags) > MAX_TAGS:
-        raise InputError(f"An experiment can have at most {MAX_TAGS} tags.")
+    if name != old["name"] and len(name or "") > MAX_NAME_CHARACTERS:
+        raise InputError(f"A name can have at most {MAX_NAME_CHARACTERS} characters.")
     if len(note or "") > MAX_NOTE_CHARACTERS:
         raise InputError(f"A note can have at most {MAX_NOTE_CHARACTERS:,} characters.")
     row = {"experiment_id": old["experiment_id"], "name": name, "tags": tags, "note": note}
@@ -66,7 +64,7 @@ def matching(
         if column not in listed:
             raise InputError(f"No column {column!r}. There are {', '.join(listed.columns)}.")
         listed = listed[listed[column].isin(value if isinstance(value, list | tuple) else [value])]
-    if wanted := set(_tags(tags)):
+    if wanted := set(tidy_tags(tags)):
         listed = listed.loc[[wanted <= set(each) for each in listed["tags"]]]
     if words := search.casefold().split():
         listed = listed.loc[
@@ -83,11 +81,6 @@ def title(row: ListedExperiment) -> str:
     """What to call a row of the listing."""
     model = row["model"].rstrip("/").rpartition("/")[2]
     return str(row["name"] or f"{model} on {row['workload'] or 'an unknown workload'}")
-
-
-def _tags(tags: Sequence[str]) -> list[str]:
-    given = [tags] if isinstance(tags, str) else tags
-    return list(dict.fromkeys(filter(None, map(str.strip, given))))
 
 
 def _searched(row: ListedExperiment) -> str:

@@ -173,6 +173,11 @@ def _ways_on(found: Inspection) -> None:
         )
     elif not rate:
         st.caption("No rate was seen. Enter one to size a fleet, or watch the server for a while.")
+    if found.traffic.hits_may_rise:
+        st.caption(
+            "The decision starts from today's hit share for every cache, so it may understate "
+            "FP8. If these are conversations, describe them there, or give a trace."
+        )
     if found.setup and (one or fleet):
         _hand_over(found, found.setup, rate if fleet else None)
 

@@ -35,7 +35,7 @@ class VllmEngine:
     origin: Origin = "measured"
 
     def __init__(self, spec: EngineSpec, warm: WarmServers) -> None:
-        check_not_reserved(spec.extra_args)
+        check_not_reserved(spec.all_args)
         program, release = require_launcher()
         host = read_host(program)
         self.host = replace(host, others_gib=warm.others_gib(host.others_gib))
@@ -90,8 +90,9 @@ class VllmEngine:
         return VllmSession(server.client, resolved, needs, server)
 
     def _check_machine(self) -> None:
-        if not self.spec.launch_anyway and (cause := too_few_gpus(self.spec, self.host)):
-            raise InputError(f"{cause}\n{doctor.OVERRIDE}")
+        for arm in map(self.spec.for_arm, self.spec.parsed_variants):
+            if not self.spec.launch_anyway and (cause := too_few_gpus(arm, self.host)):
+                raise InputError(f"{cause}\n{doctor.OVERRIDE}")
         checks = [*doctor.machine_checks(self.host), *doctor.download_checks(self.spec.model)]
         if not self.spec.launch_anyway:
             doctor.refuse_failures(checks)
@@ -106,7 +107,7 @@ class VllmEngine:
 
     def _refuse_twin(self, outcome: object, variant: Variant, words: str) -> None:
         """A variant that is simply repeated is a control. Any other twin compares nothing."""
-        twin = self._seen.setdefault(outcome, variant)
+        twin = self._seen.setdefault((outcome, variant.args), variant)
         if twin != variant:
             forced = self.model is not None and self.model.checkpoint_kv_fp8
             raise InputError(

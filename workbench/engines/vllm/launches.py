@@ -51,7 +51,7 @@ class Launcher:
 
     def precision_flags(self, variant: Variant) -> VllmFlags:
         """Raises InputError, with the way forward, for a variant that this vLLM cannot run."""
-        return precision_flags(self._request, variant, self.release, self.model)
+        return precision_flags(self._request_of(variant), variant, self.release, self.model)
 
     def launch(self, variant: Variant, needs: Needs) -> Launch:
         """The launch most likely to start. `objections` says whether it will."""
@@ -94,11 +94,15 @@ class Launcher:
     def _request(self) -> EngineSpec:
         return with_extra_flags(self.spec)
 
+    def _request_of(self, variant: Variant) -> EngineSpec:
+        return with_extra_flags(self.spec.for_arm(variant)) if variant.args else self._request
+
     @cached_property
     def _can_plan(self) -> bool:
-        if self.host.mig or self._request.flags.unplanned:
+        requests = [*map(self._request_of, self.spec.parsed_variants)]
+        if self.host.mig or any(each.flags.unplanned for each in requests):
             return False
-        names = option_names(self._request.extra_args)
+        names = option_names([word for each in requests for word in each.extra_args])
         return not any(map(_BEYOND_THE_PLANNER.search, names))
 
     @cached_property
@@ -150,7 +154,7 @@ class Launcher:
             self.spec.model,
             flags,
             sizing,
-            (*extra_args, *self._request.extra_args),
+            (*extra_args, *self._request_of(variant).extra_args),
             share,
             others_share=self._others_gib / self._gpu.memory_gib if self._gpu else 0,
             environment=self._environment(flags),

@@ -132,6 +132,8 @@ def mismatch(point: TimedPoint, setup: Setup, exports: bool = False) -> str | No
         return other_format(point)
     if (gpu := _gpu_of(point["device"])) != setup.gpu.name:
         return f"on {gpu or 'an unknown device'}, not on this card"
+    if timed_variant(point).args:
+        return "with vLLM arguments of its own"
     # Where it is not recorded, a server is taken to have had vLLM's defaults.
     if (count := point["gpu_count"] or 1) != flags.gpu_count:
         return f"on {counted(count, 'GPU')}, which is not this set-up's number"

@@ -51,7 +51,7 @@ def run_speed(experiment_id: str, spec: SpeedSpec, pool: EnginePool, progress: P
                 "experiment_id": experiment_id,
                 "run_id": run_ids[position],
                 "start_index": start,
-                "gpu_count": spec.gpu_count,
+                "gpu_count": spec.gpu_count(variant),
             }
             points: list[SpeedPointRow] = []
             try:

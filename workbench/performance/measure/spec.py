@@ -12,6 +12,7 @@ from workbench.core.load import Load
 from workbench.core.run_options import (
     ForTimings,
 )
+from workbench.core.variants import Variant
 from workbench.engines.spec import EngineSpec
 from workbench.performance.points import Sweep
 
@@ -59,12 +60,11 @@ class SpeedSpec(EngineSpec):
             raise ValueError("nothing to measure: give concurrencies, contexts or a prefix length")
         return self
 
-    @property
-    def gpu_count(self) -> int | None:
+    def gpu_count(self, variant: Variant) -> int | None:
         """None for attached servers whose parallel sizes were not declared."""
         given = {"t": self.flags.tensor_parallel_size, "p": self.flags.pipeline_parallel_size}
         given["d"] = self.flags.data_parallel_size
-        given |= dict(_PARALLEL_SIZE.findall(" ".join(self.extra_args)))
+        given |= dict(_PARALLEL_SIZE.findall(" ".join(self.for_arm(variant).extra_args)))
         sizes = [int(size) for size in given.values() if size]
         return math.prod(sizes) if sizes or not self.urls else None
 

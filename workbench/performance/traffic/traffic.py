@@ -25,6 +25,7 @@ _FULL = 0.9
 _PREEMPTED_SHARE = 0.005
 _OFTEN_SHARE = 0.1
 _LONG_QUEUE_S = 1.0
+_REPEATED_DROPS = 3
 # The 84th percentile of a log-normal lies one standard deviation above its median.
 _ONE_DEVIATION = 0.8413
 
@@ -61,6 +62,26 @@ class Traffic:
     def prefix_hit_share(self) -> float | None:
         share = self._ratio("prefix_hits", "prefix_queries")
         return self.last.prefix_hit_share if share is None else share
+
+    @property
+    def hits_may_rise(self) -> bool:
+        """Whether a larger cache might keep prefixes that this one evicted.
+
+        The cache's use counts running requests only, and no counter says what a miss would have
+        found. So it is ruled out only where nothing is looked up, or the pool has never filled.
+        """
+        since_start, pool_tokens = self.last.counters, self.last.kv_tokens
+        if self.prefix_hit_share is None:
+            return False
+        read = since_start.get("prefix_queries")
+        written = since_start.get("output_tokens", since_start.get("output_len_sum"))
+        if self.from_log or not (read and pool_tokens) or written is None:
+            return True
+        # Releases before 0.9 counted their queries in blocks.
+        prompts = since_start.get("prompt_tokens", since_start.get("input_len_sum", 0))
+        stored = max(read, prompts) * (1 - since_start.get("prefix_hits", 0) / read) + written
+        # Of several engines, one may have had all of it.
+        return stored >= _FULL * pool_tokens / max(len(self.last.engines), 1)
 
     @property
     def mean_input_len(self) -> float | None:
@@ -148,15 +169,36 @@ class Traffic:
                 waiting=waiting,
                 use=use,
             )
+        drops = sum(_dropped(*pair) for pair in pairwise(seen))
+        if drops and drops + len(starved) >= min(often, _REPEATED_DROPS):
+            return "cache", notes.warning(
+                "traffic.dropped",
+                "The KV cache is the bottleneck. It filled to {use:.0%}, and {times:count time} a "
+                "running request was dropped from it, and went back to the queue to be read "
+                "again.{stuck}",
+                use=use,
+                times=drops,
+                stuck=" No reply was written meanwhile, so a request may be too long for this "
+                "cache." * (self.counts.get("output_tokens") == 0),
+            )
+        # A limit on the batch holds requests up only while others run.
+        if len(queued) >= often and not any(each.running for each in queued):
+            return "unknown", notes.warning(
+                "traffic.stalled",
+                "Up to {waiting:count request} waited while none was running. These figures do "
+                "not show why: one may just have been dropped from a full cache. Watch for longer.",
+                waiting=waiting,
+            )
         if len(queued) >= often:
             roomy = [each.cache_use for each in queued if each not in starved]
             return "other", notes.warning(
                 "traffic.queued",
                 "Requests wait, but not for the KV cache: up to {waiting:,} waited while it was "
-                "at most {use:.0%} full. The limit is --max-num-seqs, --max-num-batched-tokens or "
-                "the GPU's speed.",
+                "at most {use:.0%} full.{peak} The limit is --max-num-seqs, "
+                "--max-num-batched-tokens or the GPU's speed.",
                 waiting=waiting,
                 use=max(roomy),
+                peak=f" At other times it reached {use:.0%}." * (use >= _FULL > max(roomy)),
             )
         if not seen:
             return "unknown", notes.info(
@@ -195,6 +237,19 @@ class Traffic:
         if not (median and upper) or len({self.counts[name] for name in bounds} - {0}) < 2:
             return 0
         return round(min(math.sqrt(math.expm1(math.log(upper / median) ** 2)), 2), 1)
+
+
+def _dropped(before: Snapshot, after: Snapshot) -> bool:
+    """Whether a request went from running back to waiting, which many logs do not count."""
+    wrote = after.counters.get("output_tokens", 1) != before.counters.get("output_tokens", 0)
+    return not restarted(before, after) and any(
+        then.running > now.running
+        and then.waiting < now.waiting
+        and then.cache_use > now.cache_use
+        # A reading may miss the moment when it was full. With no output, nothing has finished.
+        and (then.cache_use >= _FULL or not (wrote or now.running))
+        for then, now in zip(before.engines, after.engines, strict=False)
+    )
 
 
 def _preempted(times: int, requests: int) -> str:

@@ -29,7 +29,7 @@ class Arms:
 
     def as_ran(self, run: RunRow) -> Variant:
         """Its precision alone, with the cache and the scales that the engine reported."""
-        variant = self.variant_of(run).changed(model=None, backend=None, url=None)
+        variant = self.variant_of(run).changed(model=None, backend=None, args=None, url=None)
         if run["scale_source"] == "checkpoint":
             variant = variant.changed(scales=None, granularity="tensor")
         resolved = find_dtype(run["resolved_kv_dtype"])

@@ -138,6 +138,7 @@ def _allowed(name: str) -> str:
             f"Here a variant takes no url=. Choose “{_ENGINES['attach']}”, and give the URL there."
         )
     variant = parse_variant(name)
+    allowed_arguments(variant.args or "", VllmFlags())
     if variant.model:
         _check_visible(variant.model)
     return variant.name
