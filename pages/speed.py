@@ -9,6 +9,7 @@ from workbench.ui.speed import sections as speed_sections
 PREDICTED = {
     "Context": speed_sections.show_context,
     "Concurrency": speed_sections.show_concurrency,
+    "Conversations": speed_sections.show_conversations,
     "Bandwidth": speed_sections.show_bandwidth,
 }
 RECORDED = {

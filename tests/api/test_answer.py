@@ -12,7 +12,7 @@ from workbench.core.load_kinds import LOAD_KINDS
 from workbench.views.decision.grid import grid
 
 LLAMA = "meta-llama/Llama-3.1-8B-Instruct"
-CHAT = LOAD_KINDS["chat"].load
+CHAT = LOAD_KINDS["chat"].load.with_clients(8)
 
 
 def answered(model=LLAMA, load=CHAT, verdicts=(), price=None, goal=None, **flags):
@@ -37,7 +37,8 @@ def verdict(name, variant="bf16/fp8", model=LLAMA, tokens=2000):
 def test_every_figure_has_an_origin_and_no_price_is_assumed():
     table = rows(answered())
     assert {cell.origin for row in ("Fit", "Speed", "Cost") for cell in table[row]} == {"predicted"}
-    assert table["Fit"][1].detail == "2.0× as many"
+    assert table["Fit"][1].detail.endswith("% of prompts cached")
+    assert rows(answered(load=Load(1000, 300)))["Fit"][1].detail == "2.0× as many"
     assert all("GPU-minutes" in cell.figure for cell in table["Cost"])
     assert [cell.figure for cell in table["Quality"]] == ["The reference", *["Not known yet"] * 3]
 

@@ -143,8 +143,9 @@ def test_one_question_by_several_routes_gets_one_answer(page, url):
     enter(page, "an hour", 2)
     typed, kept = advice(page), urlsplit(page.url).query
     asked = LOAD_KINDS["chat"].load
-    load = {name: getattr(asked, name) for name in ("input_len", "output_len", "length_cv")}
-    load |= {"prefix_share": asked.prefix_share, "request_rate": 20, "ttft_ms": 2000, "tpot_ms": 50}
+    names = ("input_len", "output_len", "length_cv", "turns", "turn_len", "think_s")
+    load = {name: getattr(asked, name) for name in names}
+    load |= {"request_rate": 20, "ttft_ms": 2000, "tpot_ms": 50}
     assert typed == workbench.size("Qwen3-32B", "H100", prices={"H100": 2}, **load).sentence
 
     main = page.get_by_test_id("stMain")

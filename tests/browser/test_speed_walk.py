@@ -35,7 +35,7 @@ def enter(page, label, text):
 
 
 def test_from_the_break_even_to_the_price_of_a_million_tokens(page, app_url):
-    page.goto(f"{app_url}/speed?model=Qwen/Qwen3-8B&gpu=L4")
+    page.goto(f"{app_url}/speed?model=Qwen/Qwen3-8B&gpu=L4&output_len=300")
     answer(page, "Predicted")
     enter(page, "Model", "meta-llama/Llama-3.1-8B-Instruct")
     enter(page, "GPU", "H100 SXM")

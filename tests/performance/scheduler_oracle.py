@@ -1,5 +1,6 @@
 """Run by official vLLM's Python: the tokens of each step that its scheduler makes for a load."""
 
+import itertools
 import json
 import sys
 import tempfile
@@ -22,6 +23,7 @@ from vllm.v1.request import Request
 from vllm.v1.structured_output import StructuredOutputManager
 
 BLOCK = 16
+OWN_TOKENS = itertools.count(10_000)  # above the number of any strand
 
 
 def build(model, case):
@@ -46,32 +48,40 @@ def build(model, case):
     return kind(config, cache, StructuredOutputManager(config), BLOCK)
 
 
-def serve(scheduler, lengths, shared, clients, depth, first_id):
+def serve(scheduler, conversations, clients, depth):
     """As the engine's loop does, with `depth` steps in flight."""
-    unsent, in_flight, steps, preemptions = deque(enumerate(lengths, first_id)), deque(), [], 0
+    unsent, in_flight, steps, preemptions = deque(conversations), deque(), [], 0
+    later, replies, hits = {}, {}, {}
 
-    def send():
-        index, (prompt, output) = unsent.popleft()
-        tokens = [1] * shared + [index] * (prompt - shared)
+    def send(turns):
+        _, prompt, output, text, *_ = turns[0]
+        name, tokens = str(own := next(OWN_TOKENS)), []
+        for strand, end in [*text, (own, prompt + 1)]:
+            tokens += [strand] * (end - len(tokens))
+        later[name], replies[name] = turns[1:], tokens[prompt]
         sampling = SamplingParams(max_tokens=output, ignore_eos=True)
         hasher = get_request_block_hasher(BLOCK, sha256)
-        scheduler.add_request(Request(str(index), tokens, sampling, None, block_hasher=hasher))
+        scheduler.add_request(Request(name, tokens[:prompt], sampling, None, block_hasher=hasher))
 
     for _ in range(min(clients, len(unsent))):
-        send()
+        send(unsent.popleft())
     while scheduler.has_unfinished_requests() or in_flight:
         step = scheduler.schedule()
         preemptions += len(step.preempted_req_ids or ())
+        for each in step.scheduled_new_reqs:
+            hits.setdefault(each.req_id, each.num_computed_tokens)
         if names := list(step.num_scheduled_tokens):
             steps.append(step.total_num_scheduled_tokens)
-            sampled = [[] if scheduler.requests[n].is_prefill_chunk else [7] for n in names]
+            sampled = [
+                [] if scheduler.requests[n].is_prefill_chunk else [replies[n]] for n in names
+            ]
             in_flight.append((step, ModelRunnerOutput(names, sampled)))
         if in_flight and (len(in_flight) >= depth or not names):
             for outputs in scheduler.update_from_output(*in_flight.popleft()).values():
                 for each in outputs.outputs:
-                    if each.finished and unsent:
-                        send()
-    return {"steps": steps, "preemptions": preemptions}
+                    if each.finished and (later[each.request_id] or unsent):
+                        send(later[each.request_id] or unsent.popleft())
+    return {"steps": steps, "preemptions": preemptions, "hits": sorted(hits.values())}
 
 
 init_none_hash(sha256)
@@ -82,9 +92,6 @@ with tempfile.TemporaryDirectory() as folder:
     )
     model = ModelConfig(folder, skip_tokenizer_init=True, dtype="float16")
     for case in json.load(sys.stdin):
-        scheduler, shared = build(model, case), case["shared"]
-        if shared:
-            serve(scheduler, [(shared + 1, 1)], shared, 1, 1, first_id=2)
-        depth = 1 + case["asynchronous"]
-        answers.append(serve(scheduler, case["lengths"], shared, case["clients"], depth, 10))
+        scheduler, depth = build(model, case), 1 + case["asynchronous"]
+        answers.append(serve(scheduler, case["conversations"], case["clients"], depth))
 print("\n" + json.dumps(answers))

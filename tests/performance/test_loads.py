@@ -60,12 +60,12 @@ def test_a_bad_load_is_refused_by_its_flag(bad):
 
 def test_lengths_and_arrivals_have_the_stated_spread():
     load = Load(1000, 200, length_cv=1, request_rate=4, burstiness=0.25)
-    lengths = traffic.lengths(load, 2000, 0)
+    lengths = [(e.prompt, e.output) for [e] in traffic.conversations(load, 2000, 0)]
     inputs = [prompt for prompt, _ in lengths]
     assert fmean(inputs) == pytest.approx(1000, rel=0.001)
     assert 850 < pstdev(inputs) < 1000  # the far tail is cut
     assert max(map(sum, lengths)) <= load.longest_len
-    due_s = traffic.due_times_s(load, 2000, 0)
+    due_s = [each.at_s for [each] in traffic.conversations(load, 2000, 0)]
     gaps = [later - earlier for earlier, later in pairwise(due_s)]
     assert due_s[-1] == pytest.approx(500)
     assert pstdev(gaps) / fmean(gaps) == pytest.approx(2, rel=0.1)
@@ -73,7 +73,7 @@ def test_lengths_and_arrivals_have_the_stated_spread():
 
 def test_the_wait_at_one_seat_is_that_of_queueing_theory():
     """At half load, an M/D/1 queue waits half a service time on average."""
-    due_s = traffic.due_times_s(Load(1, 1, request_rate=0.05), 3000, 0)
+    due_s = [e.at_s for [e] in traffic.conversations(Load(1, 1, request_rate=0.05), 3000, 0)]
     requests = [Request(1, 10, sent_s=each) for each in due_s]
     Simulation(Server(Limits(64, 1, 100, 16), lambda *_: 1.0, False), requests, 3000).run()
     assert fmean(each.done_s - each.sent_s for each in requests) == pytest.approx(15, rel=0.05)

@@ -21,12 +21,12 @@ def text_of(*elements):
 def test_a_kind_of_load_stands_in_the_url_as_its_figures():
     app = open_page("overview", load="own", concurrency="3")
     app.selectbox(key="widget_load").set_value("agent").run()
-    assert "Coding agent assumes 16 requests at once" in text_of(*app.caption)
+    assert "Coding agent assumes 32 conversations at once" in text_of(*app.caption)
     app.session_state["more_open"] = True
     app.selectbox(key="widget_load").set_value("own").run()
     app.session_state["more_open"] = True
-    app.number_input(key="widget_prefix_share").set_value(50).run()
-    assert app.query_params["prefix_share"] in ("0.5", ["0.5"])
+    app.number_input(key="widget_length_cv").set_value(50).run()
+    assert app.query_params["length_cv"] in ("0.5", ["0.5"])
 
 
 @pytest.mark.parametrize(
@@ -87,3 +87,28 @@ def test_a_card_of_unknown_bandwidth_asks_for_it():
     assert "memory bandwidth of Mine is unknown" in text_of(*app.error)
     app.number_input(key="widget_bandwidth_gb_s").set_value(900).run()
     assert "Use FP8 weights" in text_of(*app.markdown) and not app.error
+
+
+def test_a_trace_stands_in_the_url_and_can_be_left(monkeypatch):
+    monkeypatch.setenv("KV_WORKBENCH_READ_ONLY", "0")
+    rows = "".join(f"{n % 5},{n // 5},{300 * (1 + n // 5)},20\n" for n in range(20))
+    app = open_page("overview", input_len="9", output_len="9")
+
+    def upload(text):
+        app.session_state["more_open"] = True
+        app.run().file_uploader[0].set_value(("day.csv", text.encode(), "text/csv"))
+        app.session_state["more_open"] = True
+        app.run()
+
+    upload("input,output\nmany,1")
+    assert "day.csv line 2" in text_of(*app.error) and "trace" not in app.query_params
+    upload(f"session,turn,input,output\n{rows}")
+    link = {
+        key: value[0] if isinstance(value, list) else value
+        for key, value in app.query_params.items()
+    }
+    assert "the 20 requests of day.csv" in text_of(*open_page("overview", **link).caption)
+    charts = open_page("speed", **link, speed_view="Conversations")
+    assert len(charts.get("plotly_chart")) == 2 and "are found in" in text_of(*charts.subheader)
+    gone = open_page("overview", **link | {"trace": "../results"})
+    assert "was not uploaded here" in text_of(*gone.warning) and gone.code

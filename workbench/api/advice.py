@@ -1,6 +1,7 @@
 """`recommend`, `size` and `cost`: three ways to ask one question, and to read its answer."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from os import PathLike
 from typing import TYPE_CHECKING, Any, Unpack
 
@@ -11,7 +12,7 @@ from workbench.catalog import Gpu, find_gpu
 from workbench.core.errors import InputError
 from workbench.core.fields import given_among, options_of, takes_options
 from workbench.core.goal import Goal
-from workbench.core.load import Load
+from workbench.core.load import MAX_CONCURRENCY, Load
 from workbench.core.options import named
 from workbench.core.setup_options import ForMemory, ForSpeed, SpeedOptions
 from workbench.decision import records
@@ -218,21 +219,24 @@ def ask(
     of_setup = {name: value for name, value in options.items() if name not in options_of(Load)}
     by_gpu = {each.gpu.name: each for each in (make_setup(model, gpu, **of_setup) for gpu in gpus)}
     setup = next(iter(by_gpu.values()))
+    tokenizer = str(model) if isinstance(model, str | PathLike) else setup.model.name
+    load = make_load(options, tokenizer)
     if goal.fleet_gpus:
         if options.get("request_rate") is not None:
             raise InputError(f"Give {named('request_rate')} or {named('fleet_gpus')}, not both.")
         # The search finds the rate. Any will do to say that requests arrive at one.
-        options = {**options, "request_rate": 1.0}
-    elif goal.is_fleet and options.get("request_rate") is None:
+        load = replace(
+            load, request_rate=1.0, concurrency=options.get("concurrency") or MAX_CONCURRENCY
+        )
+    elif goal.is_fleet and options.get("request_rate") is None and not load.request_rate:
         raise InputError(
             f"Give {named('request_rate')}, or {named('fleet_gpus')} if you own the GPUs."
         )
-    tokenizer = str(model) if isinstance(model, str | PathLike) else setup.model.name
     if not isinstance(prices, Mapping):
         prices = {} if prices is None else {setup.gpu.name: prices}
     return Question(
         tuple(by_gpu.values()),
-        make_load(options, tokenizer),
+        load,
         goal,
         tuple(prices.items()),
         # How a deployment file splits and caps its server today is part of the question.

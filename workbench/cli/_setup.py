@@ -44,7 +44,7 @@ def add_prediction_arguments(
     parser: argparse.ArgumentParser, writes: bool = False, several_gpus: bool = False
 ) -> None:
     """A set-up and a load."""
-    add_options(parser.add_argument_group("the load"), Load, required=["output_len"])
+    add_options(parser.add_argument_group("the load"), Load)
     add_options(parser, ForSpeed)
     add_setup_arguments(parser, writes, several_gpus)
 

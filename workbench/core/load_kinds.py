@@ -1,4 +1,4 @@
-"""Usual kinds of load. Their figures are round assumptions, and no measurement of any traffic."""
+"""Usual kinds of load. docs/app.md gives the source of each figure, or says that it is assumed."""
 
 from dataclasses import dataclass
 
@@ -12,12 +12,12 @@ class LoadKind:
     prompt_set: str  # the shipped prompts that test quality for such work
 
 
+_CHAT = Load(550, 265, 256, turns=3, turn_len=300, think_s=10, length_cv=1.0)
+_AGENT = Load(24_775, 218, 32, turns=7, turn_len=2181, think_s=10, shared_len=15_000)
 LOAD_KINDS = {
-    "chat": LoadKind("Chat", Load(1000, 300, 64, length_cv=1.0), "quick"),
+    "chat": LoadKind("Chat", _CHAT, "quick"),
     "retrieval": LoadKind("Retrieval", Load(8000, 300, 32, length_cv=0.25), "needles"),
-    "agent": LoadKind(
-        "Coding agent", Load(24_000, 500, 16, length_cv=0.25, prefix_share=0.8), "agent"
-    ),
+    "agent": LoadKind("Coding agent", _AGENT, "agent"),
 }
 
 

@@ -33,6 +33,7 @@ def serving_costs(decision: Decision) -> list[ServingCost]:
     for each in decision.evaluations:
         load, roofline = each.served.load, each.served.roofline
         users = users_per_server(roofline, load, goal.min_tokens_per_s) if each.runs else 0
+        output_share = load.output_len / (load.mean_prompt + load.output_len)
         for timed in filter(None, [each.predicted, each.measured]):
             serves = timed is each.measured or not each.obstacle
             output = (each.gpu_per_hour or 0) * each.gpu_hours_per_million(timed, goal.busy_share)
@@ -42,7 +43,7 @@ def serving_costs(decision: Decision) -> list[ServingCost]:
                     origin=timed.origin,
                     output_tokens_per_s=timed.output_tokens_per_s if serves else None,
                     per_million_output=output if serves else None,
-                    per_million_total=output * load.output_len / load.total_len if serves else None,
+                    per_million_total=output * output_share if serves else None,
                     users_per_server=users,
                     caveats=timed.caveats,
                     problem=str(each.obstacle or each.fault) if each.ruled_out else None,
@@ -77,8 +78,11 @@ def users_per_server(roofline: Roofline, load: Load, min_tokens_per_s: float = 0
     most = min(int(plan.concurrency_at(load.total_len)), slots) * plan.settings.dp
 
     def too_slow(users: int) -> bool:
+        if load.unit == "conversation" and not min_tokens_per_s:
+            return False
         speed = predict_speed(roofline, replace(load.with_clients(users), num_prompts=None))
-        return speed.running_requests < users or 1000 / speed.tpot_ms < min_tokens_per_s
+        waiting = load.unit == "request" and speed.running_requests < users
+        return waiting or 1000 / speed.tpot_ms < min_tokens_per_s
 
     # The usual answer, and each try is a simulation.
     if most and not too_slow(most):

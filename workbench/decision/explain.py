@@ -9,7 +9,7 @@ from workbench.core.words import called, cards, listed, per_second, roughly
 from workbench.decision.choose import Decision
 from workbench.decision.evaluation import Evaluation
 from workbench.decision.evidence import Evidence, verdict_words
-from workbench.decision.fleet import BINDING_WORDS
+from workbench.decision.fleet import BINDING_WORDS, routing_notes
 from workbench.decision.question import CAPS
 from workbench.decision.tuning import added_flags, servable
 from workbench.memory.settings import resolve
@@ -163,17 +163,18 @@ def _about_server(decision: Decision, viewed: Evaluation) -> list[Note]:
     found = [
         notes.info(
             "choice_holds",
-            "Its cache holds {capacity_requests:,.1f} requests of {total_len:,} tokens, and the "
+            "Its cache holds {capacity_requests:,.1f} {unit}s of {total_len:,} tokens, and the "
             "load has {concurrency:,} (predicted).",
             capacity_requests=speed.capacity_requests,
             total_len=fleet.load.total_len,
             concurrency=at_once,
+            unit="request" if fleet.load.request_rate else fleet.load.unit,
         ),
         *speed_advice.load_advice(fleet.roofline, fleet.load, speed),
     ]
     plain, cache = decision.rivals[:2] if len(decision.rivals) > 1 else (viewed, viewed)
     if cache.steps == 1 and cache.variant.kv_quantized and not (plain.obstacle or cache.obstacle):
-        found += speed_advice.capacity_advice(plain.served.speed, cache.served.speed)
+        found += speed_advice.capacity_advice(plain.served.speed, cache.served.speed, fleet.load)
     return found + [
         notes.info(
             "extra_flags",
@@ -205,6 +206,7 @@ def _about_fleet(decision: Decision, viewed: Evaluation) -> list[Note]:
             * (viewed.limit != "none"),
         )
     ]
+    found += routing_notes(fleet)
     assert viewed.asked
     for name in CAPS.get(viewed.limit, ()):
         if (value := getattr(viewed.asked.flags, name)) and name not in question.searched_flags:

@@ -1,15 +1,18 @@
 """Copies of one server, and whether they meet the latency targets under their share of a load."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
+from workbench.core import notes
 from workbench.core.goal import Goal
-from workbench.core.load import LEAST_RATE, Load
+from workbench.core.load import Load
+from workbench.core.notes import Note
 from workbench.memory.setup import Setup
+from workbench.performance.predict.reuse import best_hit_share
 from workbench.performance.predict.roofline import Roofline
-from workbench.performance.predict.server import Ceiling, Limit
+from workbench.performance.predict.server import Ceiling, Limit, Serving
 from workbench.performance.predict.speed import Speed, predict_ceiling, predict_speed
 
 # What stops a fleet from being smaller. "none" is one GPU, with room to spare.
@@ -47,15 +50,7 @@ class Fleet:
     @cached_property
     def share(self) -> Load:
         """The load on one replica."""
-        load, replicas = self.load, self.replicas
-        return replace(
-            load,
-            request_rate=load.request_rate and max(load.request_rate / replicas, LEAST_RATE),
-            concurrency=max(load.concurrency // replicas, 1)
-            if load.is_capped
-            else load.concurrency,
-            num_prompts=load.num_prompts and math.ceil(load.num_prompts / replicas),
-        )
+        return self.load.shared_among(self.replicas, max(self.load.concurrency // self.replicas, 1))
 
     @cached_property
     def ceiling(self) -> Ceiling:
@@ -69,6 +64,8 @@ class Fleet:
 
     @cached_property
     def brief_speed(self) -> Speed:
+        if self.load.recorded and self.replicas == 1:
+            return self.speed  # a trace is never cut short, so there is no briefer trial
         return predict_speed(self.roofline, self.share, brief=True)
 
     @property
@@ -102,3 +99,26 @@ def lateness(speed: Speed, goal: Goal) -> tuple[float, float]:
     """The p95s of the first token and of the rest, each over its target."""
     assert goal.ttft_ms and goal.tpot_ms
     return speed.p95_ttft_ms / goal.ttft_ms, speed.p95_tpot_ms / goal.tpot_ms
+
+
+def routing_notes(fleet: Fleet) -> list[Note]:
+    """How requests are taken to reach the replicas, and what any other way would lose."""
+    if fleet.replicas == 1 or not (
+        fleet.load.has_history and (own := fleet.speed.prefix_hit_share)
+    ):
+        return []
+    scattered = min(best_hit_share(fleet.load, fleet.replicas), own)
+    serving = Serving(fleet.roofline, fleet.share)
+    running, prompt = serving.ceiling().running_requests, fleet.load.mean_prompt
+    kept, lost = (serving.request_rate(running, share * prompt) for share in (own, scattered))
+    return [
+        notes.info(
+            "fleet_routing",
+            "This takes a router that keeps each conversation on one replica, so that {own:.0%} of "
+            "the prompts' tokens are found in its cache. Sent at random, at most {scattered:.0%} "
+            "would be, and a replica would carry about {loss:.0%} less.",
+            own=own,
+            scattered=scattered,
+            loss=1 - lost / kept,
+        )
+    ]

@@ -26,6 +26,7 @@ class CandidateRow(_Row):
     tpot_ms: float
     output_tokens_per_s: float
     speed_origin: Origin
+    prefix_hit_share: float | None
     quality_origin: Origin | None
     extra_flags: list[str]
     ruled_out: str | None
@@ -68,6 +69,7 @@ def candidate(decision: Decision, each: Evaluation) -> CandidateRow:
         "ttft_ms": each.timed.ttft_ms,
         "tpot_ms": each.timed.tpot_ms,
         "output_tokens_per_s": each.timed.output_tokens_per_s,
+        "prefix_hit_share": each.served.speed.prefix_hit_share,
         "speed_origin": each.timed.origin,
         "quality_origin": each.quality.origin if each.quality else None,
         "extra_flags": each.extra_flags.to_args(each.setup.version) if each.extra_flags else [],

@@ -155,7 +155,9 @@ class _Search:
     def _ladder(self, server: Roofline, most_rate: float | None = None) -> _Ladder:
         """By the count of replicas or, on given GPUs, by a falling rate."""
         load, owned = self.load, self.goal.fleet_gpus
-        steady = STEADY_SHARE * (most_rate or predict_ceiling(server, self._lasting).request_rate)
+        # More replicas keep more of a trace cached, so only the estimate bounds them all.
+        ceiling = estimate_ceiling if load.recorded else predict_ceiling
+        steady = STEADY_SHARE * (most_rate or ceiling(server, self._lasting).request_rate)
         # Under a cap on the requests in flight, further replicas would stand empty.
         most_replicas = load.concurrency if load.is_capped else math.inf
         if not owned:

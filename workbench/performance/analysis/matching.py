@@ -75,7 +75,7 @@ def points_for(points: list[TimedPoint], setup: Setup, exports: bool = False) ->
 def timed_at(comparison: SpeedComparison, points: list[TimedPoint]) -> dict[str, Timed]:
     """Results under this load, on this card, in this execution mode."""
     setup = comparison.setup
-    if comparison.load.prefix_share:
+    if (load := comparison.load).prefix_share or load.shared_len or load.unit != "request":
         return {}  # no timed load has a set share of hits
     usable = [
         point

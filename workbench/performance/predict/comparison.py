@@ -134,7 +134,7 @@ class SpeedComparison:
     def _alone(self) -> dict[str, Speed]:
         load = self.load
         one = Load(load.input_len, load.output_len, prefix_share=load.prefix_share)
-        one = replace(one, acceptance_rate=load.acceptance_rate)
+        one = replace(one, shared_len=load.shared_len, acceptance_rate=load.acceptance_rate)
         return {name: predict_speed(roofline, one) for name, roofline in self.rooflines.items()}
 
     def advice_notes(self, variants: Iterable[str] = ()) -> list[Note]:
@@ -151,7 +151,8 @@ class SpeedComparison:
         if self.is_overruled(self.baseline):
             return [_ALL_OVERRULED, *advice]
         for name in set(self.cache_only[:1]) - self.refusals.keys():
-            advice += speed_advice.capacity_advice(self.speeds[self.baseline], self.speeds[name])
+            pair = self.speeds[self.baseline], self.speeds[name]
+            advice += speed_advice.capacity_advice(*pair, self.load)
         return advice
 
     @property

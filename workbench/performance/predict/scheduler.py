@@ -6,19 +6,25 @@ Decoding requests are counted together, so a step costs the same whatever the ba
 """
 
 import heapq
-import math
 from collections import deque
 from dataclasses import dataclass, field
 from typing import NamedTuple
+
+from workbench.core.trace import Text
+from workbench.performance.predict.block_pool import BlockPool, Path
 
 
 @dataclass(slots=True, eq=False)
 class Request:
     prompt: int
     outputs: int  # steps that yield a token
-    shared: int = 0  # tokens that hit the prefix cache, in whole blocks that are held once for all
+    text: Text = ()
     fixed_blocks: float = 0  # recurrent state and sliding windows
     sent_s: float = 0
+    next_turn: "Request | None" = None
+    pause_s: float = 0  # from the reply to the turn before it
+    counted: bool = True  # a simulation ends with the last of these
+    hit_tokens: int = 0  # when it was first admitted
     first_token_s: float = 0
     done_s: float = 0
     generated: int = 0  # these two are brought up to date when it stops decoding
@@ -26,7 +32,8 @@ class Request:
     lane: "Lane | None" = None
     joined_tick: int = 0
     last_tick: int = 0
-    evictions_mark: float = 0
+    path: Path | None = None
+    path_blocks: int = 0  # those of its blocks that others can find
 
 
 class Limits(NamedTuple):
@@ -84,10 +91,7 @@ class Scheduler:
         self.running: dict[Request, None] = {}  # oldest first
         self.prefilling: Request | None = None
         self.seats = limits.max_num_seqs
-        self.free = limits.blocks
-        # Free blocks are taken in order: part-filled ones, which cache nothing, then the oldest.
-        self._blank = 0.0
-        self._evicted = 0.0  # ever
+        self.pool = BlockPool(limits.blocks, limits.block_size, limits.groups)
         self.preemptions = 0
         self.most_running = 0
         self.short_of_blocks = False
@@ -96,7 +100,7 @@ class Scheduler:
     def schedule(self, lane: Lane) -> Batch:
         """One step. The caller releases those that finish, once the step's output is in."""
         limits, before = self.limits, self.preemptions
-        while self.running and self._blocks_wanted(lane) > self.free:
+        while self.running and self._blocks_wanted(lane) > self.pool.free:
             self._preempt()
         decoding, finished = lane.count, []
         context = lane.tokens / decoding + 1 if decoding else 0
@@ -104,7 +108,6 @@ class Scheduler:
         while lane.count and lane.next_ending() == 0:
             request = lane.endings[0][2]
             self._leave(request, lane)
-            del self.running[request]
             finished.append(request)
 
         budget, tokens, attended, started = limits.token_budget - decoding, 0, 0.0, []
@@ -115,56 +118,63 @@ class Scheduler:
             request = self.prefilling
             left = request.prompt + request.generated - request.computed
             chunk = min(left, budget - tokens)
-            self._allocate(self._growth(request.computed, chunk))
+            self.pool.take(self._growth(request.computed, chunk))
             tokens += chunk
             attended += chunk * (request.computed + chunk / 2)
             request.computed += chunk
             if chunk == left:
                 self.prefilling = None
+                if request.text:
+                    self._publish(request)
                 request.generated += 1
                 if request.generated == 1:
                     started.append(request)
                 if request.generated < request.outputs:
                     self._join(request, lane)
                 else:
-                    del self.running[request]
                     finished.append(request)
         return Batch(decoding, context, tokens, attended / (tokens or 1), started, finished)
 
     def quiet_steps(self) -> int:
         """How many steps every lane can decode with nothing else happening, if none arrives."""
-        if self.prefilling or (self.waiting and self._has_room(self.waiting[0])):
+        if self.prefilling or (self.waiting and self._hit_if_room(self.waiting[0]) is not None):
             return 0
         lanes = [lane for lane in self.lanes if lane.count]
         steps = min([lane.next_ending() for lane in lanes], default=1) - 1
-        while steps and self.limits.groups * sum([e.new_blocks(steps) for e in lanes]) > self.free:
+        groups, free = self.limits.groups, self.pool.free
+        while steps and groups * sum([each.new_blocks(steps) for each in lanes]) > free:
             steps //= 2
         return steps
 
     def decode(self, lane: Lane, steps: int) -> None:
-        self._allocate(self.limits.groups * lane.new_blocks(steps))
+        self.pool.take(self.limits.groups * lane.new_blocks(steps))
         lane.tick += steps
         lane.tokens += steps * lane.count
 
     def release(self, request: Request) -> None:
+        if request not in self.running:
+            return  # it was preempted during its last step
+        del self.running[request]
         self.seats += 1
-        self.free += self._held(request, request.computed)
-        self._blank += self.limits.groups * (request.computed % self.limits.block_size > 0)
+        self._publish(request)
+        uncached = self._growth(0, request.computed) - self.limits.groups * request.path_blocks
+        self.pool.give_back(request.fixed_blocks + uncached)
+        self.pool.drop(request.path or [], request.path_blocks)
+        request.path_blocks = 0
 
-    def _held(self, request: Request, tokens: int) -> float:
-        return request.fixed_blocks + self._growth(request.shared, tokens - request.shared)
+    def _publish(self, request: Request) -> None:
+        """Let others find its whole blocks. It gives up its copy of one that is cached already."""
+        if (
+            request.path
+            and (whole := request.computed // self.limits.block_size) > request.path_blocks
+        ):
+            copies = self.pool.hold(request.path, request.path_blocks, whole)
+            self.pool.give_back(self.limits.groups * copies)
+            request.path_blocks = whole
 
     def _growth(self, tokens: int, more: int) -> float:
         size = self.limits.block_size
         return self.limits.groups * (-tokens // size - -(tokens + more) // size)
-
-    def _allocate(self, blocks: float) -> None:
-        self.free -= blocks
-        if blocks > self._blank:
-            self._evicted += blocks - self._blank
-            self._blank = 0
-        else:
-            self._blank -= blocks
 
     def _blocks_wanted(self, lane: Lane) -> float:
         limits = self.limits
@@ -174,42 +184,51 @@ class Scheduler:
             wanted += self._growth(request.computed, min(left, limits.token_budget - lane.count))
         return wanted
 
-    def _has_room(self, request: Request) -> bool:
+    def _hit_if_room(self, request: Request) -> int | None:
+        """The blocks that it would find in the cache. None if it cannot be admitted."""
         if not self.seats:
-            return False
-        fits = self._held(request, request.prompt + request.generated) <= self.free
-        self.short_of_blocks |= not fits
-        return fits
+            return None
+        limits, tokens = self.limits, request.prompt + request.generated
+        hit = idle = 0
+        if limits.prefix_caching:
+            request.path = request.path or self.pool.path_of(request.text)
+            # The last token is always computed, for its logits.
+            hit, idle = self.pool.look_up(request.path, (tokens - 1) // limits.block_size)
+        wanted = request.fixed_blocks + self._growth(0, tokens) - limits.groups * (hit - idle)
+        if wanted > self.pool.free:
+            self.short_of_blocks = True
+            return None
+        return hit
 
     def _admit(self) -> bool:
-        if not (self.waiting and self._has_room(self.waiting[0])):
+        if not self.waiting or (hit := self._hit_if_room(self.waiting[0])) is None:
             return False
-        request, limits = self.waiting.popleft(), self.limits
-        kept = 0
-        if limits.prefix_caching and request.computed and limits.groups:
-            # A preempted request's blocks stay cached until others take them, its last ones first.
-            taken = max(math.ceil((self._evicted - request.evictions_mark) / limits.groups), 0)
-            kept = (request.computed // limits.block_size - taken) * limits.block_size
-        request.computed = max(request.shared, kept)
+        request = self.waiting.popleft()
+        if hit and request.path:
+            self.pool.hold(request.path, 0, hit)
+        if not request.computed:
+            request.hit_tokens = hit * self.limits.block_size
+        request.path_blocks, request.computed = hit, hit * self.limits.block_size
         self.seats -= 1
-        self.free -= self._held(request, request.computed)
+        self.pool.take(request.fixed_blocks)
         self.running[request] = None
         self.most_running = max(self.most_running, len(self.running))
         self.prefilling = request
         return True
 
     def _preempt(self) -> None:
-        request, _ = self.running.popitem()
-        if request.lane:
-            self._leave(request, request.lane)
+        request = next(reversed(self.running))
+        if request is self.prefilling:
+            self.prefilling = None
+        else:
+            if request.lane:
+                self._leave(request, request.lane)
             # A block that the step in flight fills is not cached yet.
             if self.asynchronous and request.computed % self.limits.block_size == 0:
                 request.computed -= 1
-        else:
-            self.prefilling = None
-        request.evictions_mark = self._evicted + self.free - self._blank
         self.release(request)
-        self.waiting.appendleft(request)
+        if request.generated < request.outputs:
+            self.waiting.appendleft(request)
         self.preemptions += 1
         self.short_of_blocks = True
 

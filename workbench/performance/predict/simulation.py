@@ -3,7 +3,7 @@
 import heapq
 import math
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from workbench.performance.predict.scheduler import Batch, Limits, Request, Scheduler
@@ -31,30 +31,39 @@ class Stretch(NamedTuple):
     prefill_tokens: int
 
 
+def turns_of(request: Request | None) -> Iterator[Request]:
+    while request:
+        yield request
+        request = request.next_turn
+
+
 class Simulation:
     """Each request's `sent_s` is when it is due. It is sent once one of `clients` is free.
 
-    `run` writes the times into the requests.
+    A client sends a request's next turn a pause after its reply. `run` writes the times into
+    the requests.
     """
 
     def __init__(self, server: Server, requests: Sequence[Request], clients: int) -> None:
         self.server = server
         self.scheduler = Scheduler(server.limits, server.asynchronous)
         self.stretches: list[Stretch] = []
-        self._unsent = deque(enumerate(requests))
+        self.sent = 0
+        self._unsent = deque(requests)
+        self._to_count = sum(each.counted for first in requests for each in turns_of(first))
         self._arriving: list[tuple[float, int, Request]] = []
         self._in_flight: deque[tuple[float, list[Request]]] = deque()
         self._now_s = 0.0  # of the scheduler, which runs ahead of the GPUs
         self._stage_free_s = [0.0] * server.stages
         self._lane_end_s = [0.0] * server.limits.lanes
         for _ in range(min(clients, len(requests))):
-            self._send(0.0)
+            self._send(self._unsent.popleft(), 0.0)
 
     def run(self) -> "Simulation":
         scheduler, arriving, in_flight = self.scheduler, self._arriving, self._in_flight
         lanes, depth = self.server.limits.lanes, self.server.stages + self.server.asynchronous
         turn, plain_steps, idle_steps = 0, 0, 0
-        while scheduler.running or scheduler.waiting or arriving or in_flight:
+        while self._to_count:
             while arriving and arriving[0][0] <= self._now_s:
                 scheduler.waiting.append(heapq.heappop(arriving)[2])
             if plain_steps >= depth - 1 and turn == 0:
@@ -73,11 +82,11 @@ class Simulation:
                 self._now_s = max(self._now_s, arriving[0][0])
         return self
 
-    def _send(self, free_s: float) -> None:
-        index, request = self._unsent.popleft()
+    def _send(self, request: Request, free_s: float) -> None:
+        self.sent += 1
         request.sent_s = max(request.sent_s, free_s)
         delay_s = self.server.request_s + request.prompt * self.server.prompt_token_s
-        heapq.heappush(self._arriving, (request.sent_s + delay_s, index, request))
+        heapq.heappush(self._arriving, (request.sent_s + delay_s, self.sent, request))
 
     def _execute(self, batch: Batch, turn: int) -> float:
         free_s, last_s = self._stage_free_s, self._lane_end_s[turn]
@@ -102,14 +111,17 @@ class Simulation:
         for request in finished:
             request.done_s = end_s
             self.scheduler.release(request)
-            if self._unsent:
-                self._send(end_s)
+            self._to_count -= request.counted
+            if request.next_turn:
+                self._send(request.next_turn, end_s + request.next_turn.pause_s)
+            elif self._unsent:
+                self._send(self._unsent.popleft(), end_s)
 
     def _skip(self) -> None:
         """Pass over steps of pure decoding, up to the next thing that happens."""
         scheduler, step_seconds = self.scheduler, self.server.step_seconds
         steps = scheduler.quiet_steps()
-        if steps < 2:
+        if steps < 2 or any(finished for _, finished in self._in_flight):
             return
         lanes = [lane for lane in scheduler.lanes if lane.count]
 

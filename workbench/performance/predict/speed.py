@@ -31,7 +31,7 @@ class Speed:
     tpot_ms: float
     output_tokens_per_s: float
     running_requests: float  # the most at once under a closed load, and the mean under a rate
-    capacity_requests: float  # whole requests that the cache holds; under 1, it does not fit
+    capacity_requests: float  # whole requests or conversations that the cache holds
     limited_by_cache: bool  # requests waited for blocks, or were preempted
     achieved_bandwidth_gb_s: float  # of one GPU, while decoding
     cache_share: float  # of a decode step's time
@@ -43,6 +43,7 @@ class Speed:
     p95_tpot_ms: float = math.nan
     p99_tpot_ms: float = math.nan
     preemptions_per_request: float = 0
+    prefix_hit_share: float | None = 0  # of the prompts' tokens. None for a trace without prefixes
     max_request_rate: float = math.nan  # of such requests; past it, the queue grows without end
     limit: Limit = "compute"  # what sets `max_request_rate`
     saturated: bool = False  # the load's rate is past `max_request_rate`
@@ -56,15 +57,18 @@ class Speed:
 
 def estimate_ceiling(roofline: Roofline, load: Load) -> Ceiling:
     """The highest rate if no work were ever redone. It takes no simulation, so suits a search."""
-    serving = Serving(roofline, load)
+    return _of_all_engines(Serving(roofline, load, evicting=False))
+
+
+def _of_all_engines(serving: Serving) -> Ceiling:
     rate, limit, running = serving.ceiling()
     return Ceiling(rate * serving.engines, limit, running * serving.engines)
 
 
 def predict_ceiling(roofline: Roofline, load: Load) -> Ceiling:
     """The highest rate of such requests that the server sustains, and what sets it."""
-    estimate = estimate_ceiling(roofline, load)
-    if not Serving(roofline, load).can_fill_cache:
+    estimate = _of_all_engines(serving := Serving(roofline, load))
+    if load.turns > 1 or load.recorded or not serving.can_fill_cache:
         return estimate
     rate = _rate_with_a_queue(roofline, replace(load.with_clients(1), num_prompts=None))
     if rate >= estimate.request_rate:
@@ -90,14 +94,19 @@ def predict_speed(roofline: Roofline, load: Load, brief: bool = False) -> Speed:
     lanes = min(serving.lanes, running)
     decode = roofline.step(running / lanes, load.mean_context)
     busy_share = (load.request_rate or 0) / ceiling.request_rate
+    unknown = load.recorded and not load.recorded.has_prefixes
+    capacity = plan.concurrency_at(load.total_len)
+    if load.turns > 1 and capacity >= 1:
+        capacity = max(serving.warm_conversations, 1)
     return Speed(
         **trial.figures,
         running_requests=trial.running_requests * serving.engines,
-        capacity_requests=plan.concurrency_at(load.total_len) * serving.engines,
+        capacity_requests=capacity * serving.engines,
         limited_by_cache=trial.short_of_blocks,
         achieved_bandwidth_gb_s=decode.moved_bytes / decode.seconds / 1e9 * lanes / stages,
         cache_share=decode.cache_seconds / decode.seconds,
         preemptions_per_request=trial.preemptions_per_request,
+        prefix_hit_share=None if unknown else trial.prefix_hit_share,
         max_request_rate=ceiling.request_rate,
         limit=ceiling.limit,
         saturated=busy_share >= 1,

@@ -10,7 +10,7 @@ from workbench.core.notes import Note
 from workbench.performance.break_even import CAPACITY_NOTE, EAGER_NOTE
 from workbench.performance.predict.layer_work import WIDE_HEAD, WIDE_HEAD_PREFILL_SLOWDOWN
 from workbench.performance.predict.roofline import Roofline
-from workbench.performance.predict.server import LIMITS
+from workbench.performance.predict.server import LIMITS, Serving
 from workbench.performance.predict.speed import Speed
 
 # Below this share of a step, halving the cache's bytes saves less than a tenth of the time.
@@ -62,13 +62,7 @@ def load_advice(roofline: Roofline, load: Load, speed: Speed) -> list[Note]:
                 "The model's tokenizer could not be loaded, so the prompts' lengths are estimates.",
             )
         )
-    if load.prefix_share and not settings.prefix_caching:
-        advice.append(
-            notes.info(
-                "prefix_share_unused",
-                "Prefix caching is off here, so the shared prefix saves nothing.",
-            )
-        )
+    advice += _about_prefixes(roofline, load)
     if correction := roofline.correction:
         advice.append(
             notes.info(
@@ -99,6 +93,51 @@ def load_advice(roofline: Roofline, load: Load, speed: Speed) -> list[Note]:
     return advice
 
 
+def _about_prefixes(roofline: Roofline, load: Load) -> list[Note]:
+    trace, found = load.recorded, []
+    for remark in trace.remarks if trace else ():
+        found.append(notes.info("trace_read", "{name}: {remark}", name=load.trace, remark=remark))
+    if trace and not trace.has_prefixes:
+        template = (
+            "{name} does not say which prompts begin alike, so its hit share is unknown. The "
+            "figures count no hits, and a real server may be faster."
+        )
+        found.append(notes.warning("hit_share_unknown", template, name=trace.name))
+    elif not roofline.plan.settings.prefix_caching:
+        if load.prefix_share or load.shared_len or load.has_history:
+            template = "Prefix caching is off here, so every prompt is read whole."
+            found.append(notes.info("prefix_share_unused", template))
+    elif load.has_history and Serving(roofline, load).hits_are_a_bound:
+        template = (
+            "This model has sliding windows or a recurrent state, which vLLM must also have kept "
+            "for a hit. The hit share is an upper bound, and so is the speed that follows from it."
+        )
+        found.append(notes.warning("hit_share_bound", template))
+    return found
+
+
+def warm_advice(plain: Speed, fp8: Speed, load: Load) -> list[Note]:
+    """What each cache keeps of conversations between their turns."""
+    if not (plain.fits and fp8.prefix_hit_share):
+        return []
+    hits = notes.info(
+        "prefix_hits",
+        "Under this load, {plain:.0%} of the prompts' tokens are found in a 16-bit cache, and "
+        "{fp8:.0%} in an FP8 cache.",
+        plain=round(plain.prefix_hit_share or 0, 2),
+        fp8=round(fp8.prefix_hit_share, 2),
+    )
+    if load.recorded:
+        return [hits]
+    warm = notes.info(
+        "warm_conversations",
+        "A 16-bit cache keeps {plain:,} such conversations warm, and an FP8 cache {fp8:,}.",
+        plain=int(plain.capacity_requests),
+        fp8=int(fp8.capacity_requests),
+    )
+    return [warm, hits]
+
+
 def _waiting(load: Load, speed: Speed) -> list[Note]:
     """Counts are rounded, so that variants with all but the same count share one note."""
     clients, held = (
@@ -125,7 +164,7 @@ def _waiting(load: Load, speed: Speed) -> list[Note]:
                 ends=bool(load.num_prompts),
             )
         ]
-    if speed.limited_by_cache and (load.request_rate or held >= clients):
+    if speed.limited_by_cache and (load.request_rate or load.recorded or held >= clients):
         return [
             notes.warning(
                 "load_waits.peaks",
@@ -144,7 +183,7 @@ def _waiting(load: Load, speed: Speed) -> list[Note]:
                 concurrency=clients,
             )
         ]
-    if speed.running_requests < clients and not load.request_rate:
+    if speed.running_requests < clients and not (load.request_rate or load.unit == "conversation"):
         running = round(speed.running_requests)
         return [
             notes.info(
@@ -158,8 +197,10 @@ def _waiting(load: Load, speed: Speed) -> list[Note]:
     return []
 
 
-def capacity_advice(plain: Speed, fp8: Speed) -> list[Note]:
+def capacity_advice(plain: Speed, fp8: Speed, load: Load) -> list[Note]:
     """About an FP8 cache against a plain one, with the same weights."""
+    if load.has_history:
+        return warm_advice(plain, fp8, load)
     if not plain.fits or plain.limited_by_cache or plain.cache_share >= _CACHE_MATTERS:
         return []
     return [

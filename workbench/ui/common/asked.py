@@ -8,6 +8,7 @@ import streamlit as st
 from workbench.api import memory
 from workbench.api.answer import SEARCHABLE_FLAGS, Answer, Evaluation, Question
 from workbench.api.evidence import Evidence, stored_evidence
+from workbench.api.load import uploaded_trace
 from workbench.api.memory import Setup
 from workbench.core.errors import InputError
 from workbench.core.fields import options_of
@@ -15,6 +16,7 @@ from workbench.core.goal import PRIORITY_WORDS, Goal
 from workbench.core.load import Load
 from workbench.core.load_kinds import LOAD_KINDS
 from workbench.core.paths import home
+from workbench.core.trace import Trace
 from workbench.ui.common import fields, state
 
 LOAD = {name: each for name, each in options_of(Load).items() if each.label}
@@ -22,6 +24,7 @@ GOAL = {name: each for name, each in options_of(Goal).items() if each.span}
 MOST_OTHER_GPUS = 7
 # What a link that gives only part of a load is completed with. The fields show them.
 _REST_OF_A_LOAD = {"input_len": 4096, "output_len": 256, "concurrency": 16}
+_USUAL_TURN_LEN = 100
 _USUAL_TARGETS = {"ttft_ms": 2000, "tpot_ms": 50}
 # Opening the store takes as long as drawing a chart, so a run of changes shares one read.
 _FRESH_FOR_S = 10
@@ -53,6 +56,11 @@ def is_fleet() -> bool:
 
 def load(fleet: bool) -> Load:
     """A fleet's rate is `request_rate`, and one server's is `server_rate`."""
+    if trace_id := state.get("trace"):
+        try:
+            return _recorded(uploaded_trace(trace_id), fleet)
+        except InputError as problem:
+            state.drop("trace", str(problem))
     if not any(state.get(key) for key in (*_REST_OF_A_LOAD, "length_cv", "random_range_ratio")):
         put_kind("chat")
     given = {name: fields.value_of(each) for name, each in LOAD.items()}
@@ -63,8 +71,17 @@ def load(fleet: bool) -> Load:
         given["request_rate"] = 1.0  # the search finds the rate
     if given["request_rate"]:
         given["concurrency"] = state.number("concurrency_cap", *LOAD["concurrency"].span or ())
+    # A field that another choice has hidden is not in force.
+    given["trace_speed"] = None
     if given["length_cv"]:
         given["random_range_ratio"] = None
+    if (given["turns"] or 1) > 1:
+        given["turn_len"] = given["turn_len"] or _USUAL_TURN_LEN
+    else:
+        given["turn_len"] = given["think_s"] = None
+    given["shared_len"] = min(given["shared_len"] or 0, given["input_len"])
+    if given["turn_len"] or given["shared_len"]:
+        given["prefix_share"] = None
     if lengths := state.get("input_lens", "").split():
         if not all(re.fullmatch(r"[0-9]{1,8}", each) for each in lengths):
             raise InputError("input_lens in the link must be counts of tokens.")
@@ -73,6 +90,14 @@ def load(fleet: bool) -> Load:
             "lens_estimated": bool(state.get("lens_estimated")),
         }
     return Load(**{name: value for name, value in given.items() if value is not None})
+
+
+def _recorded(trace: Trace, fleet: bool) -> Load:
+    """For a fleet, it is played at the fleet's rate."""
+    names = ["trace_speed"] if trace.request_rate else ["think_s", *["concurrency"] * (not fleet)]
+    given = {name: fields.value_of(LOAD[name]) for name in (*names, "acceptance_rate")}
+    found = Load.of_trace(trace, **{k: v for k, v in given.items() if v is not None})
+    return found.at_rate(fields.value_of(LOAD["request_rate"]) or 1.0) if fleet else found
 
 
 def _completed(given: dict[str, Any], defaults: dict[str, int]) -> dict[str, int]:
@@ -85,7 +110,7 @@ def _completed(given: dict[str, Any], defaults: dict[str, int]) -> dict[str, int
 def put_load(**options: Any) -> None:
     """Replace the whole load. The rates stay, unless they are given."""
     whole = dict.fromkeys(
-        [*LOAD, "load", "option", "concurrency_cap", "input_lens", "lens_estimated"]
+        [*LOAD, "trace", "load", "option", "concurrency_cap", "input_lens", "lens_estimated"]
     )
     del whole["request_rate"]
     state.put(**whole | options)

@@ -187,7 +187,7 @@ def number(key: str, least: float, most: float) -> float | None:
             return None if text is None else float(text)
     except ValueError:
         pass
-    _drop(key, f"{key} must be a number from {least:,} to {most:,}, not {text[:40]!r}.")
+    drop(key, f"{key} must be a number from {least:,} to {most:,}, not {text[:40]!r}.")
     return None
 
 
@@ -198,11 +198,11 @@ def flags() -> VllmFlags:
         try:
             VllmFlags(**{name: value})
         except InputError as problem:
-            _drop(name, str(problem))
+            drop(name, str(problem))
             del values[name]
     return VllmFlags(**values)
 
 
-def _drop(key: str, reason: str) -> None:
+def drop(key: str, reason: str) -> None:
     put(**{key: None})
     st.warning(plain(f"{reason} That setting was left out."), icon=":material/warning:")

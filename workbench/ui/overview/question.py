@@ -43,10 +43,10 @@ def ask() -> Setup | None:
         _price("One GPU (\\$ an hour)", gpu.name)
     with st.container(horizontal=True):
         setup = pickers.with_rates(pickers.setup_of(model, gpu, version))
-        if not fleet and load.request_rate:
+        if not fleet and load.request_rate and not load.recorded:
             load_fields.server_rate()
         if kind == _OWN:
-            load_fields.lengths_and_pace(load)
+            load_fields.lengths_and_pace(load, fleet)
         if fleet:
             _fleet(setup)
     _in_force(setup, load, kind, fleet)
@@ -144,6 +144,7 @@ def _more(setup: Setup, load: Load, fleet: bool) -> None:
             format_func=lambda name: PRIORITY_WORDS[name].capitalize(),
             **state.bound("priority", asked.question(setup).goal.priority),
         )
+    load_fields.trace_file(load, setup.model.name)
     load_fields.details(load)
     if setup.flags.speculation:
         field(LOAD["acceptance_rate"])

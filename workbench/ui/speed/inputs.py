@@ -19,11 +19,13 @@ def pick_server() -> DecidedServer | None:
         setup = pickers.pick_setup()
         # Each variant sets its own cache, so the one chosen on Memory is not in force here.
         flags_in_force.show(without=["kv_cache_dtype"])
-        load_fields.lengths_and_pace(load)
-        load_fields.server_rate()
+        load_fields.lengths_and_pace(load, of_fleet)
+        if not load.recorded:
+            load_fields.server_rate()
         if setup is None:
             return None
         with st.expander("Lengths and traffic"):
+            load_fields.trace_file(load, setup.model.name)
             load_fields.details(load)
             load_fields.prompt_file(load, setup.model.name)
         with st.expander("More", expanded=setup.gpu.bandwidth_gb_s is None):

@@ -6,10 +6,11 @@ from workbench.api.answer import DecidedServer
 from workbench.api.measurements import TimedPoint
 from workbench.api.memory import Setup
 from workbench.core.load import Load
+from workbench.core.words import continued
 from workbench.ui.common import asked, choices
 from workbench.ui.common.blocks import bullets, lead, table
 from workbench.ui.common.text import plain
-from workbench.views.performance import answers, charts
+from workbench.views.performance import answers, charts, conversation_charts
 from workbench.views.performance.answers import SpeedComparison
 from workbench.views.performance.prediction import HOW_TO_READ, load_rows, tradeoff_rows
 
@@ -60,6 +61,25 @@ def show_concurrency(server: DecidedServer) -> None:
     st.caption(HOW_TO_READ)
     bullets(sentences)
     _show_advice(comparison)
+
+
+def show_conversations(server: DecidedServer) -> None:
+    comparison = server.compared()
+    if not comparison.load.has_history:
+        lead("This load has no conversations, so a larger cache keeps nothing more between turns.")
+        st.caption("Give it several turns in the sidebar, or a trace that has prefixes.")
+        return
+    headline, *sentences = conversation_charts.sentences(comparison)
+    lead(f"Predicted: {continued(headline)}")
+    with st.spinner("Simulating each number of conversations"):
+        figures = conversation_charts.figures(comparison)
+    for column, figure in zip(st.columns(2), figures, strict=False):
+        column.plotly_chart(figure)
+    bullets(sentences)
+    st.caption(
+        "A conversation is warm while its earlier turns are still in the cache. Once there are "
+        "more than it holds, each turn must read them again, and the first token waits for that."
+    )
 
 
 def show_bandwidth(server: DecidedServer) -> None:

@@ -30,7 +30,10 @@ def grid(decision: Decision, gpu: str, today: str | None = None) -> Grid:
     rivals, goal, load = decision.on_gpu(gpu), decision.question.goal, decision.question.load
     assert load
     rows: dict[Cell, Callable[[Decision, Evaluation], Cell]] = {
-        Cell("Fit", f"requests of {load.total_len:,} tokens"): _fit,
+        Cell(
+            "Fit",
+            f"{'conversation' if load.turns > 1 else 'request'}s of {load.total_len:,} tokens",
+        ): _fit,
         Cell(
             "Speed", "for 95% of requests" if goal.is_fleet else "output of the whole server"
         ): _speed,
@@ -88,13 +91,17 @@ def _fit(decision: Decision, each: Evaluation) -> Cell:
             Cell(_OBSTACLES.get(why.key, "Does not start"), origin="predicted") if why else _NOTHING
         )
     speed, baseline = each.served.speed, decision.on_gpu(each.gpu)[0]
-    held = f"Holds {speed.capacity_requests:,.{int(speed.capacity_requests < 10)}f}"
+    held = (
+        f"Holds {most:,.1f}" if (most := speed.capacity_requests) < 10 else f"Holds {int(most):,}"
+    )
     if decision.question.goal.is_fleet:
         return Cell(f"{held} on each server", _servers(each), "predicted")
     details = ["with extra flags"] * bool(each.extra_flags) + [
         "some must wait"
     ] * speed.limited_by_cache
-    if each is not baseline and baseline.runs:
+    if each.served.load.has_history:
+        details.insert(0, f"{speed.prefix_hit_share:.0%} of prompts cached")
+    elif each is not baseline and baseline.runs:
         times = speed.capacity_requests / baseline.served.speed.capacity_requests
         details.insert(0, f"{times:.1f}× as many")
     return Cell(f"{held} at once", ", ".join(details), "predicted")

@@ -113,7 +113,7 @@ def _most_throughput(comparison: SpeedComparison) -> str:
     if best != baseline and baseline in speeds:
         against = f", against {speeds[baseline].output_tokens_per_s:,.0f} for {in_words(baseline)}"
     return (
-        f"Predicted: with {counted(load.concurrency, 'request')} at once, throughput is highest "
+        f"Predicted: with {counted(load.concurrency, load.unit)} at once, throughput is highest "
         f"with {in_words(best)}, at {speeds[best].output_tokens_per_s:,.0f} output tokens a "
         f"second{against}."
     )

@@ -89,6 +89,9 @@ def load_figure(
     rows = [row for row in _load_rows(points) if same_lengths(row, columns_of(load))]
     marked = {load.concurrency, *map(_concurrency, rows), *(p["concurrency"] for p in published)}
     levels = sorted({2**power for power in range(max(8, (2 * max(marked)).bit_length()))} | marked)
+    if load.recorded:
+        # Each point plays the whole trace, and more clients than conversations would stand idle.
+        levels = [each for each in levels[::2] if each <= len(load.recorded.conversations)]
     speeds = {level: comparison.at(level) for level in levels if level <= MAX_CONCURRENCY}
     series = [
         Series(name, "predicted", [*speeds], [getattr(at[name], figure) for at in speeds.values()])

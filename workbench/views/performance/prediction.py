@@ -2,6 +2,7 @@
 
 import math
 
+from workbench.core.load import Load
 from workbench.core.words import in_words
 from workbench.performance.predict.comparison import SpeedComparison
 from workbench.performance.predict.server import LIMITS
@@ -49,7 +50,7 @@ def tradeoff_rows(comparison: SpeedComparison) -> list[dict[str, str]]:
 def load_rows(comparison: SpeedComparison) -> list[dict[str, str]]:
     """Each variant under the load as it was given, with ranges."""
     return [
-        {"Precision": _marked(comparison, name)} | _under_load(speed)
+        {"Precision": _marked(comparison, name)} | _under_load(speed, comparison.load)
         for name, speed in comparison.speeds.items()
     ]
 
@@ -66,7 +67,8 @@ def _heading(comparison: SpeedComparison, variant: str) -> str:
     setup = comparison.setup
     count = setup.flags.gpu_count
     gpus = f"{count} × " * (count > 1) + setup.gpu.name
-    return f"{setup.model.name} ({variant}) on {gpus}, with {comparison.load.words}. Predicted:"
+    asked = f"{setup.model.name} on {gpus}, with {comparison.load.words}"
+    return f"{asked}. Your set-up is {variant}. Predicted:"
 
 
 def _figures(comparison: SpeedComparison, variant: str) -> dict[str, str]:
@@ -74,12 +76,12 @@ def _figures(comparison: SpeedComparison, variant: str) -> dict[str, str]:
     achieved, peak = speed.achieved_bandwidth_gb_s, comparison.setup.gpu.bandwidth_gb_s or math.nan
     return {
         "Gap between tokens": _ranged(speed, "itl_ms", 2),
-        **_under_load(speed),
+        **_under_load(speed, comparison.load),
         "Bandwidth": f"{achieved:,.0f} GB/s of the card's {peak:,.0f} ({achieved / peak:.0%})",
     }
 
 
-def _under_load(speed: Speed) -> dict[str, str]:
+def _under_load(speed: Speed, load: Load) -> dict[str, str]:
     most = float(f"{speed.max_request_rate:.2g}")
     return {
         "Time per output token": _ranged(speed, "tpot_ms", 2),
@@ -88,7 +90,14 @@ def _under_load(speed: Speed) -> dict[str, str]:
         "p95 to first token": _ranged(speed, "p95_ttft_ms", 0),
         "Throughput": _ranged(speed, "output_tokens_per_s", 1, "output tokens/s"),
         "Highest rate": f"about {most:,g} requests/s, limited by {LIMITS[speed.limit]}",
-    }
+    } | _hits(speed, load)
+
+
+def _hits(speed: Speed, load: Load) -> dict[str, str]:
+    if not (load.has_history or load.recorded):
+        return {}
+    share = speed.prefix_hit_share
+    return {"Found in the cache": "unknown" if share is None else f"{share:.0%} of the prompts"}
 
 
 def _ranged(speed: Speed, figure: str, digits: int, unit: str = "ms") -> str:
