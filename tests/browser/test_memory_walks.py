@@ -6,8 +6,8 @@ import pytest
 from playwright.sync_api import expect
 
 import workbench
+from tests.memory.test_serve_command import read_command
 from tests.support import settle
-from workbench.memory.logs.serve_command import read_command
 
 pytestmark = pytest.mark.slow
 expect.set_options(timeout=30_000)

@@ -1,10 +1,15 @@
 import pytest
 
 from workbench import InputError
+from workbench.api.deployments import read_deployments
 from workbench.core.flags import VllmFlags
-from workbench.memory.logs.serve_command import read_command
 
 FLAGS = "--max-model-len 32768 --tensor-parallel-size 2 --kv-cache-dtype fp8"
+
+
+def read_command(text):
+    [command] = read_deployments(text)
+    return command
 
 
 @pytest.mark.parametrize(
@@ -77,15 +82,14 @@ def test_overrides_key_by_key():
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ("", "not a vllm serve"),
-        ("ls -la", "not a vllm serve"),
+        ("", "starts no vLLM server"),
+        ("ls -la", "starts no vLLM server"),
         ("vllm serve 'a/b", "quotation"),
         ("vllm serve a/b --max-model-len", "no value"),
         ("vllm serve a/b --max-num 4", "could be --max-num-"),
         ("vllm serve a/b --hf-overrides '[1]'", "a JSON object"),
         ("vllm serve a/b --cpu-offload-gb -1", "a number of GiB"),
         ("vllm serve a/b --hf-overrides.rope_parameters.factor four", "factor must be"),
-        ("vllm serve a/b --max-model-len $LENGTH", "LENGTH"),
     ],
 )
 def test_a_bad_command_names_its_cause(text, cause):

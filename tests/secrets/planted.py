@@ -97,7 +97,7 @@ hf_token: §
 import os
 os.environ["HF_TOKEN"] = "§"
 login("§")  # §
-llm = LLM("{MODEL}", hf_token="§", max_model_len=16384, seed=int(vault("§")), **more("§"),
+llm = LLM("{MODEL}", hf_token="§", max_model_len=16384, seed=int(vault("§")), **dict(note="§"),
           kv_transfer_config=KVTransferConfig(kv_connector_extra_config={{"url": "§"}}))
 client = OpenAI(api_key=f"{{prefix}}§")
 ''',

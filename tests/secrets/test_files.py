@@ -123,8 +123,8 @@ def test_a_placeholder_is_never_written_over_a_value():
 def test_a_diff_without_secrets_is_exact_and_keeps_its_comments():
     text = f"model: {MODEL}\nmax-model-len: 16384  # 16k token context\n"
     [found] = read_deployments(text, "serve.yaml")
-    assert found.diff(replace(found.flags, max_model_len=8192)).split("\n") == [
-        *("--- serve.yaml", "+++ serve.yaml", "@@ -1,2 +1,2 @@", f" model: {MODEL}"),
+    assert found.diff(replace(found.flags, max_model_len=8192)).splitlines() == [
+        *("--- a/serve.yaml", "+++ b/serve.yaml", "@@ -1,2 +1,2 @@", f" model: {MODEL}"),
         *(
             "-max-model-len: 16384  # 16k token context",
             "+max-model-len: 8192  # 16k token context",
@@ -142,7 +142,10 @@ def test_a_diff_without_secrets_is_exact_and_keeps_its_comments():
         "vllm serve a/b --api-key x '$§' -§",
         "vllm serve https://me:§@models.example/a.gguf?signature=§",
         "model: a/b\napi-key: !!int §",
-        "LLM('a/b', max_num_seqs=vault('§'))",
+        "LLM('a/b', max_num_seqs=vault('§'), **more('§'))",
+        "vllm serve a/b -tp $(curl -H 'key: §' localhost) $(cat §)",
+        "if [ $KEY = § ]; then A=2; fi; vllm serve a/b -tp $A",
+        "[Service]\nEnvironment=KEY=§\nExecStart=vllm serve a/b --api-key ${KEY}",
     ],
 )
 def test_a_misplaced_secret_is_not_quoted(text):

@@ -153,11 +153,24 @@ def test_a_logs_fixes_go_when_the_model_changes():
 def test_a_deployment_offers_its_servers_and_takes_changes_as_a_diff():
     app = open_page("memory")
     paste(app, COMPOSE)
-    assert "Qwen3-4B" in text_of(app.success)
+    assert "Nothing is filled in" in text_of(app.markdown) and "model" not in app.query_params
     app.selectbox(key="pasted_server").set_value(1).run()
     assert "Qwen3-14B" in text_of(app.success) and "3 replicas" in text_of(app.caption)
     app.number_input(key="widget_max_model_len").set_value(8192).run()
     assert "+      - --max-model-len=8192" in app.code[-1].value
+
+
+def test_a_deployment_asks_for_the_file_and_the_value_that_it_lacks():
+    app = open_page("memory")
+    paste(app, "vllm serve Qwen/Qwen3-14B --config /etc/site.yaml -tp $CARDS")
+    [asked] = [each for each in app.file_uploader if "site" in each.label]
+    asked.set_value(("any.yaml", b"max-model-len: 6000", "text/plain")).run()
+    assert "depends on CARDS" in text_of(app.warning) and "model" not in app.query_params
+    app.text_input(key="pasted_flag_tensor_parallel_size").set_value("two").run()
+    assert "must be a whole number" in text_of(app.error)
+    app.text_input(key="pasted_flag_tensor_parallel_size").set_value("2").run()
+    assert "--max-model-len 6000 --tensor-parallel-size 2" in app.code[-2].value
+    assert "-tp 2" in app.code[-1].value and not app.error
 
 
 def test_a_pasted_secret_reaches_neither_the_page_nor_its_address():

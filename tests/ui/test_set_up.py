@@ -60,6 +60,7 @@ def test_a_cleared_claim_takes_its_settings_but_not_the_users(monkeypatch):
 def test_a_deployment_is_set_aside_under_another_model():
     app = open_page("memory")
     paste(app, COMPOSE)
+    app.selectbox(key="pasted_server").set_value(0).run()
     app.selectbox(key="widget_model").set_value("Qwen/Qwen3-8B").run()
     assert "were filled in" not in text_of(app.markdown)
     press(app, "Go back to its set-up")

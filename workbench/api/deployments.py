@@ -1,10 +1,9 @@
 """Starting from a deployment file or a command, and handing a change back in its own form."""
 
-import io
+import functools
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-
-from dotenv import dotenv_values
 
 from workbench import catalog
 from workbench.catalog import Gpu
@@ -14,15 +13,21 @@ from workbench.core.files import write_whole
 from workbench.core.flags import VllmFlags
 from workbench.core.words import listed
 from workbench.memory.deployments.file_change import FileChange
-from workbench.memory.deployments.reading import Deployment, read_deployments
+from workbench.memory.deployments.reading import Deployment, as_one, read_deployments
+from workbench.memory.deployments.scope import Beside
+from workbench.memory.deployments.source import MAX_CHARACTERS, PASTED
 from workbench.memory.logs.review import findable_name
 from workbench.memory.plan import Plan
 from workbench.memory.setup import Setup
 
 __all__ = [
+    "PASTED",
     "Deployment",
     "FileChange",
+    "as_one",
     "change_to",
+    "filled_in",
+    "given_files",
     "gpu_of",
     "model_of",
     "read_deployment",
@@ -39,9 +44,9 @@ def read_deployment(path: str | Path, service: str | None = None) -> Deployment:
     """Read how a vLLM server is started. Nothing in the file is run.
 
     Args:
-        path: A Compose file, a Kubernetes manifest, production-stack's Helm values, vLLM's
-            `--config` file, Python that calls `LLM(...)`, or a shell script. A `.env` file
-            beside it gives Compose's variables.
+        path: A script, a Compose file, a Kubernetes manifest, Helm values, any other YAML or unit
+            file with a vLLM command, vLLM's `--config` file, or Python that calls `LLM(...)`.
+            The files that it names, and Compose's `.env`, are looked for from its folder.
         service: Which server, by its name or its model, where the file starts several.
 
     Returns:
@@ -50,19 +55,34 @@ def read_deployment(path: str | Path, service: str | None = None) -> Deployment:
         for what may be secret. `edited(flags)` is the whole file with your own values.
     """
     file = Path(path).expanduser()
-    variables = {}
-    if (beside := file.with_name(".env")).is_file():
-        given = dotenv_values(stream=io.StringIO(text.decode(text.read_bytes(beside), ".env")))
-        variables = {name: value for name, value in given.items() if value is not None}
-    found = read_deployments(text.read_bytes(file), file.name, variables)
+    found = read_deployments(text.read_bytes(file), file.name, _files_beside(file))
     chosen = [each for each in found if service in (None, each.name, each.model)]
-    # A leader and its workers, or copies behind a balancer, are one answer.
-    if len({(each.model, each.vllm_version, each.flags) for each in chosen}) == 1:
-        return chosen[0]
+    if chosen and (deployment := as_one(chosen)):
+        return deployment
     names = listed(f"{each.name} ({each.model or 'no model named'})" for each in found)
     if chosen:
         raise InputError(f"{file.name} starts several servers: {names}. Choose one as the service.")
     raise InputError(f"{file.name} has no service {service!r}. It starts {names}.")
+
+
+def _files_beside(file: Path) -> Beside:
+    @functools.cache
+    def read(path: str) -> str | None:
+        try:
+            other = file.parent / Path(path).expanduser()
+            # A device or a pipe might never end.
+            data = text.read_bytes(other, 4 * MAX_CHARACTERS) if other.is_file() else None
+        except (OSError, ValueError, RuntimeError, InputError):
+            return None
+        return None if data is None else text.decode(data, other.name, lossy=True)
+
+    return read
+
+
+def given_files(files: Mapping[str, bytes]) -> Beside:
+    """For a pasted or uploaded deployment, which must never reach this machine's own files."""
+    texts = {name: text.decode(data, name, lossy=True) for name, data in files.items()}
+    return lambda path: texts.get(path.rpartition("/")[2])
 
 
 def model_of(deployment: Deployment) -> str | None:
@@ -73,10 +93,15 @@ def model_of(deployment: Deployment) -> str | None:
 
 def filled_in(deployment: Deployment, given: VllmFlags) -> tuple[str, VllmFlags]:
     """Its model, and its flags under those that the caller gives."""
-    for note in deployment.notes:
-        setting = note.values.get("setting")
-        if setting in deployment.unset and setting not in given.given():
-            raise InputError(f"{deployment.file_name}: {note.text} Give it yourself.")
+    if name := deployment.missing_config:
+        raise InputError(
+            f"{deployment.file_name} takes settings from {name}, which was not found. Put a copy "
+            "of it in the same folder."
+        )
+    still_open = deployment.unset.keys() - given.given().keys()
+    if said := [note.text for note in deployment.notes if note.values.get("setting") in still_open]:
+        it = "them" if said[1:] else "it"
+        raise InputError(f"{deployment.file_name}: {' '.join(said)} Give {it} yourself.")
     if not (model := model_of(deployment)):
         raise InputError(f"{deployment.file_name} names no model. Give it yourself.")
     return model, replace(deployment.flags, **given.given())
@@ -95,22 +120,28 @@ def with_arguments(setup: Setup, deployment: Deployment | None) -> Setup:
     return replace(setup, other_arguments=deployment.other_arguments) if deployment else setup
 
 
-def change_to(deployment: Deployment, setup: Setup) -> FileChange | None:
-    """The smallest change that makes the file start this set-up. None if it cannot take one."""
+def change_to(deployment: Deployment, setup: Setup) -> FileChange:
+    """The smallest change that makes the file start this set-up."""
     flags = setup.flags
     if setup.model.checkpoint_quantization:
         flags = replace(flags, quantization=deployment.flags.quantization)
-    for name in _OFTEN_DEFAULT:
+    for name in (each for each in _OFTEN_DEFAULT if each not in deployment.unset):
         plainer = replace(flags, **{name: getattr(deployment.flags, name)})
         if Plan(replace(setup, flags=plainer)).settings == Plan(setup).settings:
             flags = plainer
-    return deployment.change(flags)
+    change = deployment.change(flags)
+    # A chart has to be told about prefix caching, which is not on by default for every model.
+    if change.flags and change.flags.enable_prefix_caching != flags.enable_prefix_caching:
+        told = replace(setup, flags=replace(flags, enable_prefix_caching=True))
+        if Plan(told).settings != Plan(setup).settings:
+            return deployment.change(replace(flags, enable_prefix_caching=False))
+    return change
 
 
-def write_change(change: FileChange, out: str | Path, original: str | Path) -> None:
+def write_change(content: bytes, out: str | Path, original: str | Path) -> None:
     """The edited file holds the original's secrets, so it gets the original's permissions."""
     target = Path(out).expanduser().resolve()
     if target.exists() and not target.is_file():
         raise InputError(f"Cannot write {out}: it is not a plain file.")
     mode = Path(original).expanduser().stat().st_mode & 0o777
-    write_whole(target, change.content, mode=mode)
+    write_whole(target, content, mode=mode)

@@ -1,6 +1,5 @@
 """The question that a report answers: an experiment's runs, under the production load."""
 
-import shlex
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -27,7 +26,7 @@ from workbench.decision.question import SEARCHABLE_FLAGS, Arm, Question
 from workbench.decision.tuning import servable
 from workbench.decision.verdicts import Quality
 from workbench.engines.spec import EngineSpec
-from workbench.memory.logs.serve_command import read_command
+from workbench.memory.logs.serve_command import read_words
 from workbench.memory.pairs import setup_for
 from workbench.memory.setup import Setup
 from workbench.performance.analysis.matching import release_of
@@ -146,5 +145,5 @@ def _settings(
     if not isinstance(request, dict):
         raise InputError("Its stored request cannot be read.")
     spec = EngineSpec.checked(**{k: request[k] for k in ("flags", "extra_args") if k in request})
-    extra = read_command(shlex.join(["vllm", "serve", "model", *spec.extra_args]))
+    extra = read_words(["model", *spec.extra_args])
     return replace(flags, **spec.flags.given() | extra.flags.given()), extra.ignored

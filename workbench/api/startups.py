@@ -14,7 +14,6 @@ from workbench.core.paths import home, startups_mark
 from workbench.memory.logs import stored
 from workbench.memory.logs.against_log import same_machine, same_server
 from workbench.memory.logs.review import Review, compare, findable_name, logged_gpu, remarks
-from workbench.memory.logs.serve_command import read_command
 from workbench.memory.logs.startup_log import Startup, read_log
 from workbench.memory.setup import Setup
 from workbench.views.memory.startup import LogFacts, log_facts
@@ -27,7 +26,6 @@ __all__ = [
     "import_log",
     "is_log",
     "overhead_shift_gib",
-    "read_command",
     "review_log",
     "same_machine",
     "save_review",

@@ -51,12 +51,21 @@ def load_model(reference: "str | os.PathLike[str] | Model", local_files: bool = 
         return _from_catalogue(name)
     if _HUB_ID.fullmatch(text) and not text.endswith(".json"):
         return _from_hub(text)
-    close = difflib.get_close_matches(text.lower()[:200], _spellings(), n=1)
-    hint = f" Did you mean {_spellings()[close[0]]}?" if close else ""
+    hint = f" Did you mean {close}?" if (close := _closest(text)) else ""
     raise InputError(
         f"The model {text[:200]!r} is not a catalogue name, a Hugging Face id (owner/name), "
         f"or a folder or config.json that exists.{hint}"
     )
+
+
+def _closest(text: str) -> str | None:
+    """By the last part of a path, and never of another size than the one that it names."""
+    name = text.lower().rstrip("/").rpartition("/")[2][:200]
+    size = re.compile(r"(?<![\d.a-z])[\d.]+[bm]\b")
+    sizes = size.findall(name)[:1]
+    alike = [each for each in _spellings() if size.findall(each)[:1] == sizes or not sizes]
+    close = difflib.get_close_matches(name, alike, n=1)
+    return _spellings()[close[0]] if close else None
 
 
 def model_from_config(config: Any, name: str) -> Model:

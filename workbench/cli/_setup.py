@@ -1,6 +1,7 @@
 """The model, GPU and flag arguments of the commands that plan."""
 
 import argparse
+import re
 import sys
 from typing import TYPE_CHECKING, Any, cast
 
@@ -54,8 +55,8 @@ def add_deployment_arguments(parser: argparse.ArgumentParser) -> None:
         "--from",
         dest="from_file",
         metavar="FILE",
-        help="take the model, release and flags from a Compose file, Kubernetes manifest, Helm "
-        "values, vLLM config, Python file or script; the other arguments override it",
+        help="take the model, release and flags from a script, YAML file, unit file or Python "
+        "file that starts vLLM; the other arguments override it",
     )
     parser.add_argument("--service", metavar="NAME", help="which server, if FILE starts several")
 
@@ -96,18 +97,26 @@ def file_change(args: argparse.Namespace, setup: "Setup | None") -> dict[str, An
     from workbench.api.deployments import change_to, write_change
 
     change = change_to(deployment, setup) if setup else None
+    by_hand = " ".join(note.text for note in change.notes) if change and not change.hunks else ""
     if args.write:
-        if not change:
-            cause = f"{deployment.file_name} cannot take these flags" if setup else "nothing fits"
-            raise InputError(f"{args.write} was not written: {cause}. Run again without --write.")
-        write_change(change, args.write, args.from_file)
-    return {"diff": change.diff or None if change else None, "written": args.write}
+        if not change or change.content is None:
+            cause = by_hand or "Nothing fits. Run again without --write."
+            raise InputError(f"{args.write} was not written. {cause}")
+        write_change(change.content, args.write, args.from_file)
+    return {
+        "read_from": dict(deployment.places),
+        "diff": change.diff or None if change else None,
+        "by_hand": by_hand or None,
+        "written": args.write,
+    }
 
 
 def change_lines(change: dict[str, Any]) -> list[str]:
     """`file_change`'s fields for a terminal."""
     diff, written = change.get("diff"), change.get("written")
-    lines = ["", "The change to your file:", *diff.split("\n")] if diff else []
+    lines = ["", "The change to your file:", *re.split(r"[\r\t]*\n", diff)[:-1]] if diff else []
+    if by_hand := change.get("by_hand"):
+        lines += ["", by_hand]
     if written:
         lines += ["", f"Wrote {written}." if diff else f"Wrote {written}, with no change."]
     return lines

@@ -3,142 +3,151 @@
 import json
 import re
 import shlex
-from collections.abc import Callable, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from itertools import product
 
-from yaml import Node, ScalarNode
-
-from workbench.core.errors import InputError
 from workbench.memory.deployments import nodes
+from workbench.memory.deployments.options import Option, options_in
+from workbench.memory.deployments.placed import Span, Text, Word
 from workbench.memory.deployments.server import Change, Edit, Editor
-from workbench.memory.deployments.variables import expand
-from workbench.memory.logs.serve_command import read_command
 
-STARTS_VLLM = re.compile(r"""(?:vllm(?:\.entrypoints\.cli\.main)?['"]?\s+serve|api_server)\b""")
-IS_OPTION = re.compile(r"--?[A-Za-z]")
-_SHELL_WORD = re.compile(r"""#[^\n]*|[\\^`][ \t]*\n|((?:'[^']*'|"(?:\\.|[^"\\])*"|[^\s'";])+|;)""")
-_ENDS_COMMAND = re.compile(r"[|&;]|\d?>")
+_PLAIN = re.compile(r"[\w=.-]+")
+_MOST_ENDS = 3
+_LONGEST_GAP = 2000
+Quote = Callable[[str], str]
 
 
-@dataclass(frozen=True)
-class Word:
-    text: str
-    start: int
-    end: int
+def _in_double_quotes(word: str) -> str:
+    return json.dumps(word)[1:-1]
 
 
-def in_list(text: str, sequence: Node) -> Editor:
-    items = nodes.items(sequence)
-    words = [Word(str(item.value), item.start_mark.index, item.end_mark.index) for item in items]
-    flow = getattr(sequence, "flow_style", False)
-    before = text[text.rfind("\n", 0, words[-1].start) + 1 : words[-1].start] if words else ""
-    between = ", " if flow else f"\n{before}"
-    quotes = flow or all(getattr(item, "style", None) for item in items)
-
-    def quote(word: str) -> str:
-        bare = not quotes and re.fullmatch(r"--[\w=.-]+", word)
-        return word if bare else json.dumps(word) if quotes else nodes.written(word)
-
-    end = words[-1].end if words else sequence.start_mark.index + 1
-    end = end if flow else nodes.line_end(text, end)
-    return lambda changes: _edits(words, changes, quote, between, between, end)
+# A shell's line may itself stand between the quotes of YAML, or of `bash -c`.
+_QUOTES: tuple[Quote, ...] = (
+    shlex.quote,
+    lambda word: _in_double_quotes(shlex.quote(word)),
+    lambda word: word if _PLAIN.fullmatch(word) else json.dumps(word),
+    lambda word: _in_double_quotes(_in_double_quotes(shlex.quote(word))),
+)
 
 
-def in_scalar(text: str, scalar: Node) -> Editor:
-    start, end = scalar.start_mark.index, scalar.end_mark.index
-    if isinstance(scalar, ScalarNode) and scalar.style in ("'", '"'):
-        return in_shell(text, start + 1, end - 1)
-    if isinstance(scalar, ScalarNode) and scalar.style:
-        start = text.index("\n", start)
-    return in_shell(text, start, end)
+def in_words(text: str, words: Sequence[Word], start: Word | None = None) -> Editor:
+    """`start` is the word before them, after which a flag can go when none of them is in reach."""
 
+    def attempts(changes: Sequence[Change]) -> Iterator[list[Edit]]:
+        options = options_in(words)
+        last = [option.words[-1] for option in options if option.words[-1].span][::-1]
+        after = [Word(Text(), word.reference) for word in words[-1:] if word.reference]
+        ends = [*words[-1:], *after, *last[:_MOST_ENDS], *words[:1], *filter(None, [start])]
+        # A flag that cannot be changed where it stands is given again, since the last one counts.
+        for in_place, end, quote in product((True, False), ends, _QUOTES):
+            edits = [_edits(text, words, options, each, in_place, quote) for each in changes]
+            added = [each.words for each, own in zip(changes, edits, strict=True) if own is None]
+            if all(added) and (end.span or not added):
+                new = [_added(text, options, end, each, quote) for each in added]
+                yield [edit for own in edits for edit in own or []] + new
 
-def first_command(script: str, image_at: int = 0) -> str:
-    """The script up to the end of the command that starts vLLM, or that runs its image."""
-    words = _shell_words(script, image_at, len(script))
-    found = words and (image_at or STARTS_VLLM.search(script))
-    later = script.find("\n", words[-1].end) if found else -1
-    ends_there = later >= 0 and not script[words[-1].end : later].strip()
-    return script[:later] if ends_there else script
-
-
-def _shell_words(text: str, start: int, end: int) -> list[Word]:
-    """From where vLLM is named to the end of its command."""
-    uncommented = re.sub(r"(?<!\S)#.*", lambda comment: " " * len(comment[0]), text)
-    if marker := STARTS_VLLM.search(uncommented, start, end):
-        # As in: bash -c "vllm serve ..."
-        for word in _SHELL_WORD.finditer(text, start, end):
-            if word.start() < marker.start() < word.end() and word[0][0] in "'\"":
-                end = word.end() - 1
-        start = marker.start()
-    words: list[Word] = []
-    for found in _SHELL_WORD.finditer(text, start, end):
-        if not found[1]:
-            continue
-        # People drop the backslashes, so a new line goes on if it holds an option or its value.
-        new_line = len(words) > 2 and re.fullmatch(
-            r"[^\\^`]*\n\s*", text[words[-1].end : found.start()]
-        )
-        goes_on = found[1][0] in "-–—" or (words and re.fullmatch(r"--?[\w-]+", words[-1].text))
-        if _ENDS_COMMAND.match(found[1]) or (new_line and not goes_on):
-            break
-        words.append(Word(re.sub(r"""^(['"])(.*)\1$""", r"\2", found[1]), *found.span()))
-    return words
-
-
-def in_shell(text: str, start: int, end: int) -> Editor:
-    words = _shell_words(text, start, end)
-    last = max((n for n, word in enumerate(words) if n and IS_OPTION.match(word.text)), default=0)
-    gap = text[words[last - 1].end : words[last].start] if last else " "
-    broken = re.search(r"( ?[\\^`])?[ \t]*\n([ \t]*)$", gap)
-    between = f"{broken[1] or ''}\n{broken[2]}" if broken else " "
-    end = words[-1].end if words else end
-    return lambda changes: _edits(words, changes, shlex.quote, between, " ", end)
+    return attempts
 
 
 def _edits(
-    words: list[Word],
-    changes: Sequence[Change],
-    quote: Callable[[str], str],
-    between_options: str,
-    within_option: str,
-    end: int,
-) -> list[Edit]:
-    starts = [n for n, word in enumerate(words) if IS_OPTION.match(word.text)]
-    spans = zip(starts, [*starts[1:], len(words)], strict=False)
-    placed = {name: (first, stop) for first, stop in spans for name in _sets(words[first:stop])}
-    joined = 2 * sum("=" in words[n].text for n in starts) > len(starts)
-    edits = []
-    for change in changes:
-        new = list(change.words)
-        first, stop = placed.get(change.name, (0, 0))
-        old = words[first:stop]
-        if len(new) == 2 and ("=" in old[0].text if old else joined):
-            new = ["=".join(new)]
-        spelled = within_option.join(map(quote, new))
-        if not old:
-            edits += [Edit(end, end, between_options * bool(words) + spelled)] * bool(new)
-            words = words or [Word("", end, end)]
-        elif not new:
-            edits.append(_removal(words, first, stop))
-        elif len(old) == len(new) == 2:
-            edits.append(Edit(old[1].start, old[1].end, quote(new[1])))
-        else:
-            edits.append(Edit(old[0].start, old[-1].end, spelled))
-    return edits
+    text: str,
+    words: Sequence[Word],
+    options: Sequence[Option],
+    change: Change,
+    in_place: bool,
+    quote: Quote,
+) -> list[Edit] | None:
+    """None where the flag has to be added."""
+    old = [option for option in options if option.setting == change.name]
+    if not change.words:
+        in_reach = all(word.span for option in old for word in option.own)
+        return [_removal(text, words, option.own) for option in old] if in_reach else None
+    if not (old and in_place and old[-1].own[-1].span):
+        return None
+    own, new = old[-1].own, list(change.words)
+    last, (start, end) = own[-1], own[-1].span or (0, 0)
+    name, equals, _ = own[0].value.partition("=")
+    if len(new) == 2 and "." not in name:
+        value = last.text[len(name) + 1 :] if equals else last.text
+        if last.form == "setting":
+            return [Edit(start, end, nodes.written(change.value))]
+        # A bare number in a YAML list would be no string.
+        stays_text = equals or last.form == "shell" or text[start] in "'\""
+        if (equals or len(own) == 2) and stays_text and _PLAIN.fullmatch(new[1]) and value.span:
+            return [Edit(*value.span, new[1])]
+        if len(own) == 2:
+            return [Edit(start, end, _spelled(text, last, new[1:], quote))]
+    if not own[0].span:
+        return None
+    new = ["=".join(new)] if equals and len(new) == 2 else new
+    return [Edit(own[0].span[0], end, _spelled(text, own[0], new, quote))]
 
 
-def _removal(words: list[Word], first: int, stop: int) -> Edit:
-    if first:
-        return Edit(words[first - 1].end, words[stop - 1].end, "")
-    return Edit(words[0].start, words[stop].start if stop < len(words) else words[-1].end, "")
+def _spelled(text: str, like: Word, new: Sequence[str], quote: Quote) -> str:
+    """These words, written as the word `like` is."""
+    start = like.span[0] if like.span else 0
+    if like.form == "flow":
+        return ", ".join(map(json.dumps, new))
+    if like.form != "item":
+        return " ".join(map(quote, new))
+
+    def item(word: str) -> str:
+        if text[start] in "'\"":
+            return json.dumps(word)
+        return word if word[:2] == "--" and _PLAIN.fullmatch(word) else nodes.written(word)
+
+    return f"\n{_line_up_to(text, start)}".join(map(item, new))
 
 
-def _sets(option: list[Word]) -> list[str]:
-    """The flags that these words set, however they are shortened."""
-    # A variable stands for some value that the flag takes.
-    given = [re.sub(r"\$\S+", "1", expand(word.text, {})) for word in option]
-    with suppress(InputError):
-        return list(read_command(shlex.join(["vllm", "serve", "model", *given])).flags.given())
-    return []
+def _added(
+    text: str, options: Sequence[Option], end: Word, new: Sequence[str], quote: Quote
+) -> Edit:
+    joined = ["=" in option.words[0].value for option in options if option.words[0].span]
+    if 2 * sum(joined) > len(joined) and len(new) == 2:
+        new = ["=".join(new)]
+    owners = (option.words[0] for option in options if any(end is each for each in option.words))
+    first, end = next(owners, end), end.within or end
+    first = first.within or first
+    start, stop = end.span or (0, 0)
+    if end.form == "flow":
+        return Edit(stop, stop, ", " + _spelled(text, end, new, quote))
+    if end.form == "item":
+        stop, like = nodes.line_end(text, stop), first if first.form == "item" else end
+        return Edit(stop, stop, f"\n{_line_up_to(text, start)}{_spelled(text, like, new, quote)}")
+    start = first.span[0] if first.span and first.value.startswith("-") else 0
+    indent, between = _line_up_to(text, start), " "
+    if start and not indent.strip():
+        above = text[: start - len(indent)].rstrip(" \t\n")
+        goes_on = f" {above[-1]}" if above[-1:] in ("\\", "^", "`") else ""
+        between = f"{goes_on}\n{indent}"
+        if not goes_on and text[stop : nodes.line_end(text, stop)].lstrip().startswith("#"):
+            stop = nodes.line_end(text, stop)
+    return Edit(stop, stop, between + _spelled(text, end, new, quote))
+
+
+def _line_up_to(text: str, index: int) -> str:
+    return text[text.rfind("\n", 0, index) + 1 : index]
+
+
+def _removal(text: str, words: Sequence[Word], own: Sequence[Word]) -> Edit:
+    """The option's lines if it has them to itself, and else its words with one of their gaps."""
+    start, end = _outer(own[0])[0], _outer(own[-1])[1]
+    before, line_end = _line_up_to(text, start), nodes.line_end(text, end)
+    after = re.fullmatch(r"[ \t]*(?:,|([\\^`]))?[ \t]*(?:#.*)?", text[end:line_end])
+    if after and re.fullmatch(r"[ \t]*(- +)?", before) and start > len(before):
+        above = text[: start - len(before) - 1]
+        # The last line of a command takes the mark that led on to it.
+        if not after[1] and above.rstrip()[-1:] in ("\\", "^", "`"):
+            return Edit(len(above.rstrip()[:-1].rstrip()), line_end, "")
+        return Edit(len(above), line_end, "")
+    gap = r"(?:[\s,]|[\\^`]\n)+"
+    earlier = re.search(rf"(?<![\s,]){gap}\Z", text[max(start - _LONGEST_GAP, 0) : start])
+    is_first = own[0] is words[0] and (own[0].form != "shell" or before.rstrip().endswith(":"))
+    if earlier and not is_first:
+        return Edit(start - len(earlier[0]), end, "")
+    later = re.compile(gap).match(text, end)
+    return Edit(start, later.end() if later else end, "")
+
+
+def _outer(word: Word) -> Span:
+    return (word.within or word).span or (0, 0)

@@ -1,14 +1,18 @@
 """A change to a deployment file: a diff to read, and the whole file to use."""
 
 import difflib
-from collections.abc import Collection
+import re
+import shlex
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
 from workbench.core import notes
 from workbench.core.allow_list import HIDDEN
+from workbench.core.flags import VllmFlags, option
 from workbench.core.notes import Note
+from workbench.memory.deployments.server import Change
 from workbench.memory.deployments.shown_text import shown_lines
-from workbench.memory.deployments.source import Source
+from workbench.memory.deployments.source import LINE_END, Source
 
 
 @dataclass(frozen=True)
@@ -16,48 +20,75 @@ class FileChange:
     file_name: str
     hunks: str  # of a unified diff, with placeholders. Empty where nothing changes
     notes: tuple[Note, ...]
-    content: bytes = field(repr=False)  # the edited file, with every value of the user's
+    # The edited file, with every value of the user's. None where it has to be edited by hand.
+    content: bytes | None = field(repr=False)
+    flags: VllmFlags | None = None  # as they read back from it
+
+    @property
+    def patch(self) -> str:
+        """As `git apply` and `patch` take it."""
+        # A tab ends a name that holds spaces.
+        name = self.file_name + "\t" * (" " in self.file_name)
+        return f"--- a/{name}\n+++ b/{name}\n{self.hunks}\n" if self.hunks else ""
 
     @property
     def diff(self) -> str:
-        # `patch` and `git apply` skip what comes before the diff.
-        heading = [f"# {note.text}" for note in self.notes]
-        names = [f"--- {self.file_name}", f"+++ {self.file_name}"]
-        return "\n".join([*heading, *names, self.hunks]) if self.hunks else ""
+        """The patch under its notes, which those programs skip."""
+        return "".join(f"# {note.text}\n" for note in self.notes if self.hunks) + self.patch
 
 
 def between(
-    before: Source, after: Source, known: Collection[str | None], gpus: tuple[int, int]
+    before: Source,
+    after: Source,
+    known: Collection[str | None],
+    said: Sequence[Note],
+    flags: VllmFlags,
 ) -> FileChange:
-    """`gpus` are those that the server takes before and after."""
-    hunks, said = _hunks(before.text, after.text, known), []
-    if gpus[0] != gpus[1]:
-        said.append(
-            notes.warning(
-                "deployment_gpus_change",
-                "This takes {after:count GPU} in place of {before}. Change the GPUs that are "
-                "reserved for the server too, which this diff leaves as they are.",
-                before=gpus[0],
-                after=gpus[1],
-            )
+    """`known` are values that may be shown wherever they stand."""
+    if HIDDEN in (hunks := _hunks(before, after, known)):
+        hidden = notes.info(
+            "deployment_hidden",
+            "{hidden} stands for text that may be secret, so do not copy these lines. The "
+            "edited file has your own values: get it with --write OUT, or download it.",
+            hidden=HIDDEN,
         )
-    if HIDDEN in hunks:
-        said.append(
-            notes.info(
-                "deployment_hidden",
-                "{hidden} stands for text that may be secret, so do not copy these lines. The "
-                "edited file has your own values: get it with --write OUT, or download it.",
-                hidden=HIDDEN,
-            )
-        )
-    return FileChange(before.name, hunks, tuple(said), after.content)
+        said = [*said, hidden]
+    return FileChange(before.saved_name, hunks, tuple(said), after.content, flags)
 
 
-def _hunks(before: str, after: str, known: Collection[str | None]) -> str:
+def by_hand(
+    source: Source, where: str, changes: Sequence[Change], said: Sequence[Note]
+) -> FileChange:
+    given = shlex.join(word for change in changes for word in change.words)
+    dropped = ", ".join(option(change.name) for change in changes if not change.words)
+    note = notes.warning(
+        "deployment_by_hand",
+        "No edit of {name} was found that surely does this and nothing else. For the server of "
+        "{where}, {steps:and}.",
+        name=source.name,
+        where=where,
+        steps=(*[f"set {given}"] * bool(given), *[f"remove {dropped}"] * bool(dropped)),
+    )
+    return FileChange(source.saved_name, "", (note, *said), None)
+
+
+def _lines(source: Source, known: Collection[str | None]) -> tuple[list[str], list[str]]:
+    """The real lines, and those to print. A patch must keep their line ends."""
+    ends = [*(end.removesuffix("\n") for end in re.findall(LINE_END, source.saved))]
+    # A paste drops the last line's end, which the file most likely has.
+    ends.append("" if source.is_pasted else "\n\\ No newline at end of file")
+    text = source.text.removesuffix("\n")
+    real, shown = (
+        [line + end for line, end in zip(lines, ends, strict=False)]
+        for lines in (text.split("\n"), shown_lines(text, known))
+    )
+    return real, shown
+
+
+def _hunks(before: Source, after: Source, known: Collection[str | None]) -> str:
     """The real lines are compared, and those with placeholders are printed."""
-    before, after = before.removesuffix("\n"), after.removesuffix("\n")
-    old, new = shown_lines(before, known), shown_lines(after, known)
-    matcher = difflib.SequenceMatcher(None, before.split("\n"), after.split("\n"))
+    (real_old, old), (real_new, new) = _lines(before, known), _lines(after, known)
+    matcher = difflib.SequenceMatcher(None, real_old, real_new)
     lines = []
     for group in matcher.get_grouped_opcodes(1):
         (_, old_start, _, new_start, _), (_, _, old_end, _, new_end) = group[0], group[-1]

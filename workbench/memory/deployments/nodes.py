@@ -1,28 +1,39 @@
 """YAML as nodes, which keep each value's text and its place in the file."""
 
 import json
+import re
 from collections.abc import Iterator
 
 import yaml
 from yaml import MappingNode, Node, ScalarNode, SequenceNode
 
 from workbench.core.errors import InputError
+from workbench.core.flags import option
+from workbench.memory.deployments.placed import UNKNOWN, Text, Word
+from workbench.memory.deployments.scope import MAX_WORK
 from workbench.memory.deployments.server import Edit
+from workbench.memory.logs.serve_command import as_words
 
-_MOST_NODES = 100_000
+MAX_NODES = 100_000
 
 
 def documents(text: str) -> list[Node]:
     found = [node for node in yaml.compose_all(text, yaml.SafeLoader) if node]
     # An alias repeats a node without taking room, and may even contain itself.
-    waiting, seen = list(found), 0
+    waiting, seen, characters = list(found), 0, 0
     while waiting:
-        if (seen := seen + 1) > _MOST_NODES:
-            raise InputError(f"Its aliases expand to more than {_MOST_NODES:,} values.")
-        if isinstance(node := waiting.pop(), MappingNode):
-            waiting += [value for _, value in node.value]
+        node, seen = waiting.pop(), seen + 1
+        if isinstance(node, ScalarNode):
+            characters += len(node.value)
+        elif isinstance(node, MappingNode):
+            waiting += [each for pair in node.value for each in pair]
         else:
             waiting += items(node)
+        if seen + len(waiting) > MAX_NODES or characters > MAX_WORK:
+            raise InputError(
+                f"with its aliases it passes the limit of {MAX_NODES:,} values, or of "
+                f"{MAX_WORK:,} characters"
+            )
     return found
 
 
@@ -53,6 +64,59 @@ def text_at(node: Node | None, *keys: str) -> str | None:
     return str(found.value) if found and is_text else None
 
 
+def placed(file: Text, node: Node | None, *keys: str) -> Text:
+    """A scalar's text. Empty if there is none."""
+    if not ((node := at(node, *keys)) and (value := text_at(node))):
+        return Text()
+    raw = file[node.start_mark.index : node.end_mark.index]
+    heading = re.match(r"""(?:[&!]\S*\s+)*(?:[|>].*|['"])?""", raw.value)
+    raw = raw[heading.end() if heading else 0 :]
+    if getattr(node, "style", None) == '"':
+        raw = raw.replaced(r"\\(?:u\w{4}|x\w\w|[^\"\\/])", " ")
+        # An escape and its character are edited as one.
+        raw = raw.replaced(r"\\.", lambda found: _unescaped(raw[found.start() : found.end()]))
+    return raw.read_as(value)
+
+
+def _unescaped(escape: Text) -> Text:
+    return escape[1:].standing_at(escape)
+
+
+def span_of(file: Text, node: Node) -> tuple[int, int] | None:
+    return file[node.start_mark.index : end_of(node)].stripped().span
+
+
+def setting(file: Text, name: str, node: Node) -> list[Word]:
+    """A key's value as the arguments that it stands for."""
+    source = file[node.start_mark.index : end_of(node)]
+    origin = source.places[0].origin if source else ""
+    if UNKNOWN in source.value:
+        words = [Text.of(f"{option(name)}=", "") + Text.unknown(source.cause or "")]
+    else:
+        words = [Text.of(each, origin) for each in as_words({name: value_of(node)})]
+    # A value with an anchor may be in use elsewhere too.
+    is_plain = isinstance(node, ScalarNode) and len(words) == 2 and source.value[0] not in "&|>"
+    last = [Word(text, span_of(file, node) if is_plain else None, "setting") for text in words[-1:]]
+    return [*map(Word, words[:-1]), *last]
+
+
+def settings(file: Text, mapping: Node | None) -> dict[str, list[Word]]:
+    named = {key.replace("-", "_"): node for key, node in fields(mapping).items()}
+    return {name: setting(file, name, node) for name, node in named.items()}
+
+
+def settings_in(content: Text, name: str) -> dict[str, list[Word]]:
+    """Those of a `--config` file."""
+    try:
+        roots = documents(content.value)
+    except yaml.MarkedYAMLError as problem:
+        line = problem.problem_mark.line + 1 if problem.problem_mark else 1
+        raise InputError(f"{name} is not YAML, on its line {line}") from None
+    if roots and not fields(roots[0]):
+        raise InputError(f"{name} holds no settings")
+    return settings(content, roots[0] if roots else None)
+
+
 def value_of(node: Node) -> object:
     # In a list, since an empty value is no document by itself.
     return yaml.safe_load(yaml.serialize(SequenceNode("tag:yaml.org,2002:seq", [node])))[0]
@@ -67,7 +131,7 @@ def descend(node: Node, above: tuple[Node, ...] = ()) -> Iterator[tuple[Node, ..
 
 def end_of(node: Node) -> int:
     """Where its last character is. A block's own end lies past the comments that follow it."""
-    if isinstance(node, ScalarNode) or getattr(node, "flow_style", True):
+    if isinstance(node, ScalarNode) or getattr(node, "flow_style", True) or not node.value:
         return int(node.end_mark.index)
     last = node.value[-1]
     return end_of(last[1] if isinstance(node, MappingNode) else last)
@@ -75,7 +139,7 @@ def end_of(node: Node) -> int:
 
 def line_end(text: str, index: int) -> int:
     index = len(text[:index].rstrip())
-    return index + len(text[index:].partition("\n")[0])
+    return end if (end := text.find("\n", index)) >= 0 else len(text)
 
 
 def written(value: object) -> str:
@@ -92,6 +156,9 @@ def set_field(text: str, mapping: Node, key: str, value: object) -> Edit:
             continue
         end = len(text[: end_of(old)].rstrip())
         if value is None:
+            if getattr(mapping, "flow_style", False):
+                gap = re.compile(r"\s*,\s*|").match(text, end)
+                return Edit(name.start_mark.index, gap.end() if gap else end, "")
             start = max(text.rfind("\n", 0, name.start_mark.index), 0)
             return Edit(start, line_end(text, end), "")
         return Edit(name.end_mark.index, end, f": {written(value)}")

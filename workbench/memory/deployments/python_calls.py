@@ -1,127 +1,175 @@
-"""`LLM(...)` in a Python file. It is parsed, and never run."""
+"""`LLM(...)` and its like in a Python file, and a `vllm serve` that the file starts."""
 
 import ast
 import json
-import operator
 import re
-import shlex
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
+from workbench.core.errors import InputError
+from workbench.core.flags import option
+from workbench.memory.deployments import launches
+from workbench.memory.deployments.placed import Text, Word
+from workbench.memory.deployments.python_values import (
+    CHANGED,
+    OBJECT,
+    Entry,
+    Follower,
+    NotKnownError,
+    Table,
+    Unknown,
+    line_of,
+)
+from workbench.memory.deployments.scope import File, Scope
 from workbench.memory.deployments.server import Change, Edit, Editor, Server
 from workbench.memory.logs.serve_command import as_words
 
-CALL = re.compile(r"\b(LLM|(Async)?EngineArgs)\s*\(")
-_ENVIRONMENT = re.compile(r"(environ(\.get)?|getenv)$")
-_ARITHMETIC: dict[type, Callable[[float, float], float]] = {
-    ast.Add: operator.add,
-    ast.Sub: operator.sub,
-    ast.Mult: operator.mul,
-    ast.FloorDiv: operator.floordiv,
-    ast.Div: operator.truediv,
-    ast.Pow: lambda base, power: base ** min(power, 64),
-}
+CALL = re.compile(r"\b(LLM|LLMConfig|(Async)?EngineArgs)\s{0,20}\(")
+_STARTS_A_PROGRAM = ("run", "Popen", "call", "check_call", "check_output", "system", "execvp")
 
 
-def python_servers(text: str) -> Iterator[Server]:
+class _Engine(NamedTuple):
+    call: ast.Call
+    settings: Table
+    environment: Table
+
+
+def python_servers(file: File) -> list[Server]:
     # A notebook's `!pip` and `%time` lines are blanked, and a snippet may come indented.
-    code = re.sub(r"(?m)^[!%].*", lambda line: " " * len(line[0]), text)
-    tree = ast.parse(("if 1:\n" if re.match(r"\s*?(?<![^\n])[ \t]+\S", code) else "\n") + code)
-    assigned: dict[str, list[ast.expr]] = {}
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Assign | ast.AnnAssign) and node.value:
-            for target in node.targets if isinstance(node, ast.Assign) else [node.target]:
-                assigned.setdefault(ast.unparse(target), []).append(node.value)
-    # A name that is set twice could hold either value.
-    names = {name: values[0] for name, values in assigned.items() if len(values) == 1}
-    for call in ast.walk(tree):
-        if isinstance(call, ast.Call) and CALL.search(f"{ast.unparse(call.func)[-20:]}("):
-            settings = {"model": _value(call.args[0], names)} if call.args else {}
-            unread = []
-            for keyword in call.keywords:
-                value = _value(keyword.value, names)
-                if keyword.arg:
-                    settings[keyword.arg] = value
-                elif isinstance(value, dict):
-                    settings |= value
-                else:
-                    unread.append(f"**{_names_in(keyword.value)}")
-            line = shlex.join(["vllm", "serve", *as_words(settings)])
-            yield Server(f"line {call.lineno - 1}", line, _editor(text, call), unread=tuple(unread))
+    code = re.sub(r"(?m)^[!%].*", lambda line: " " * len(line[0]), file.text.value)
+    first = next((line for line in code.split("\n") if line.strip()), "")
+    tree = ast.parse(("if 1:\n" if first[:1] in (" ", "\t") else "\n") + code)
+    other_names = re.findall(r"\bLLM as (\w+)", code)
+    engines: list[_Engine] = []
+    programs: list[Server] = []
+
+    def on_call(call: ast.Call, given: list[Entry], named: Table) -> object:
+        name = getattr(call.func, "attr", None) or getattr(call.func, "id", "")
+        if name in _STARTS_A_PROGRAM and given and follower.counts:
+            programs.extend(_program(given[-1 if name == "execvp" else 0], follower))
+        if not (CALL.fullmatch(f"{name}(") or name in other_names):
+            return None
+        if OBJECT in named and len(call.keywords) == 1:
+            # As in `LLM(**asdict(args))`, whose arguments were met before.
+            return Unknown(name)
+        settings = _ray_settings(named) if name == "LLMConfig" else named
+        if given and not isinstance(given[0].value, dict):
+            settings = {"model": given[0]} | settings
+        _check_once(call, named, follower)
+        if follower.counts:
+            engines.append(_Engine(call, settings, dict(follower.environment)))
+        if len(engines) > launches.MAX_SERVERS:
+            raise InputError(f"it starts more than the limit of {launches.MAX_SERVERS} servers")
+        # The arguments' own object can still be changed, through its attributes.
+        settings[OBJECT] = Entry(None, call)
+        return settings if name.endswith("Args") else Unknown(name)
+
+    follower = Follower(file, on_call)
+    follower.follow(tree)
+    return [*(_server(each, follower) for each in engines), *programs]
 
 
-def _value(node: ast.expr, names: Mapping[str, ast.expr]) -> object:
-    """What it plainly is, or else a variable with no value."""
-    match node:
-        case ast.Constant(value):
-            return value
-        case ast.Name(name) if name in names:
-            return _value(names[name], {key: each for key, each in names.items() if key != name})
-        case ast.List(values) | ast.Tuple(values):
-            return [_value(each, names) for each in values]
-        case ast.Dict(keys, values) if all(keys):
-            pairs = zip(filter(None, keys), values, strict=True)
-            return {str(_value(key, names)): _value(each, names) for key, each in pairs}
-        case ast.Call(ast.Name("dict"), [], keywords) if all(each.arg for each in keywords):
-            return {each.arg: _value(each.value, names) for each in keywords}
-        case ast.Call(ast.Name("int" | "float" | "str"), [inner]):
-            return _value(inner, names)
-        case ast.Call(function, [_, default]) if _ENVIRONMENT.search(ast.unparse(function)):
-            return _value(default, names)
-        case ast.Attribute(ast.Name("torch"), dtype):
-            return dtype
-        case ast.UnaryOp(ast.USub(), ast.Constant(int(number))):
-            return -number
-        case ast.BinOp(left, sign, right) if type(sign) in _ARITHMETIC:
-            first, second = _value(left, names), _value(right, names)
-            numbers = isinstance(first, int | float) and isinstance(second, int | float)
-            if numbers and 0 < first < 2**64 and 0 < second < 2**64:  # type: ignore[operator]
-                return _ARITHMETIC[type(sign)](first, second)  # type: ignore[arg-type]
-    return "${_" + _names_in(node) + "}"
+def _check_once(call: ast.Call, named: Table, follower: Follower) -> None:
+    """Python refuses a keyword that a `**` gives too."""
+    for spread in (each.value for each in call.keywords if not each.arg):
+        table = follower.value(spread) if isinstance(spread, ast.Name | ast.Dict) else None
+        own = {each.arg for each in call.keywords}
+        if isinstance(table, dict) and (twice := own & table.keys()):
+            raise InputError(f"the call on {line_of(call)} gets {min(map(str, twice))} twice")
 
 
-def _names_in(node: ast.expr) -> str:
-    """What to call an expression. Its text may be secret, unless it names a variable."""
-    match node:
-        case ast.Subscript(source, ast.Constant(str(name))) | ast.Call(
-            source, [ast.Constant(str(name))]
-        ) if _ENVIRONMENT.search(ast.unparse(source)) and name.isidentifier():
-            return name
-        case ast.Name(name):
-            return name
-        case ast.Attribute(owner, name):
-            return f"{_names_in(owner)}_{name}"
-        case ast.Call(inner) | ast.Subscript(inner) | ast.BinOp(inner):
-            return _names_in(inner)
-    return "expression"
+def _ray_settings(named: Table) -> Table:
+    loading, engine = (
+        entry.value if (entry := named.get(key)) else {}
+        for key in ("model_loading_config", "engine_kwargs")
+    )
+    loading = loading if isinstance(loading, dict) else {}
+    model = loading.get("model_source") or loading.get("model_id")
+    unread = (
+        {CHANGED: Entry(Unknown("engine_kwargs"), named["engine_kwargs"].node)}
+        if not isinstance(engine, dict)
+        else dict(engine)
+    )
+    return ({"model": model} if model else {}) | unread
 
 
-def _editor(text: str, call: ast.Call) -> Editor:
-    lines = ["", "", *(f"{line}\n" for line in text.split("\n"))]
+def _scope(environment: Table, follower: Follower) -> Scope:
+    scope = Scope(follower.file)
+    for name, entry in environment.items():
+        scope.export(name, _text(entry.value, entry.node))
+    return scope
+
+
+def _text(value: object, node: ast.expr) -> Text:
+    if isinstance(value, str | int | float):
+        return Text.of(str(value), line_of(node))
+    return Text.unknown(value.cause if isinstance(value, Unknown) else line_of(node))
+
+
+def _program(command: Entry, follower: Follower) -> list[Server]:
+    scope = _scope(follower.environment, follower)
+    if isinstance(command.value, tuple):
+        words = [Word(_text(each, command.node)) for each in command.value]
+        follower.file.spend(sum(len(word.text) for word in words))
+        return launches.in_command(words, scope)
+    line = _text(command.value, command.node)
+    return launches.in_script(line, scope) if launches.NAMES_VLLM.search(line.value) else []
+
+
+def _server(engine: _Engine, follower: Follower) -> Server:
+    words: list[Word] = []
+    unread = []
+    for name, (value, node) in engine.settings.items():
+        if name == CHANGED:
+            cause = value.cause if isinstance(value, Unknown) else "its arguments"
+            unread.append(f"what {cause} holds" + f" after {line_of(node)}" * cause.isidentifier())
+            continue
+        try:
+            texts = [
+                Text.of(each, line_of(node)) for each in as_words({name: follower.plain(value)})
+            ]
+        except NotKnownError as unknown:
+            texts = [Text.of(f"{option(name)}=", line_of(node)) + Text.unknown(str(unknown))]
+        words += map(Word, texts)
+    where, scope = line_of(engine.call), _scope(engine.environment, follower)
+    editor = _editor(follower.file.text.value, engine)
+    return Server(where, where, words, scope, editor, unread=tuple(unread))
+
+
+def _editor(text: str, engine: _Engine) -> Editor:
+    call = engine.call
 
     def index(line: int | None, byte: int | None) -> int:
-        before = "".join(lines[:line])
-        return len(before) + len(lines[line or 0].encode()[:byte].decode())
+        lines = ["", "", *(f"{each}\n" for each in text.split("\n"))]
+        return len("".join(lines[:line])) + len(lines[line or 0].encode()[:byte].decode())
 
     def span(node: ast.expr | ast.keyword) -> tuple[int, int]:
         return index(node.lineno, node.col_offset), index(node.end_lineno, node.end_col_offset)
 
-    def edits(changes: Sequence[Change]) -> list[Edit]:
+    def attempts(changes: Sequence[Change]) -> Iterator[list[Edit]]:
         given: list[ast.expr | ast.keyword] = [*call.args, *call.keywords]
         named = {keyword.arg: keyword for keyword in call.keywords}
-        if not given:
-            return []
+        # A dictionary that is not wholly known may hold the keyword already.
+        if not given or CHANGED in engine.settings:
+            return
+        given.sort(key=span)
         last, end = given[-1], span(given[-1])[1]
         between = ", " if last.lineno == call.lineno else ",\n" + " " * last.col_offset
-        found = []
+        edits = []
         for change in changes:
-            value = change.value
+            value, old = change.value, engine.settings.get(change.name)
             spelled = json.dumps(value) if isinstance(value, str) else repr(value)
-            if (old := named.get(change.name)) is None:
-                found += [Edit(end, end, f"{between}{change.name}={spelled}")] * (value is not None)
-            elif value is None and (place := given.index(old)):
-                found.append(Edit(span(given[place - 1])[1], span(old)[1], ""))
-            else:
-                found.append(Edit(*span(old.value), spelled))
-        return found
+            if value is None and change.name in named:
+                place = given.index(named[change.name])
+                start, stop = span(given[place])
+                if place:
+                    edits.append(Edit(span(given[place - 1])[1], stop, ""))
+                else:
+                    edits.append(Edit(start, span(given[1])[0] if given[1:] else stop, ""))
+            elif old and value is not None and hasattr(old.node, "lineno"):
+                edits.append(Edit(*span(old.node), spelled))
+            elif value is not None:
+                edits.append(Edit(end, end, f"{between}{change.name}={spelled}"))
+        yield edits
 
-    return edits
+    return attempts

@@ -1,29 +1,25 @@
-"""From a file's text to the servers in it, and from a change of flags back to a diff."""
+"""From a file's text to the servers in it, and from a change of flags back to a checked edit."""
 
 import json
-import re
-import shlex
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-import yaml
-
-from workbench.core import notes
 from workbench.core.allow_list import HIDDEN, shown_flags
 from workbench.core.errors import InputError
-from workbench.core.flags import FLAGS, VllmFlags, option
+from workbench.core.flags import FLAGS, VllmFlags
 from workbench.core.notes import Note
-from workbench.memory.deployments import arguments, containers, nodes, python_calls, settings_files
-from workbench.memory.deployments.file_change import FileChange, between
-from workbench.memory.deployments.server import Change, Server, release_of
-from workbench.memory.deployments.source import Source
-from workbench.memory.deployments.variables import UNSET
-from workbench.memory.logs.serve_command import ServeCommand, read_command
+from workbench.memory.deployments import file_change, remarks
+from workbench.memory.deployments.file_change import FileChange
+from workbench.memory.deployments.formats import servers_in
+from workbench.memory.deployments.options import options_in, read_options
+from workbench.memory.deployments.placed import Text
+from workbench.memory.deployments.scope import Beside, File
+from workbench.memory.deployments.server import Change, Edit, Server, release_of
+from workbench.memory.deployments.source import PASTED, Source
 
-_YAML_KEYS = re.compile(
-    r"""(?m)^\s*\{?\s*"?(services|apiVersion|kind|containers|servingEngineSpec)"?\s*:"""
-)
-_YAML_START = re.compile(r"""(\s*(#.*|---)\n)*\s*\{?\s*["']?[\w-]+["']?:(\s|$)""")
+# Each way to edit a file reads it again, so a long file gets fewer.
+_REREAD_CHARACTERS = 500_000
 
 
 @dataclass(frozen=True)
@@ -36,52 +32,122 @@ class Deployment:
     flags: VllmFlags
     replicas: int | None
     gpu: str | None
-    # Flags, or `model`, whose value is a variable that the file does not set, with that variable.
+    # Flags, or `model`, that the file sets in a way that cannot be followed, with the cause.
     unset: Mapping[str, str]
+    # The line, or the other file, that gave each flag and the `model`.
+    places: Mapping[str, str]
     notes: tuple[Note, ...]
     # The words of the flags that `flags` does not carry, with placeholders for unlisted values.
     other_arguments: tuple[str, ...]
     _source: Source = field(repr=False)
-    _server: Server = field(repr=False)
+    _servers: Sequence[Server] = field(repr=False, compare=False)  # all of the file's
+    _chosen: tuple[int, ...] = field(repr=False)  # this one, and any copies that change with it
     model_given: bool = field(default=False, repr=False)  # by the user, and not by the file
 
     @property
     def file_name(self) -> str:
         return self._source.name
 
+    @property
+    def missing_config(self) -> str | None:
+        """The `--config` file that it names, if that is not at hand. Any flag may be in it."""
+        return self._server.missing_config
+
+    @property
+    def missing_files(self) -> tuple[str, ...]:
+        """Every file that it names and that is not at hand."""
+        named = (self.missing_config, *self._server.scope.missing_files)
+        return tuple(dict.fromkeys(filter(None, named)))
+
+    @property
+    def _server(self) -> Server:
+        return self._servers[self._chosen[0]]
+
     def with_model(self, model: str) -> "Deployment":
         """The same server with another model, or with one where the file names none."""
-        unset = {name: variable for name, variable in self.unset.items() if name != "model"}
+        unset = {name: cause for name, cause in self.unset.items() if name != "model"}
         return replace(self, model=model, unset=unset, model_given=True)
 
     def edited(self, flags: VllmFlags) -> str | None:
-        """The file with these flags, secrets and all. None where its form cannot take them."""
-        return source.saved if (source := self._edited(flags)) else None
+        """The file with these flags, secrets and all. None where it cannot be edited safely."""
+        return after._source.saved if (after := self._edited(flags)) else None
 
     def diff(self, flags: VllmFlags) -> str | None:
         """The change to these flags as a unified diff, with no secret. Empty if there is none."""
-        return change.diff if (change := self.change(flags)) else None
+        change = self.change(flags)
+        return None if change.content is None else change.diff
 
-    def change(self, flags: VllmFlags) -> FileChange | None:
-        """The diff and the edited file together."""
-        if not (edited := self._edited(flags)):
-            return None
-        known = {self.name, self.model, self._server.image, *self.flags.to_args(), *flags.to_args()}
-        return between(self._source, edited, known, (self.flags.gpu_count, flags.gpu_count))
+    def change(self, flags: VllmFlags) -> FileChange:
+        """The diff and the edited file, or else what to change by hand."""
+        after, server = self._edited(flags), self._server
+        said = remarks.of_change(
+            self.flags, flags, self.vllm_version, after._server if after else server
+        )
+        if not after:
+            changes = self._changes(flags)
+            return file_change.by_hand(self._source, server.where, changes, said)
+        known = {self.name, self.model, server.scope.image, *self.flags.to_args(), *flags.to_args()}
+        return file_change.between(self._source, after._source, known, said, after.flags)
 
-    def _edited(self, flags: VllmFlags) -> Source | None:
+    def _edited(self, flags: VllmFlags) -> "Deployment | None":
+        """The server as it reads back from the first edit that does this, and nothing else."""
         if not (changes := self._changes(flags)):
-            return self._source
+            return self
         if any(HIDDEN in word for change in changes for word in change.words):
             # The placeholder would take the place of the user's own value.
             return None
-        source = self._source.edited(self._server.editor(changes))
-        try:
-            again = _deployments(source)
-        except InputError:
-            return None
-        shown = VllmFlags.from_mapping(shown_flags(flags.given()))
-        return source if any(e.name == self.name and not e._changes(shown) for e in again) else None
+        tried, wanted = {self._source.saved}, VllmFlags.from_mapping(shown_flags(flags.given()))
+        for edits in self._attempts(changes, flags.gpu_count):
+            if (source := self._source.edited(edits)).saved in tried:
+                continue
+            if (len(tried) - 1) * len(source.saved) > _REREAD_CHARACTERS:
+                break
+            tried.add(source.saved)
+            try:
+                again = _deployments(source)
+            except InputError:
+                continue
+            if self._is_all_that_changed(again, wanted, changes):
+                return again[self._chosen[0]]
+        return None
+
+    def _attempts(self, changes: Sequence[Change], gpu_count: int) -> Iterator[list[Edit]]:
+        servers = [self._servers[index] for index in self._chosen]
+        reserved = [
+            Edit(*text.span, str(gpu_count))
+            for server in servers
+            if server.gpu_count and gpu_count != self.flags.gpu_count
+            if server.gpu_count == self.flags.gpu_count or server.gpu_count < gpu_count
+            for text in server.gpu_texts
+            if text.span
+        ]
+        for more in [reserved, []] if reserved else [[]]:
+            for each in zip(*(server.editor(changes) for server in servers), strict=False):
+                yield list(dict.fromkeys(edit for edits in (*each, more) for edit in edits))
+
+    def _is_all_that_changed(
+        self, again: Sequence["Deployment"], wanted: VllmFlags, changes: Sequence[Change]
+    ) -> bool:
+        changed = {change.name for change in changes}
+        if len(again) != len(self._servers):
+            return False
+        for index, (old, new) in enumerate(zip(self._servers, again, strict=True)):
+            is_chosen = index in self._chosen
+            if _rest(old, changed if is_chosen else None) != _rest(
+                new._server, changed if is_chosen else None
+            ):
+                return False
+            # A chart may have to be told to leave prefix caching on.
+            left = [
+                change
+                for change in new._changes(wanted)
+                if change.name != "enable_prefix_caching"
+                or change.words
+                or not new.flags.enable_prefix_caching
+            ]
+            if is_chosen and (left or changed & new.unset.keys()):
+                return False
+        return True
 
     def _changes(self, flags: VllmFlags) -> list[Change]:
         changes = []
@@ -96,163 +162,64 @@ class Deployment:
         return changes
 
 
+def _rest(server: Server, changed: set[str] | None) -> tuple[object, ...]:
+    """All that an edit of these flags must leave as it is. None is for another server."""
+    free = changed | {"enable_prefix_caching"} if changed else set()
+    edited = [each.own for each in options_in(server.words) if each.setting in free]
+    own = {id(word) for words in edited for word in words}
+    words = [word.value for word in server.words if id(word) not in own]
+    scope, reserved = server.scope, None if changed else server.gpu_count
+    return words, scope.image, scope.exported, server.replicas, server.unread, reserved
+
+
 def read_deployments(
     content: str | bytes,
-    name: str = "pasted text",
-    variables: Mapping[str, str] | None = None,
+    name: str = PASTED,
+    beside: Beside = lambda path: None,
     encoding: str | None = None,
 ) -> list[Deployment]:
-    """Every vLLM server in a file. `variables` are those of Compose's `.env` file."""
-    return _deployments(Source.read(content, name, variables or {}, encoding))
+    """Every vLLM server in a file. Other files that it names are asked of `beside` alone."""
+    return _deployments(Source.read(content, name, beside, encoding))
+
+
+def as_one(found: Sequence[Deployment]) -> Deployment | None:
+    """A leader and its workers, or copies behind a balancer, are one answer and one edit."""
+    first = found[0]
+    facts = {(e.model, e.vllm_version, e.flags, *e.unset.items(), e.missing_config) for e in found}
+    if len(facts) > 1:
+        return None
+    said = [remarks.copies([each.name for each in found])] if found[1:] else []
+    chosen = tuple(index for each in found for index in each._chosen)
+    return replace(first, _chosen=chosen, notes=(*first.notes, *said))
 
 
 def _deployments(source: Source) -> list[Deployment]:
-    name, text = source.name, source.text
-    try:
-        servers = _servers(text, source.variables)
-    except yaml.MarkedYAMLError as problem:
-        line = problem.problem_mark.line + 1 if problem.problem_mark else "unknown"
-        hint = " If it is a template, render it first with `helm template`." * ("{{" in text)
-        cause = _without_quotations(str(problem.problem))
-        raise InputError(f"{name} is not YAML: {cause}, on line {line}.{hint}") from None
-    except SyntaxError as problem:
-        line = (problem.lineno or 2) - 1
-        cause = _without_quotations(problem.msg)
-        raise InputError(f"{name} is not Python: {cause}, on line {line}.") from None
-    except (yaml.YAMLError, ValueError, RecursionError, MemoryError) as problem:
-        cause = _without_quotations(str(problem)).rstrip(".")
-        raise InputError(f"{name} cannot be read: {cause}.") from None
-    if not servers:
-        raise InputError(
-            f"{name} starts no vLLM server. What can be read is a `vllm serve` or `docker run` "
-            "command, a Compose file, a Kubernetes manifest, production-stack's Helm values, "
-            "vLLM's --config file, or Python that calls LLM(...). A log is imported instead."
-        )
-    return [_deployment(server, source) for server in servers]
-
-
-def _without_quotations(cause: str) -> str:
-    """A parser quotes what it stumbled on, such as a password that starts with * or !."""
-    return re.sub(
-        r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*\"""",
-        lambda quoted: quoted[0] if re.fullmatch(r".(.|\\.|<[a-z ]+>).", quoted[0]) else HIDDEN,
-        cause,
-    )
-
-
-def _servers(text: str, variables: Mapping[str, str]) -> list[Server]:
-    if _YAML_KEYS.search(text) or (_YAML_START.match(text) and not python_calls.CALL.search(text)):
-        roots = nodes.documents(text)
-        found = list(containers.kubernetes_servers(text, roots))
-        for root in roots:
-            found += containers.compose_servers(text, root, variables)
-            found += settings_files.helm_servers(text, root)
-        return found or [s for root in roots if (s := settings_files.config_server(text, root))]
-    if python_calls.CALL.search(re.sub(r"(?m)^\s*#.*", "", text)):
-        return list(python_calls.python_servers(text))
-    if not re.search(r"vllm|api_server|(docker|podman)\s|^\s*[-–—]", text):
-        return []
-    image = re.search(r"[\w./-]{0,200}/vllm[\w.-]{0,80}(?:[:@][\w.:-]+)?(?=\s+[^\ss])", text)
-    in_container = image and re.search(r"(docker|podman)\s", text)
-    start = image.start() if image and in_container else 0
-    line, editor = arguments.first_command(text, start), arguments.in_shell(text, start, len(text))
-    return [Server("vllm", line, editor, image[0] if image and in_container else None)]
-
-
-def _deployment(server: Server, source: Source) -> Deployment:
-    command, unset = _read(arguments.first_command(server.line))
-    release = release_of(server.image) if server.image else None
-    release = release if server.image else command.vllm_version
-    found = [
-        notes.warning("deployment_unset", _unset, setting=setting, variable=variable)
-        for setting, variable in unset.items()
-    ]
-    if server.image and not release:
+    servers, usual_name = servers_in(File(source.name, Text.of_file(source.text), source.beside))
+    source, seen = replace(source, usual_name=usual_name), Counter[str]()
+    found = []
+    for index, server in enumerate(servers):
+        try:
+            reading = read_options(server.words, server.scope)
+        except InputError as problem:
+            raise InputError(f"{source.name}, the server of {server.where}: {problem}") from None
+        image, command = server.scope.image, reading.command
+        release = (release_of(image) if image else None) or server.scope.release
+        seen[server.name] += 1
         found.append(
-            notes.warning(
-                "deployment_release_unknown",
-                "The image {image} does not say which vLLM release it holds.",
-                image=server.image,
+            Deployment(
+                server.name + f" #{seen[server.name]}" * (seen[server.name] > 1),
+                command.model,
+                release,
+                command.flags,
+                server.replicas,
+                server.gpu,
+                reading.unset,
+                reading.places,
+                tuple(remarks.of_reading(server, reading, release)),
+                command.other_arguments,
+                source,
+                servers,
+                (index,),
             )
         )
-    if server.image and release and release not in server.image:
-        found.append(
-            notes.info(
-                "deployment_release_newest",
-                "The image {image} is taken as the newest release, {release}.",
-                image=server.image,
-                release=release,
-            )
-        )
-    if server.unread:
-        found.append(
-            notes.warning(
-                "deployment_unread",
-                "These settings were not read, as their effect is not known: {settings:commas}.",
-                settings=server.unread,
-            )
-        )
-    if command.unexpanded:
-        found.append(
-            notes.warning(
-                "deployment_unexpanded",
-                "The command includes {variables:and}, which the file gives no value. Any flags "
-                "in it are left out.",
-                variables=command.unexpanded,
-            )
-        )
-    if (server.replicas or 1) > 1:
-        found.append(
-            notes.info(
-                "deployment_replicas",
-                "The file runs {replicas} replicas. Memory and speed are predicted for one, so "
-                "give one replica's share of a load. Sizing a fleet takes the whole load.",
-                replicas=server.replicas,
-            )
-        )
-    if server.gpu_count and server.gpu_count != command.flags.gpu_count and not unset:
-        used = command.flags.gpu_count
-        found.append(
-            notes.warning(
-                "deployment_gpus",
-                "The file reserves {reserved:count GPU} for each replica, and vLLM's flags use "
-                "{used}.",
-                reserved=server.gpu_count,
-                used=used,
-            )
-        )
-    figures = command.model, release, command.flags, server.replicas, server.gpu
-    others = command.other_arguments
-    return Deployment(server.name, *figures, unset, tuple(found), others, source, server)
-
-
-def _read(line: str) -> tuple[ServeCommand, dict[str, str]]:
-    """The command without the settings whose value is a variable that nothing sets."""
-    unset: dict[str, str] = {}
-    assigned = set(re.findall(r"(?m)^[ \t]*(?:export )?(\w+)=", line))
-
-    def without(found: re.Match[str]) -> str:
-        variable = UNSET.search(found["value"])
-        if not variable or variable[1] in assigned or re.search(r"\w:?-", found["value"]):
-            return found[0]
-        for sample in ("1", "auto", '{"method": "mtp"}'):
-            try:
-                probe = read_command(shlex.join(["vllm", "serve", "m", found["flag"], sample]))
-            except InputError:
-                continue
-            if named := [each for each in probe.flags.given() if each != "unplanned_args"]:
-                unset[named[0]] = variable[1].removeprefix("_")
-                return ""
-            break
-        return found[0]
-
-    pair = r"""(?<!\S)['"]?(?P<flag>--?[a-z][\w-]*)(?:=| +)(?P<value>['"]?\$\S+)"""
-    command = read_command(re.sub(pair, without, line))
-    if variable := UNSET.search(command.model or ""):
-        return replace(command, model=None), {"model": variable[1].removeprefix("_")} | unset
-    return command, unset
-
-
-def _unset(setting: str, variable: str) -> str:
-    what = "The model" if setting == "model" else option(setting)
-    return f"{what} comes from {variable}, whose value cannot be read from the file."
+    return found

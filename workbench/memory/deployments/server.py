@@ -1,10 +1,12 @@
 """One vLLM server as a file describes it, before its arguments are understood."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from workbench.core import releases
+from workbench.memory.deployments.placed import Text, Word
+from workbench.memory.deployments.scope import Scope
 
 
 @dataclass(frozen=True)
@@ -25,19 +27,23 @@ class Edit:
     text: str
 
 
-Editor = Callable[[Sequence[Change]], list[Edit]]
+# Ways to make the changes, the best first. The first that reads back rightly is taken.
+Editor = Callable[[Sequence[Change]], Iterable[list[Edit]]]
 
 
 @dataclass(frozen=True)
 class Server:
     name: str
-    line: str  # a shell's command that starts it
+    where: str  # the line that starts it, or the other file that does
+    words: Sequence[Word]  # what follows `vllm serve`
+    scope: Scope
     editor: Editor
-    image: str | None = None
     replicas: int | None = None
     gpu: str | None = None  # as a node selector names it
     gpu_count: int | None = None  # reserved for each replica
+    gpu_texts: Sequence[Text] = ()  # where that count is written, if an edit may change it
     unread: tuple[str, ...] = ()  # settings whose effect on the command is not known
+    missing_config: str | None = None
 
 
 def release_of(image: str) -> str | None:

@@ -9,6 +9,7 @@ from collections.abc import Collection
 
 from workbench.core import allow_list, unplanned
 from workbench.core.allow_list import HIDDEN
+from workbench.core.flags import FLAGS
 
 _PIECE = re.compile(
     r"""(?P<comment>(?<!\S)\#(?!!/bin/(ba)?sh\n).*)
@@ -20,27 +21,38 @@ _PIECE = re.compile(
     re.VERBOSE,
 )
 _SMALL_FIGURE = re.compile(r"[a-z]{0,2}(\d{1,3}([.,]\d{1,3})?|\d{1,3}000)[a-z%]{0,3}")
+_SLURM = re.compile(r"#SBATCH +--(gres[= ]gpu:([a-z]\d{1,4}s?:)?|gpus[= ])\d{1,3} *")
 _RUN = re.compile(rf"""{re.escape(HIDDEN)}(?:[^\w\n"':\[]*{re.escape(HIDDEN)})+""")
 
 
 def shown_lines(text: str, known: Collection[str | None]) -> list[str]:
     """Line for line. `known` are values that were read as settings, wherever they stand."""
     owner = ""  # the flag, key or variable whose value comes next
+    # A word that is both assigned and referred to is a variable, whatever it is called.
+    variables = {*re.findall(r"\$\{?(\w+)", text)} & {*re.findall(r"\b(\w+)\+?=", text)}
+
+    def is_name(name: str) -> bool:
+        return name in variables or _is_name(name)
 
     def shown(piece: re.Match[str]) -> str:
         nonlocal owner
         if comment := piece["comment"]:
-            return comment if _is_plain(comment) else f"# {HIDDEN}"
+            return comment if _is_plain(comment) or _SLURM.fullmatch(comment) else f"# {HIDDEN}"
         if variable := piece["variable"]:
             owner = owner if piece["default"] else ""
-            return piece[0] if _is_name(variable) else piece[0].replace(variable, HIDDEN)
+            return piece[0] if is_name(variable) else piece[0].replace(variable, HIDDEN)
         if name := piece["option"] or piece["name"]:
             owner = name.rpartition(".")[2] if piece["option"] else name
             owner = "" if piece.string.startswith("(", piece.end()) else owner
-            return name if _is_name(name) else HIDDEN
+            return name if is_name(name) else HIDDEN
         if not (value := piece["value"]):
             return piece[0]
-        listed = allow_list.is_shown(owner, value) or (owner == "name" and _is_name(value))
+        listed = allow_list.is_shown(owner, value) or (
+            (owner == "name" or re.fullmatch(r"[A-Z]+(_[A-Z]+)+", value)) and _is_name(value)
+        )
+        if value in FLAGS:  # as the key in `settings["max_model_len"] = 8192`
+            owner = value
+            return value
         if not listed or allow_list.kind_of(owner) not in ("number", "mapping"):
             owner = ""
         return value if listed or value in known or value in _commands() else HIDDEN

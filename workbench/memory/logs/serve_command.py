@@ -1,11 +1,11 @@
-"""Reads a `vllm serve` or `docker run` line as people paste it. Nothing in it is ever run."""
+"""The words that follow `vllm serve`, read as vLLM's own parser reads them."""
 
 import contextlib
 import functools
 import json
 import re
 import shlex
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,15 +13,6 @@ from workbench.core import allow_list, flag_values, unplanned
 from workbench.core.errors import InputError
 from workbench.core.flags import FLAGS, VllmFlags, option
 
-_MAX_CHARACTERS = 50_000
-_TYPOGRAPHY = str.maketrans({"‘": "'", "’": "'", "“": '"', "”": '"', "\xa0": " ", "−": "-"})
-_ENDS = {"|", "||", "&", "&&", ";", ">", ">>", "&>", "2>", "2>&1"}
-_ASSIGNMENT = re.compile(
-    r"""(?m)^[ \t]*(?:export )?(\w+)(\+?)="""
-    r"""(?:"((?:\\.|[^"\\])*)"|'([^']*)'|\(([^()]*)\)|([^\s"']*))"""
-)
-_REFERENCE = re.compile(r""""?\$\{(\w+)\[[@*]\]\}"?|\$\{(\w+)(?::?-([^}\n]{0,200}))?\}|\$(\w+)""")
-_DOCKER_SWITCHES = re.compile(r"-[ditP]+|--(rm|init|privileged|detach|interactive|tty|read-only)")
 _SHORT_FORMS = {
     **{short: option(name) for name, flag in FLAGS.items() for short in flag["short"]},
     "-sc": "--speculative-config",
@@ -31,12 +22,12 @@ _SHORT_FORMS = {
     "-pcp": "--prefill-context-parallel-size",
 }
 _JSON_FLAGS = ("speculative_config", "hf_overrides")
-_VARIABLES = {
+VARIABLES = {
     "VLLM_ATTENTION_BACKEND": "attention_backend",
     "VLLM_ALLOW_LONG_MAX_MODEL_LEN": "allow_long_max_model_len",
 }
 _MOST_KEYS = 8
-_MORE_FLAGS = re.compile(r"\$([A-Z_][A-Z\d_]*|[a-z_]*(args|flags|opts)|\{\w+(\[[@*]\])?\}|[@*])")
+_MORE_FLAGS = re.compile(r"\$([A-Z_][A-Z\d_]*|\{\w+\}|\([A-Z_][A-Z\d_]*\))")
 
 _Option = tuple[str, list[str]]  # a flag and its values
 
@@ -44,7 +35,6 @@ _Option = tuple[str, list[str]]  # a flag and its values
 @dataclass(frozen=True)
 class ServeCommand:
     model: str | None
-    vllm_version: str | None  # from the image's tag
     flags: VllmFlags
     # The words of the flags that `flags` does not carry, with placeholders for unlisted values.
     other_arguments: tuple[str, ...]
@@ -57,19 +47,15 @@ class ServeCommand:
         return (*others, *unplanned.names(self.flags.unplanned_args))
 
 
-def read_command(text: str) -> ServeCommand:
-    if len(text) > _MAX_CHARACTERS:
-        raise InputError("That is too long for a command, and it is not a vLLM log.")
-    words = _words(text)
-    arguments = _vllm_arguments(words)
+def read_words(
+    arguments: Sequence[str], environment: Mapping[str, str] | None = None
+) -> ServeCommand:
+    """`environment` has those of `VARIABLES` that are set."""
     values, positional, others = _split(arguments)
-    for word in words:
-        name, _, value = word.removeprefix("--env=").partition("=")
-        if name in _VARIABLES and value:
-            values.setdefault(_VARIABLES[name], value)
+    for name, value in (environment or {}).items():
+        values.setdefault(VARIABLES[name], value)
     named = [word for flag, given in others if flag == "--model" for word in given]
     model = next(iter([*named[-1:], *positional, *_strays(others)]), None)
-    tag = re.search(r"vllm[\w./-]{0,80}(?::v?|==)(\d\.\d{1,3}(?:\.\d{1,3})?)", " ".join(words))
     loose = [*positional, *(word for _, given in others for word in given[1:])]
     unexpanded = [word for word in loose if _MORE_FLAGS.fullmatch(word) and word != model]
     taken = unexpanded if named or positional else [*unexpanded, model]
@@ -81,7 +67,6 @@ def read_command(text: str) -> ServeCommand:
     )
     return ServeCommand(
         model=model and allow_list.without_credentials(model),
-        vllm_version=tag[1] if tag else None,
         flags=_flags(values),
         other_arguments=tuple(allow_list.shown_arguments(kept)),
         unexpanded=tuple(unexpanded),
@@ -123,74 +108,7 @@ def _flags(values: dict[str, object]) -> VllmFlags:
     return VllmFlags.from_keywords(**shown)
 
 
-def _words(text: str) -> list[str]:
-    text = re.sub(r"(?<!\S)[–—]-?(?=[a-z])", "--", text.translate(_TYPOGRAPHY))
-    text = re.sub(r"(?m)^[ \t]*(```\w*|#.*|[$>%] )|`#[^`\n]*`", "", text.replace("\r", ""))
-    # Lines continue after \ in a shell, ^ in cmd and ` in PowerShell. Pasting may join them too.
-    text = re.sub(r"[\\^`][ \t]*(#.*)?(\n|$)|\\ +(?=-)", " ", text)
-    text = re.sub(r"(?m)[ \t]#[ \t].*$", "", text)
-    text = _with_variables(text)
-    try:
-        words = shlex.split(text)
-        # As in: bash -c "vllm serve ..."
-        nested = re.compile(r"(vllm serve|api_server)\s")
-        return [
-            part
-            for word in words
-            for part in (shlex.split(word) if nested.search(word) else [word])
-        ]
-    except ValueError:
-        raise InputError("The command has a quotation mark that is never closed.") from None
-
-
-def _with_variables(text: str) -> str:
-    """With the values that the script assigns, in order. A string or an array may hold flags."""
-    values: dict[str, str] = {}
-
-    def value_of(found: re.Match[str]) -> str:
-        return values.get(found[1] or found[2] or found[4]) or found[3] or found[0]
-
-    def assign(found: re.Match[str]) -> str:
-        name, adds, *forms = found.groups()
-        value = _REFERENCE.sub(value_of, next(form for form in forms if form is not None))
-        if (
-            len(value := values.get(name, "") * bool(adds) + " " * bool(adds) + value)
-            > _MAX_CHARACTERS
-        ):
-            raise InputError(f"The variable {name} is too long for a command.")
-        values[name] = value
-        # Only a setting that vLLM reads from its environment is looked for again.
-        return found[0] if name in _VARIABLES else ""
-
-    text = _ASSIGNMENT.sub(assign, text)
-    return _REFERENCE.sub(value_of, text)
-
-
-def _vllm_arguments(words: list[str]) -> list[str]:
-    start = None
-    for index, word in enumerate(words):
-        served = word == "serve" and "vllm" in words[index - 1]
-        if served or word.endswith("api_server"):
-            start = index + 1
-            break
-        if word == "run" and index and words[index - 1] in ("docker", "podman", "container"):
-            start = _after_image(words, index + 1)
-    if start is None and words and words[0].startswith("--"):
-        start = 0
-    if start is None:
-        raise InputError("That is not a vllm serve command or a docker run command.")
-    rest = words[start:]
-    end = next((i for i, word in enumerate(rest) if word in _ENDS or word[:1] == ">"), len(rest))
-    return [word.removesuffix(";") for word in rest[:end]]
-
-
-def _after_image(words: list[str], index: int) -> int:
-    while index < len(words) and words[index].startswith("-"):
-        index += 1 if "=" in words[index] or _DOCKER_SWITCHES.fullmatch(words[index]) else 2
-    return index + 1 + (words[index + 1 : index + 2] == ["serve"])
-
-
-def _split(arguments: list[str]) -> tuple[dict[str, object], list[str], list[_Option]]:
+def _split(arguments: Sequence[str]) -> tuple[dict[str, object], list[str], list[_Option]]:
     """Known flags' values, words that belong to no flag, and the other flags' values."""
     values: dict[str, Any] = {}
     positional: list[str] = []
@@ -238,7 +156,9 @@ def _merged(name: str, earlier: object, keys: list[str], text: str) -> dict[str,
     return dict(settings)
 
 
-def _options(arguments: list[str], positional: list[str]) -> list[tuple[str, list[str], list[str]]]:
+def _options(
+    arguments: Sequence[str], positional: list[str]
+) -> list[tuple[str, list[str], list[str]]]:
     """Each option's full name, the keys after its dots, and its values."""
     options: list[tuple[str, list[str], list[str]]] = []
     for word in arguments:
@@ -253,6 +173,17 @@ def _options(arguments: list[str], positional: list[str]) -> list[tuple[str, lis
     return options
 
 
+def setting_of(word: str) -> str | None:
+    """The field of `VllmFlags` that an option sets, however it is spelt."""
+    flag, *keys = word.partition("=")[0].split(".", _MOST_KEYS)
+    name = full_name(flag).lstrip("-").replace("-", "_")
+    if (name, keys) == ("attention_config", ["backend"]):
+        return "attention_backend"
+    name = name if name in FLAGS else name.removeprefix("no_")
+    return name if name in FLAGS and (not keys or name in _JSON_FLAGS) else None
+
+
+@functools.lru_cache(maxsize=4096)
 def full_name(spelt: str) -> str:
     """The option that vLLM takes this for: it accepts short forms, _ for -, and any clear start."""
     name = spelt.replace("_", "-")

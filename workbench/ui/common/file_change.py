@@ -13,24 +13,30 @@ if TYPE_CHECKING:
 
 def show(deployment: Deployment, setup: "Setup") -> bool:
     """Returns False if the file cannot take these flags, so that the user needs the command."""
-    name = deployment.file_name
-    if (change := change_to(deployment, setup)) is None:
-        st.caption(plain(f"These flags cannot be written into {name}. Use the command."))
+    change = change_to(deployment, setup)
+    for note in change.notes:
+        if note.severity != "info":
+            st.warning(plain(note.text), icon=":material/warning:")
+    if (content := change.content) is None:
         return False
     if not change.hunks:
-        st.caption(plain(f"These flags need no change to {name}."))
+        st.caption(plain(f"These flags need no change to {deployment.file_name}."))
         return True
-    st.code(change.hunks, language="diff", wrap_lines=True)
+    # The box drops one line end from what is copied, and a patch must end with one.
+    st.code(change.patch + "\n", language="diff", wrap_lines=True)
     with st.container(horizontal=True, vertical_alignment="center"):
         st.download_button(
             "Download the edited file",
             # Made when pressed, so that the user's values are served no sooner.
-            lambda: change.content,
-            name,
+            lambda: content,
+            change.file_name,
             "application/octet-stream",
             icon=":material/download:",
             on_click="ignore",
         )
-        if change.notes:
-            st.caption(plain(" ".join(note.text for note in change.notes)))
+        said = [note.text for note in change.notes if note.severity == "info"]
+        if change.file_name != deployment.file_name:
+            said.append(f"It is called {change.file_name} here: put in your file's own name.")
+        if said:
+            st.caption(plain(" ".join(said)))
     return True

@@ -3,7 +3,7 @@
 It puts what it reads into the shared choices. Any page can ask for what is loaded.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import streamlit as st
@@ -14,7 +14,7 @@ from workbench.api.deployments import Deployment
 from workbench.api.finding_out import same_model
 from workbench.api.memory import Gpu, Setup, gpu_names, load_model
 from workbench.core.errors import InputError, WorkbenchError
-from workbench.core.flags import VllmFlags
+from workbench.core.flags import FLAGS, VllmFlags, option
 from workbench.core.text import decoded
 from workbench.core.words import listed
 from workbench.ui.common import access, state, uploads
@@ -42,21 +42,34 @@ class _Loaded:
     notes: list[str] = field(default_factory=list)
     error: str | None = None
     servers: list[Deployment] = field(default_factory=list)
-    chosen: int = 0
+    files: dict[str, bytes] = field(default_factory=dict)  # that it names, as the user gave them
+    chosen: int | None = None
+    given: dict[str, Any] = field(default_factory=dict)  # the flags that it leaves unknown
     log: PastedLog | None = None
     model: str | None = None  # None where the user has to choose one for it
+
+    @property
+    def server(self) -> Deployment | None:
+        return None if self.chosen is None else self.servers[self.chosen]
+
+    @property
+    def settled(self) -> Deployment | None:
+        """The server, once no question about its flags is open. No default stands in for one."""
+        server = self.server
+        if not server or server.missing_config or server.unset.keys() - {"model", *self.given}:
+            return None
+        return server
 
 
 def loaded_deployment() -> Deployment | None:
     loaded = _current()
-    return loaded.servers[loaded.chosen] if loaded and loaded.servers else None
+    return loaded.settled if loaded else None
 
 
 def deployment_of(model: str) -> Deployment | None:
     """The loaded deployment if it serves this model, even while another model is chosen."""
     loaded = _loaded()
-    serves = loaded and loaded.servers and same_model(loaded.model, model)
-    return loaded.servers[loaded.chosen] if loaded and serves else None
+    return loaded.settled if loaded and same_model(loaded.model, model) else None
 
 
 def with_own_arguments(setup: Setup) -> Setup:
@@ -76,9 +89,9 @@ def form() -> None:
             "Command, deployment file or log",
             key=f"pasted_text_{turn}",
             placeholder="vllm serve Qwen/Qwen3-8B --max-model-len 32768",
-            help="A `vllm serve` or `docker run` line, a Compose file, a Kubernetes manifest, Helm "
-            "values, vLLM's `--config` file, Python that calls `LLM(...)`, or any part of a "
-            "start-up log. Nothing is run.",
+            help="A `vllm serve` or `docker run` line, a script, a Compose file, a Kubernetes "
+            "manifest, Helm values, a unit file, vLLM's `--config` file, Python that calls "
+            "`LLM(...)`, or any part of a start-up log. Nothing is run.",
         )
         st.file_uploader("Or a file", key=f"pasted_file_{turn}")
         st.form_submit_button("Read it", on_click=_submit, args=[turn])
@@ -93,8 +106,8 @@ def summary() -> None:
         return
     if loaded.error:
         st.error(plain(loaded.error), icon=":material/error:")
-    if deployment := loaded_deployment():
-        _deployment(loaded, deployment)
+    if loaded.servers:
+        _deployment(loaded)
     for note in loaded.notes:
         st.warning(plain(note), icon=":material/warning:")
     if loaded.upload and (loaded.notes or loaded.error or loaded.encoding):
@@ -148,7 +161,7 @@ def _current() -> _Loaded | None:
 
 
 def _set_aside(loaded: _Loaded) -> None:
-    name = loaded.log.name if loaded.log else loaded.servers[loaded.chosen].file_name
+    name = loaded.log.name if loaded.log else loaded.servers[0].file_name
     said = f"Another model is chosen, so {name}, which is about {loaded.model}, is set aside."
     st.markdown(plain(said))
     if loaded.log:
@@ -167,7 +180,8 @@ def _loaded() -> _Loaded | None:
 
 
 def _submit(turn: int) -> None:
-    typed = st.session_state[f"pasted_text_{turn}"].strip()
+    # Its first line keeps its place and its indentation, for the diff's sake.
+    typed = st.session_state[f"pasted_text_{turn}"].rstrip()
     upload, before = st.session_state[f"pasted_file_{turn}"], _loaded()
     # An input that was refused is still in its field, and gives way to a new one.
     refused = before.upload if before and before.error else None
@@ -198,9 +212,7 @@ def _read(loaded: _Loaded) -> bool:
         if startups.is_log(text):
             _take_log(loaded, text, upload.name if upload else "pasted log")
         else:
-            saved, name = (upload.getvalue(), upload.name) if upload else (text, "pasted text")
-            loaded.servers = deployments.read_deployments(saved, name, encoding=loaded.encoding)
-            _put_deployment(loaded)
+            _take_deployment(loaded)
     except WorkbenchError as problem:
         loaded.error = str(problem)
     return loaded.error is None
@@ -216,11 +228,23 @@ def _take_log(loaded: _Loaded, text: str, name: str) -> None:
     loaded.log, loaded.model = log, _if_it_loads(_logged_model(review))
 
 
+def _take_deployment(loaded: _Loaded) -> None:
+    upload, beside = loaded.upload, deployments.given_files(loaded.files)
+    saved, name = (upload.getvalue(), upload.name) if upload else (loaded.typed, deployments.PASTED)
+    found = deployments.read_deployments(saved, name, beside, loaded.encoding)
+    if one := deployments.as_one(found):
+        loaded.servers, loaded.chosen = [one], 0
+    else:
+        same_servers = len(found) == len(loaded.servers)
+        loaded.servers, loaded.chosen = found, loaded.chosen if same_servers else None
+    _put_deployment(loaded)
+
+
 def _put_deployment(loaded: _Loaded) -> None:
-    deployment = loaded.servers[loaded.chosen]
-    model = deployments.model_of(deployment)
-    _put(deployment.flags, model, deployment.vllm_version, deployments.gpu_of(deployment))
-    loaded.model = _if_it_loads(model)
+    if deployment := loaded.settled:
+        model, flags = deployments.model_of(deployment), replace(deployment.flags, **loaded.given)
+        _put(flags, model, deployment.vllm_version, deployments.gpu_of(deployment))
+        loaded.model = _if_it_loads(model)
 
 
 def _if_it_loads(model: str | None) -> str | None:
@@ -230,30 +254,79 @@ def _if_it_loads(model: str | None) -> str | None:
         return None
 
 
-def _deployment(loaded: _Loaded, deployment: Deployment) -> None:
-    if len(servers := loaded.servers) > 1:
+def _deployment(loaded: _Loaded) -> None:
+    name, deployment = loaded.servers[0].file_name, loaded.server
+    if len(loaded.servers) > 1:
+        _ask_which(loaded)
+    if deployment and loaded.settled:
+        said = [f"The settings were filled in from {name}."]
+        named = {
+            "model": deployment.model,
+            "GPU": deployments.gpu_of(deployment),
+            "vLLM release": deployment.vllm_version,
+        }
+        if missing := [name for name, value in named.items() if not value]:
+            said.append(f"Check the {listed(missing)}, which could not be told from it.")
+        st.markdown(plain(" ".join(said)))
+    else:
+        st.markdown(plain(f"Nothing is filled in from {name} until this is answered."))
+    if not deployment:
+        return
+    for note in deployment.notes:
+        if note.values.get("setting") not in loaded.given:
+            (st.caption if note.severity == "info" else st.warning)(plain(note.text))
+    for missing_file in deployment.missing_files:
+        _ask_for_file(loaded, missing_file)
+    if not deployment.missing_config:
+        for setting in (each for each in deployment.unset if each != "model"):
+            _ask_for_flag(loaded, setting)
 
-        def choose() -> None:
-            loaded.chosen = st.session_state["pasted_server"]
+
+def _ask_which(loaded: _Loaded) -> None:
+    def choose() -> None:
+        loaded.chosen, loaded.given, loaded.model = st.session_state["pasted_server"], {}, None
+        _put_deployment(loaded)
+
+    st.session_state["pasted_server"] = loaded.chosen
+    titles = [f"{each.name} ({each.model or 'no model named'})" for each in loaded.servers]
+    st.selectbox(
+        f"It starts {len(titles)} servers. Which one?",
+        range(len(titles)),
+        index=None,
+        format_func=titles.__getitem__,
+        key="pasted_server",
+        on_change=choose,
+    )
+
+
+def _ask_for_file(loaded: _Loaded, name: str) -> None:
+    key = f"pasted_beside_{st.session_state.get(_ROUND, 0)}_{name}"
+
+    def take() -> None:
+        if upload := st.session_state[key]:
+            loaded.files[name], loaded.error = upload.getvalue(), None
+            try:
+                _take_deployment(loaded)
+            except WorkbenchError as problem:
+                loaded.error = str(problem)
+                del loaded.files[name]
+
+    st.file_uploader(plain(f"Give {name}"), key=key, on_change=take)
+
+
+def _ask_for_flag(loaded: _Loaded, setting: str) -> None:
+    key = f"pasted_flag_{setting}"
+
+    def take() -> None:
+        try:
+            given = VllmFlags.from_mapping({setting: st.session_state[key].strip()}).given()
+        except InputError as problem:
+            loaded.error = str(problem)
+        else:
+            loaded.given, loaded.error = loaded.given | given, None
             _put_deployment(loaded)
 
-        st.session_state["pasted_server"] = loaded.chosen
-        titles = [f"{each.name} ({each.model or 'no model named'})" for each in servers]
-        st.selectbox(
-            f"It starts {len(servers)} servers. Which one?",
-            range(len(servers)),
-            format_func=titles.__getitem__,
-            key="pasted_server",
-            on_change=choose,
-        )
-    said = [f"The settings were filled in from {deployment.file_name}."]
-    named = {
-        "model": deployment.model,
-        "GPU": deployments.gpu_of(deployment),
-        "vLLM release": deployment.vllm_version,
-    }
-    if missing := [name for name, value in named.items() if not value]:
-        said.append(f"Check the {listed(missing)}, which could not be told from it.")
-    st.markdown(plain(" ".join(said)))
-    for note in deployment.notes:
-        (st.caption if note.severity == "info" else st.warning)(plain(note.text))
+    st.session_state[key] = str(loaded.given.get(setting, ""))
+    st.text_input(
+        plain(f"Value of {option(setting)}"), key=key, on_change=take, help=FLAGS[setting]["help"]
+    )
