@@ -51,8 +51,7 @@ C=(vllm serve a/b "${A[@]}" "${NONE[@]}")
     "joined words": 'A=6; B=0\nvllm serve a/\\\nb --max-model-len "$A"0$B$B >/dev/stdout -tp 2',
     "a subshell": "L=6000; (L=1); L=2 true\ncd / && export T=2 && vllm serve a/b -tp $T "
     "--max-model-len $L",
-    "an inner shell": "L=1; export T=2\n"
-    "bash -c 'vllm serve a/b -tp $T --max-model-len ${L:-6000}'",
+    "an inner shell": "L=1; export T=2\nbash -c 'vllm serve a/b -tp $T --max-model-len ${L:-6000}'",
     "JSON": 'N=2\nvllm serve a/b --max-model-len 6000 -sc "{\\"method\\": \\"mtp\\", '
     '\\"num_speculative_tokens\\": $N}"',
     "a script as input": "L=6000\nbash <<END\nT=2\nvllm serve a/b -tp \\$T --max-model-len $L\nEND",

@@ -97,7 +97,7 @@ def decide(
 
 def _with_setup(arm: Arm, asked: Setup) -> Arm:
     setup = setup_for(asked, arm.variant.changed(model=None))
-    own = read_command(shlex.join(["vllm", "serve", "model", *arm.variant.arg_words]))
+    own = read_words(["model", *arm.variant.arg_words])
     setup, backend = setup.with_flags(**own.flags.given()), arm.variant.backend
     return replace(arm, setup=setup.with_flags(attention_backend=backend) if backend else setup)
 

@@ -19,7 +19,8 @@ from workbench.memory.deployments.server import Change, Edit, Server, release_of
 from workbench.memory.deployments.source import PASTED, Source
 
 # Each way to edit a file reads it again, so a long file gets fewer.
-_REREAD_CHARACTERS = 500_000
+_MOST_ATTEMPTS = 24
+_REREADING_WORK = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -97,10 +98,12 @@ class Deployment:
             # The placeholder would take the place of the user's own value.
             return None
         tried, wanted = {self._source.saved}, VllmFlags.from_mapping(shown_flags(flags.given()))
+        work = len(self._source.saved) + self._server.scope.file.work
+        most = min(_MOST_ATTEMPTS, 1 + _REREADING_WORK // work)
         for edits in self._attempts(changes, flags.gpu_count):
             if (source := self._source.edited(edits)).saved in tried:
                 continue
-            if (len(tried) - 1) * len(source.saved) > _REREAD_CHARACTERS:
+            if len(tried) > most:
                 break
             tried.add(source.saved)
             try:

@@ -32,7 +32,6 @@ _SETS_NO_FLAGS = re.compile(r"(activate|conda\.sh|mamba\.sh|rc|profile|setvars\.
 _ASKS = re.compile(r"test|\[|p?grep|command|which|type|hash|curl|nc|ls|lsof|nvidia-smi|rocm-smi")
 _READS_INTO = ("read", "mapfile", "readarray", "getopts", "let", "printf")
 _REWRITES = ("sed", "yq", "cp", "mv", "curl", "wget")
-_MOST_CALLS = 20
 
 
 @dataclass
@@ -42,7 +41,7 @@ class _Run:
     on_command: OnCommand
     functions: dict[str, tuple["_Shell", Node]] = field(default_factory=dict)
     called: set[str] = field(default_factory=set)
-    calls: list[set[str]] = field(default_factory=list)  # the local names of each open call
+    calls: dict[str, set[str]] = field(default_factory=dict)  # each open one, with its local names
     # The variables at each `return`, `break` or `continue` of the innermost call or loop.
     left_with: list[tuple[Variables, str]] = field(default_factory=list)
     exited: bool = False
@@ -220,14 +219,14 @@ class _Shell(Expander):
     def call(self, name: str, arguments: Sequence[Word] | None) -> None:
         owner, body = self.run.functions[name]
         self.run.called.add(name)
-        if len(self.run.calls) >= _MOST_CALLS:
+        if name in self.run.calls:
             return
         before = self._copy()
-        self.run.calls.append({"@"})
+        self.run.calls[name] = {"@"}
         self._put("@", None if arguments is None else tuple(arguments))
         with self._early_exits():
             owner.statement(body)
-        for local in self.run.calls.pop():
+        for local in self.run.calls.pop(name):
             self._put(local, before.get(local))
 
     def _put(self, name: str, words: tuple[Word, ...] | None) -> None:
@@ -277,7 +276,7 @@ class _Shell(Expander):
             if name and exports:
                 self.scope.exported.add(name)
             elif name and keyword in ("local", "declare") and self.run.calls:
-                self.run.calls[-1].add(name)
+                [*self.run.calls.values()][-1].add(name)
 
     def _command(self, node: Node, redirects: Sequence[Node]) -> Outcome:
         source = self.source(node)
