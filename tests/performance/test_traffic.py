@@ -13,8 +13,10 @@ import httpx
 import pytest
 
 import workbench
+from tests.engines.toy_server import Toy, serving
 from tests.support import SMALL_MODEL, cpu_vllm_environment, open_page, wait_for
 from workbench.api import snapshots
+from workbench.api.inspection import traffic_in
 from workbench.cli import main
 from workbench.engines.vllm.client import Client
 
@@ -242,6 +244,28 @@ def test_watching_only_reads(server, capsys):
     assert (found["model"], found["bottleneck"]) == ("Qwen/Qwen3-8B", "none")
     assert found["load"]["request_rate"] > 0
     assert set(asked) == {"/metrics", "/v1/models"}
+
+
+def test_a_watch_says_when_readings_fail(capsys):
+    def fault(path, body, handler):
+        is_first = toy.count("/metrics") == 1
+        return path == "/metrics" and handler.reply(200 if is_first else 500, metrics())
+
+    with serving(toy := Toy(fault=fault)) as [url]:
+        main(["inspect", url, "--watch-s", "0.2", "--interval-s", "0.1"])
+    printed, drawn = capsys.readouterr()
+    failed = toy.count("/metrics") - 1
+    assert f"{failed} of {failed + 1} readings failed" in printed
+    assert drawn.count("no reading: ") == failed > 0
+    [kept] = snapshots.stored_inspections()
+    assert "answered 500" in snapshots.stored_traffic(kept.inspection_id)[1].gaps.text
+
+
+@pytest.mark.parametrize(("full", "bottleneck"), [(97.5, "cache"), (40.0, "other")])
+def test_a_request_that_is_dropped_and_read_again_is_the_caches_doing(full, bottleneck):
+    line = "Avg prompt throughput: 9.0 tokens/s, Running: {}, Waiting: {}, KV cache usage: {}%\n"
+    log = (line.format(2, 0, full) + line.format(1, 1, 12.0)) * 3
+    assert traffic_in(log, "log").finding[0] == bottleneck
 
 
 @pytest.mark.parametrize("read_only", [False, True])

@@ -81,7 +81,8 @@ class Inspection(Shown):
 
     @property
     def warnings(self) -> list[Note]:
-        traffic, found = self.traffic, []
+        traffic = self.traffic
+        found = [traffic.gaps] if traffic.gaps else []
         if traffic.restarts:
             found.append(
                 notes.info(
@@ -178,13 +179,16 @@ class Inspection(Shown):
         predicted = b.Bullets([note.text for note in self.fp8_cache])
         return [
             b.Lead(self.sentence),
+            b.Warnings([note.text for note in self.warnings if note.severity != "info"]),
             b.Cards(
                 [
                     b.Section("What it has seen", [b.Table(traffic_rows(self.traffic))]),
                     b.Section("With an FP8 cache (predicted)", [predicted]),
                 ]
             ),
-            b.Text(" ".join(note.text for note in self.warnings), "soft"),
+            b.Text(
+                " ".join(note.text for note in self.warnings if note.severity == "info"), "soft"
+            ),
         ]
 
 
@@ -206,7 +210,8 @@ def inspect(
         model: The checkpoint, where the server goes by another name.
         watch_s: Keep reading a URL for this long. Interrupting it keeps what was seen.
         interval_s: The time between two readings.
-        on_snapshot: Called with each reading.
+        on_snapshot: Called with each reading. After one that fails, it gets the last good one
+            again, with its `failure`.
         **flags: vLLM's flags that metrics do not show, such as `tensor_parallel_size=2`.
 
     Returns:
@@ -275,7 +280,7 @@ def checked_url(url: str) -> str:
 def scrape(url: str, earlier: Snapshot | None = None) -> Snapshot:
     """One reading. The first also asks which checkpoint stands behind the served name."""
     with closing(Transport(url)) as server:
-        found = read_metrics(server.send("/metrics", get_timeout_s=10).text, time.time())
+        found = read_metrics(server.send("/metrics").text, time.time())
     if not found:
         raise WorkbenchError(
             f"{url}/metrics has none of vLLM's metrics. Was it started with --disable-log-stats?"
@@ -287,6 +292,15 @@ def scrape(url: str, earlier: Snapshot | None = None) -> Snapshot:
     return replace(found[-1], model=model and quoted(model))
 
 
+def read_again(url: str, seen: list[Snapshot]) -> None:
+    """Add a reading, or note on the last one that it failed, as while a server restarts."""
+    try:
+        seen.append(scrape(url, seen[-1]))
+    except WorkbenchError as problem:
+        failed = seen[-1].failed_readings + 1
+        seen[-1] = replace(seen[-1], failed_readings=failed, failure=quoted(str(problem)))
+
+
 def _watch(
     url: str, watch_s: float, interval_s: float, on_snapshot: Callable[[Snapshot], None]
 ) -> list[Snapshot]:
@@ -296,8 +310,6 @@ def _watch(
         on_snapshot(snapshots[0])
         while (left_s := end - time.monotonic()) > 0:
             time.sleep(min(interval_s, left_s))
-            # A server that restarts is silent for a while.
-            with suppress(WorkbenchError):
-                snapshots.append(scrape(url, snapshots[-1]))
-                on_snapshot(snapshots[-1])
+            read_again(url, snapshots)
+            on_snapshot(snapshots[-1])
     return snapshots

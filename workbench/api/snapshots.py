@@ -26,7 +26,13 @@ class StoredInspection(NamedTuple):
 
 
 def snapshot_rows(source: str, traffic: Traffic) -> list[dict[str, object]]:
-    texts = [_JSON.dump_json(each).decode() for each in traffic.snapshots]
+    # Without a failure, the text and so the id are those that earlier releases gave.
+    texts = [
+        _JSON.dump_json(
+            each, exclude=None if each.failure else {"failed_readings", "failure"}
+        ).decode()
+        for each in traffic.snapshots
+    ]
     # By content, so that the same file is kept once.
     inspection_id = hashlib.sha256("".join(texts).encode()).hexdigest()[:16]
     start_s, now = traffic.snapshots[0].at_s, datetime.now(UTC)

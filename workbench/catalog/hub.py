@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from workbench.core.errors import InputError
+from workbench.core.text import MAX_FILE_BYTES
 
 FILE_WAIT_S = 5.0
 HEADERS_WAIT_S = 20.0  # a large model has hundreds of files
@@ -25,19 +26,31 @@ class HubDownError(InputError):
     """The Hub gave no answer, or a fault of its own. That says nothing about the model."""
 
 
+class _TooLargeError(Exception):
+    pass
+
+
 def read_json(repo_id: str, name: str) -> Any:
     import huggingface_hub as client
     from huggingface_hub import constants, utils
 
     def get() -> bytes:
-        response = client.get_session().get(
+        with client.get_session().stream(
+            "GET",
             client.hf_hub_url(repo_id, name),
             headers=utils.build_hf_headers(),  # type: ignore[attr-defined]
             timeout=2 * FILE_WAIT_S,
             follow_redirects=True,
-        )
-        client.hf_raise_for_status(response)
-        return bytes(response.content)
+        ) as response:
+            client.hf_raise_for_status(response)
+            content, end = bytearray(), time.monotonic() + FILE_WAIT_S
+            for data in response.iter_bytes():
+                content += data
+                if len(content) > MAX_FILE_BYTES:
+                    raise _TooLargeError
+                if time.monotonic() > end:
+                    raise TimeoutError
+        return bytes(content)
 
     failed_at, cause = _outages.get(constants.ENDPOINT, (-RETRY_AFTER_S, ""))
     if cause and time.monotonic() - failed_at < RETRY_AFTER_S:
@@ -108,6 +121,8 @@ def _status(problem: Exception) -> int:
 def _refusal(problem: Exception, name: str) -> str | None:
     from huggingface_hub import errors
 
+    if isinstance(problem, _TooLargeError):
+        return f"has a {name} past the limit of {MAX_FILE_BYTES // 2**20} MiB. Check the name"
     if isinstance(problem, errors.GatedRepoError):
         return "is gated. Accept its terms on Hugging Face and set HF_TOKEN"
     if isinstance(problem, errors.RepositoryNotFoundError):

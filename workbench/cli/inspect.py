@@ -41,6 +41,9 @@ def _inspect(args: argparse.Namespace) -> None:
 
 
 def _draw(seen: "Snapshot") -> None:
+    if seen.failure:
+        print(f"no reading: {seen.failure}", file=sys.stderr)
+        return
     bar = ("#" * min(round(seen.cache_use * _BAR_CELLS), _BAR_CELLS)).ljust(_BAR_CELLS, ".")
     queue = f"{seen.running:.0f} running, {seen.waiting:.0f} waiting"
     print(f"cache [{bar}] {seen.cache_use:4.0%}  {queue}", file=sys.stderr)

@@ -1,7 +1,6 @@
 """Reading a server, watching it, and showing what it has seen."""
 
 import time
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,7 +9,7 @@ import streamlit as st
 from workbench.api import inspection, memory, snapshots
 from workbench.api.inspection import Inspection, Snapshot, Traffic
 from workbench.api.memory import Setup
-from workbench.core.errors import InputError, WorkbenchError
+from workbench.core.errors import InputError
 from workbench.core.flags import VllmFlags
 from workbench.core.text import decode
 from workbench.core.words import listed
@@ -87,9 +86,9 @@ def _watching(watch: _Watch) -> None:
     if st.button("Stop and judge") or time.monotonic() >= watch.until:
         watch.until = 0
         st.rerun()
-    # A server that restarts is silent for a while.
-    with suppress(WorkbenchError):
-        watch.seen.append(inspection.scrape(watch.url, watch.seen[-1]))
+    inspection.read_again(watch.url, watch.seen)
+    if gaps := Traffic(watch.seen).gaps:
+        st.warning(plain(gaps.text))
     st.caption(plain(f"Watching {watch.url}, for {watch.until - time.monotonic():.0f} s more."))
     st.plotly_chart(traffic_chart(Traffic(watch.seen)), key="watch_chart")
 

@@ -15,10 +15,7 @@ from workbench.core.errors import InputError, WorkbenchError
 from workbench.core.model_id import ModelId
 from workbench.core.outside_text import quoted
 from workbench.core.scores import Scores
-from workbench.engines.vllm.events import EventTransport
-from workbench.engines.vllm.transport import auth_headers
-
-__all__ = ["GREEDY", "Client", "Decoding", "auth_headers"]
+from workbench.engines.vllm.transport import Transport
 
 # A model's generation config would fill in whatever is left out.
 GREEDY = {"temperature": 0, "repetition_penalty": 1, "presence_penalty": 0, "frequency_penalty": 0}
@@ -58,7 +55,7 @@ class Client:
         """`model` chooses among the models that a gateway lists."""
         self.url = url
         self._model = model
-        self._transport = EventTransport(url)
+        self._transport = Transport(url)
         self.uses_proxy_settings = self._transport.uses_proxy_settings
         self.ask = self._transport.json
         self.events = self._transport.events
@@ -68,7 +65,7 @@ class Client:
 
     def healthy(self) -> bool:
         try:
-            return self._transport.send("/health", get_timeout_s=2).is_success
+            return self._transport.send("/health", total_s=2).is_success
         except WorkbenchError:
             return False
 

@@ -11,10 +11,12 @@ from typing import Any
 
 import httpx
 import tenacity
+from httpx_sse import EventSource
 
 from workbench.core.arm_options import API_KEY_VARIABLE
 from workbench.core.errors import InputError, WorkbenchError
 from workbench.core.outside_text import quoted
+from workbench.engines.vllm.connection import Connection, LimitError, Limits
 
 ATTEMPTS = 6
 # The waits double from here, so the attempts span about 16 s unless the server names its own.
@@ -22,7 +24,10 @@ FIRST_WAIT_S = 0.5
 _LONGEST_WAIT_S = 300
 _PASSING_STATUSES = (429, 502, 503, 504)
 _WANTS_A_KEY = (401, 403)
-_TIMEOUT = httpx.Timeout(3600, connect=10)
+# For what a server only has to look up, such as its metrics.
+LOOK_UP = Limits(30, 32 * 2**20)
+# For the model's work. The logprobs of a long prompt can take hundreds of MiB.
+WORK = Limits(3600, 2**30)
 
 
 class PassingError(WorkbenchError):
@@ -67,7 +72,7 @@ class Transport:
         self.uses_proxy_settings = httpx.URL(url).host not in ("127.0.0.1", "localhost", "::1")
         self._key = _KeyWhenAsked()
         self._tls = httpx.create_ssl_context()
-        self._idle: queue.LifoQueue[httpx.Client] = queue.LifoQueue()
+        self._idle: queue.LifoQueue[Connection] = queue.LifoQueue()
         self._has_answered = self._closed = False
 
     def close(self) -> None:
@@ -79,8 +84,8 @@ class Transport:
     def headers_for(self, path: str) -> dict[str, str]:
         """The key, if an empty request shows that this path asks for one."""
         if self._key.headers:
-            with suppress(httpx.HTTPError), self._connection() as http:
-                http.post(path, json={}, timeout=30)
+            with suppress(WorkbenchError), self._request(path, {}, LOOK_UP):
+                pass
         return self._key.headers if self._key.asked else {}
 
     def json(self, path: str, body: dict[str, Any] | None = None) -> Any:
@@ -100,17 +105,42 @@ class Transport:
             raise WorkbenchError(f"{problem} It was tried {ATTEMPTS} times.") from None
 
     def send(
-        self, path: str, body: dict[str, Any] | None = None, get_timeout_s: float = 30
+        self, path: str, body: dict[str, Any] | None = None, total_s: float | None = None
     ) -> httpx.Response:
         """One attempt."""
-        with self._explained(), self._connection() as http:
-            reply = http.post(path, json=body) if body else http.get(path, timeout=get_timeout_s)
+        limits = WORK if body else LOOK_UP
+        limits = Limits(total_s or limits.total_s, limits.size_bytes)
+        with self._request(path, body or None, limits) as reply:
+            reply.read()
         return self._accepted(path, reply)
 
+    def events(self, path: str, body: dict[str, Any]) -> Iterator[str]:
+        """One attempt. The data of each server-sent event is passed on as it arrives."""
+        with self._request(path, body, WORK) as reply:
+            if not reply.is_success:
+                reply.read()
+            # A gateway may relabel the stream, which the library would then refuse.
+            reply.headers["Content-Type"] = "text/event-stream"
+            for event in EventSource(self._accepted(path, reply)).iter_sse():
+                # Some events only keep the connection open.
+                if event.data.strip() not in ("", "[DONE]"):
+                    yield event.data
+
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _request(self, path: str, body: Any, limits: Limits) -> Iterator[httpx.Response]:
+        with (
+            self._explained(path),
+            self._connection() as http,
+            http.request(path, body, limits) as reply,
+        ):
+            yield reply
+
+    @contextmanager
+    def _explained(self, path: str) -> Iterator[None]:
         try:
             yield
+        except LimitError as problem:
+            raise WorkbenchError(f"{self.url}{path} was given up on: {problem}.") from None
         except (httpx.TransportError, httpx.DecodingError) as problem:
             # An address that never answered is more likely mistyped than restarting.
             unknown = not self._has_answered and isinstance(problem, httpx.ConnectError)
@@ -139,15 +169,14 @@ class Transport:
             raise WorkbenchError(f"{self.url}{path} did not answer in JSON. Is it vLLM?") from None
 
     @contextmanager
-    def _connection(self) -> Iterator[httpx.Client]:
+    def _connection(self) -> Iterator[Connection]:
         """A client to itself: a shared pool can close an idle socket that a thread just took."""
         try:
             http = self._idle.get_nowait()
         except queue.Empty:
-            http = httpx.Client(
+            http = Connection(
                 base_url=self.url,
                 auth=self._key,
-                timeout=_TIMEOUT,
                 trust_env=self.uses_proxy_settings,
                 verify=self._tls,
             )

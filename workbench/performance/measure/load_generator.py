@@ -13,6 +13,14 @@ import httpx
 
 from workbench.core.outside_text import quoted
 from workbench.engines.vllm.client import GREEDY, Client
+from workbench.engines.vllm.connection import (
+    CONNECT_S,
+    PLAIN,
+    Limits,
+    check_not_compressed,
+    too_large,
+    too_slow,
+)
 from workbench.engines.vllm.transport import auth_headers
 from workbench.performance.analysis.latency import Timing, summarize
 from workbench.performance.measure.spec import SpeedLoad
@@ -21,7 +29,9 @@ from workbench.performance.points import LoadFigures
 BUILT_IN = "built-in"
 # Ordinary tokens in every vocabulary in use: past the control and byte tokens, below 32,000.
 _TOKEN_IDS = range(1000, 30000)
-_TIMEOUT = httpx.Timeout(3600, connect=10)
+# A token's event takes a few hundred bytes.
+LIMITS = Limits(3600, 64 * 2**20)
+_LONGEST_LINE_BYTES = 2**20
 
 # A request's JSON.
 Body = dict[str, Any]
@@ -69,14 +79,14 @@ async def _send(
                 timings.append(await _time_request(http, content))
 
     queue = iter([json.dumps(body).encode() for body in bodies])
-    headers = auth_headers(client.url) | {"Content-Type": "application/json"}
+    headers = auth_headers(client.url) | PLAIN | {"Content-Type": "application/json"}
     tls = httpx.create_ssl_context()
     # One connection pool for each client: httpx searches a shared pool on every request.
     connections = [
         httpx.AsyncClient(
             base_url=client.url,
             headers=headers,
-            timeout=_TIMEOUT,
+            timeout=httpx.Timeout(None, connect=CONNECT_S),
             trust_env=client.uses_proxy_settings,
             verify=tls,
         )
@@ -101,14 +111,22 @@ async def _send(
 async def _time_request(http: httpx.AsyncClient, content: bytes) -> Timing:
     times_s, usage = [time.perf_counter()], None
     try:
-        async with http.stream("POST", "/v1/completions", content=content) as reply:
+        async with (
+            asyncio.timeout(LIMITS.total_s),
+            http.stream("POST", "/v1/completions", content=content) as reply,
+        ):
+            check_not_compressed(reply)
             if not reply.is_success:
-                await reply.aread()
-                return Timing(error=f"HTTP {reply.status_code}: {quoted(reply.text)}")
+                said = (await anext(reply.aiter_bytes(4096), b"")).decode(errors="replace")
+                return Timing(error=f"HTTP {reply.status_code}: {quoted(said)}")
             # Split as bytes: generated text may hold characters that count as line ends in text.
             pending = b""
             async for data in reply.aiter_bytes():
                 *lines, pending = (pending + data).split(b"\n")
+                if reply.num_bytes_downloaded > LIMITS.size_bytes:
+                    raise too_large(LIMITS)
+                if len(pending) > _LONGEST_LINE_BYTES:
+                    return Timing(error="The answer is not a stream of events.")
                 for line in lines:
                     if not line.startswith(b"data:") or line[5:].strip() == b"[DONE]":
                         continue
@@ -118,6 +136,8 @@ async def _time_request(http: httpx.AsyncClient, content: bytes) -> Timing:
                     if chunk.get("choices"):
                         times_s.append(time.perf_counter())
                     usage = chunk.get("usage") or usage
+    except TimeoutError:
+        return Timing(error=f"LimitError: {too_slow(LIMITS)}")
     except (httpx.HTTPError, ValueError) as problem:
         return Timing(error=quoted(f"{type(problem).__name__}: {problem}"))
     if len(times_s) < 2 or not usage:

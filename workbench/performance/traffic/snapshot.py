@@ -27,6 +27,9 @@ class Snapshot:
     kv_cache_dtype: str | None = None
     kv_tokens: int | None = None  # of all engines
     prefix_hit_share: float | None = None  # of recent requests, where there are no counters
+    # The readings after this one that failed, and the last one's cause.
+    failed_readings: int = 0
+    failure: str | None = None
 
     @property
     def running(self) -> float:

@@ -119,6 +119,21 @@ class Traffic:
         return sum(restarted(*pair) for pair in pairwise(self.snapshots))
 
     @property
+    def gaps(self) -> Note | None:
+        """What to say of the readings that failed."""
+        if not (failed := sum(each.failed_readings for each in self.snapshots)):
+            return None
+        return notes.warning(
+            "traffic_readings_failed",
+            "{failed} of {tried} readings failed, so this rests on the others, which span "
+            "{seen_s:,.0f} s. The last failure: {cause}",
+            failed=failed,
+            tried=failed + len(self.snapshots),
+            seen_s=(self.last.at_s or 0) - (self.snapshots[0].at_s or 0),
+            cause=next(each.failure for each in self.snapshots[::-1] if each.failure),
+        )
+
+    @property
     def peak_cache_use(self) -> float | None:
         return max((each.cache_use for each in self.snapshots if each.engines), default=None)
 
@@ -160,6 +175,20 @@ class Traffic:
             requests = round(self.requests or 0)
             return "cache", notes.warning(
                 "traffic.preempted", _preempted, times=preemptions, requests=requests
+            )
+        dropped = [
+            after
+            for before, after in pairwise(seen)
+            if after not in starved and any(map(_was_dropped, before.engines, after.engines))
+        ]
+        if dropped and 2 * len(dropped) >= len(queued) - len(starved):
+            return "cache", notes.warning(
+                "traffic.dropped",
+                "The KV cache is the bottleneck. It filled to {use:.1%}, and {times:count time} a "
+                "running request then went back to waiting: vLLM drops such a request, and reads "
+                "its prompt again.",
+                times=len(dropped),
+                use=use,
             )
         if len(starved) >= often:
             return "cache", notes.warning(
@@ -250,6 +279,12 @@ def _dropped(before: Snapshot, after: Snapshot) -> bool:
         and (then.cache_use >= _FULL or not (wrote or now.running))
         for then, now in zip(before.engines, after.engines, strict=False)
     )
+
+
+def _was_dropped(before: EngineState, after: EngineState) -> bool:
+    """Many releases log no preemptions, so one shows only as a full cache that gives way."""
+    went_back = after.running < before.running and after.waiting > before.waiting
+    return before.cache_use >= _FULL and went_back
 
 
 def _preempted(times: int, requests: int) -> str:
