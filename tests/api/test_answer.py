@@ -40,7 +40,10 @@ def test_every_figure_has_an_origin_and_no_price_is_assumed():
     assert table["Fit"][1].detail.endswith("% of prompts cached")
     assert rows(answered(load=Load(1000, 300)))["Fit"][1].detail == "2.0× as many"
     assert all("GPU-minutes" in cell.figure for cell in table["Cost"])
-    assert [cell.figure for cell in table["Quality"]] == ["The reference", *["Not known yet"] * 3]
+    reference, *others = table["Quality"]
+    assert reference.figure == "The reference"
+    assert [cell.figure for cell in others] == ["Published for this model"] * 3
+    assert all(cell.detail.endswith("Not tested on your prompts.") for cell in others)
 
 
 def test_a_price_counts_every_gpu():
@@ -56,7 +59,7 @@ def test_a_price_counts_every_gpu():
         (verdict("within_margin"), "Passes"),
         (verdict("within_margin", tokens=100), "Passed, but not for this case"),
         (verdict("degraded"), "Output got worse"),
-        (verdict("within_margin", model=finding_out.STAND_IN), "Not known yet"),
+        (verdict("within_margin", model=finding_out.STAND_IN), "Published for this model"),
     ],
 )
 def test_quality_is_of_this_model_and_this_length(stored, words):

@@ -140,9 +140,9 @@ def test_a_plain_cache_is_not_offered_where_the_checkpoint_overrules_it():
     assert "the checkpoint forces an FP8 cache" in " ".join(old.reasons)
 
 
-def test_the_known_traps_of_the_choice_are_among_its_reasons():
+def test_a_cache_that_is_known_to_collapse_is_not_chosen():
     found = recommend("Qwen2.5-7B-Instruct", "H100", **LONG)
-    assert found.variant == "fp8/fp8"
+    assert found.variant == "fp8/bf16"
     assert "collapse" in " ".join(found.reasons)
 
 

@@ -69,12 +69,12 @@ def test_spare_layers_go_to_the_middle_stages():
 @pytest.mark.parametrize(
     ("model", "gpu", "options", "code", "verdict"),
     [
-        ("Qwen2.5-7B-Instruct", "H100", {"kv_cache_dtype": "fp8"}, "known_collapse", "fits"),
+        ("Qwen2.5-7B-Instruct", "H100", {"kv_cache_dtype": "fp8"}, "known_fault", "fits"),
         (
             HYBRID,
             "H200",
-            {"calculate_kv_scales": True, "vllm_version": "0.19"},
-            "warmup_scales",
+            {"calculate_kv_scales": True, "kv_cache_dtype": "fp8", "vllm_version": "0.18"},
+            "known_fault",
             "fits",
         ),
         (HYBRID, "H200", {"vllm_version": "0.19"}, "token_line", "fits"),

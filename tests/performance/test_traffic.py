@@ -243,7 +243,7 @@ def test_watching_only_reads(server, capsys):
     found = json.loads(capsys.readouterr().out)
     assert (found["model"], found["bottleneck"]) == ("Qwen/Qwen3-8B", "none")
     assert found["load"]["request_rate"] > 0
-    assert set(asked) == {"/metrics", "/v1/models"}
+    assert set(asked) == {"/metrics", "/v1/models", "/version"}
 
 
 def test_a_watch_says_when_readings_fail(capsys):

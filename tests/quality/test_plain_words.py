@@ -21,11 +21,15 @@ def test_the_demo_reads_plainly_before_its_statistics():
     assert plain.split("\n\n")[:1] == [
         "The FP8 cache passes: it picks the same next token as BF16 97% of the time.",
     ]
-    assert plain.count("FP8 weights fail") == 1 and "by 0.02, past your margin of 0.01" in plain
+    assert plain.count("FP8 weights drift") == 1
     control, cache, *_ = demo.assess()
     assert quality_words.grounds(cache, control).startswith("The FP8 cache: it picks")
     assert "Arithmetic says nothing here, because BF16 also gets it wrong." in plain
-    assert not any(word in plain for word in ("KL", "nats", "bf16/"))
+    assert not any(word in plain for word in ("KL", "nats", "bf16/", "fail"))
+    assert "FP8 weights drift past your margin (0.020 against 0.01)" in plain
+    assert "Most published FP8 checkpoints lie between 0.005 and 0.023." in plain
+    scale = {each.name: each.x for each in demo.charts()["Mean KL against the margin"].data}
+    assert max(scale["FP8 checkpoints (published)"]) == 0.023 and "FP8 weights (fp8/bf16)" in scale
     row = demo.to_dict()["variants"][1]
     assert (row["label"], row["verdict"]) == ("bf16/fp8", "within_margin")
     assert row["reason"].startswith("Mean KL 0.0047") and row["reason"] in statistics
@@ -67,7 +71,7 @@ def test_one_prompt_is_described_and_not_judged(flips, said):
 @pytest.mark.parametrize(
     ("options", "said"),
     [
-        ({"kl": 0.05, "exact": False}, "fail: their predictions drift from BF16 by at least"),
+        ({"kl": 0.05, "exact": False}, "drift past your margin (at least 0.044 against 0.01)"),
         ({"flips": 6}, "they change a clear choice of token 9.4% of the time, where 2% is allowed"),
         ({"before": True, "after": [True] * 6 + [False] * 10}, "6 of 16 right in sums, where BF16"),
         ({"kl": 0.05, "flips": 2, "prompts": 4}, "where 2% is allowed, though that may be chance"),

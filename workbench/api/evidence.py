@@ -2,7 +2,7 @@
 
 import warnings
 
-from workbench.api.startups import stored_rows
+from workbench.api.stored_startups import stored_rows
 from workbench.core.errors import WorkbenchError
 from workbench.core.paths import has_store
 from workbench.decision.evidence import Evidence

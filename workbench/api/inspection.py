@@ -14,6 +14,7 @@ from workbench.api.memory import make_setup
 from workbench.catalog import Gpu
 from workbench.core import notes, text
 from workbench.core.arm_options import server_url
+from workbench.core.dtypes import find_dtype, is_plain
 from workbench.core.errors import InputError, WorkbenchError
 from workbench.core.flags import FlagOptions, option
 from workbench.core.load import Load
@@ -22,9 +23,12 @@ from workbench.core.outside_text import quoted
 from workbench.decision.observed import fp8_cache_notes
 from workbench.engines.vllm.client import Client
 from workbench.engines.vllm.transport import Transport
+from workbench.memory.faults import Circumstances, Finding
 from workbench.memory.logs.review import findable_name
 from workbench.memory.logs.startup_log import read_log
+from workbench.memory.settings import resolve
 from workbench.memory.setup import Setup
+from workbench.performance.analysis.matching import release_of
 from workbench.performance.traffic.log_lines import read_log_lines
 from workbench.performance.traffic.metrics import read_metrics
 from workbench.performance.traffic.snapshot import Snapshot
@@ -77,7 +81,31 @@ class Inspection(Shown):
     @cached_property
     def fp8_cache(self) -> list[Note]:
         """What an FP8 cache would change. These are predictions."""
-        return fp8_cache_notes(self.traffic, self.setup, self.gpu_known, self.evidence)
+        found = fp8_cache_notes(self.traffic, self.setup, self.gpu_known, self.evidence)
+        if not (server := self._server) or not is_plain(server.kv_dtype):
+            return found
+        # Another cache may get another backend.
+        then = replace(server, flags=replace(server.flags, kv_cache_dtype="fp8"), backend=None)
+        now = {each.fault for each in self.known_faults}
+        new = [each.note for each in self.evidence.known_faults(then) if each.fault not in now]
+        return sorted([*found, *new], key=lambda note: note.severity == "info")
+
+    @cached_property
+    def known_faults(self) -> list[Finding]:
+        """Of the server as it runs. One whose scope cannot be seen from here says what it needs."""
+        return self.evidence.known_faults(self._server) if self._server else []
+
+    @cached_property
+    def _server(self) -> Circumstances | None:
+        if not (setup := self.setup):
+            return None
+        seen, flags = self.traffic.last, setup.flags
+        if not is_plain(seen.kv_cache_dtype) and (dtype := find_dtype(seen.kv_cache_dtype)):
+            flags = replace(flags, kv_cache_dtype=dtype.name)
+        flags = replace(flags, enforce_eager=flags.enforce_eager or seen.enforce_eager)
+        gpu, tokens = setup.gpu if self.gpu_known else None, resolve(setup).max_model_len
+        version = release_of(seen.vllm_version)
+        return Circumstances(setup.model, flags, gpu, version, seen.backend, tokens)
 
     @property
     def warnings(self) -> list[Note]:
@@ -152,6 +180,7 @@ class Inspection(Shown):
             "bottleneck": self.bottleneck,
             "summary": self.sentence,
             "fp8_cache": [note.text for note in self.fp8_cache],
+            "known_faults": [each.row for each in self.known_faults],
             "load": self.load_options or None,
             "warnings": [note.text for note in self.warnings],
         }
@@ -180,11 +209,16 @@ class Inspection(Shown):
         return [
             b.Lead(self.sentence),
             b.Warnings([note.text for note in self.warnings if note.severity != "info"]),
+            b.Warnings([each.note.text for each in self.known_faults if each.warns]),
             b.Cards(
                 [
                     b.Section("What it has seen", [b.Table(traffic_rows(self.traffic))]),
                     b.Section("With an FP8 cache (predicted)", [predicted]),
                 ]
+            ),
+            b.Section(
+                "Reported faults that may apply",
+                [b.Bullets([each.note.text for each in self.known_faults if not each.warns])],
             ),
             b.Text(
                 " ".join(note.text for note in self.warnings if note.severity == "info"), "soft"
@@ -263,7 +297,13 @@ def traffic_in(content: str, name: str) -> Traffic:
     kv_tokens = startup.kv_tokens * engines if startup.kv_tokens else None
     facts = (
         replace(
-            each, model=startup.model, kv_cache_dtype=startup.kv_cache_dtype, kv_tokens=kv_tokens
+            each,
+            model=startup.model,
+            kv_cache_dtype=startup.kv_cache_dtype,
+            kv_tokens=kv_tokens,
+            vllm_version=startup.vllm_version,
+            backend=startup.backend,
+            enforce_eager=startup.flags.enforce_eager,
         )
         for each in snapshots
     )
@@ -278,7 +318,7 @@ def checked_url(url: str) -> str:
 
 
 def scrape(url: str, earlier: Snapshot | None = None) -> Snapshot:
-    """One reading. The first also asks which checkpoint stands behind the served name."""
+    """One reading. The first also asks which checkpoint stands behind the name, and the release."""
     with closing(Transport(url)) as server:
         found = read_metrics(server.send("/metrics").text, time.time())
     if not found:
@@ -286,10 +326,12 @@ def scrape(url: str, earlier: Snapshot | None = None) -> Snapshot:
             f"{url}/metrics has none of vLLM's metrics. Was it started with --disable-log-stats?"
         )
     model = earlier.model if earlier else found[-1].model
+    version = earlier.vllm_version if earlier else None
     if not earlier:
         with suppress(WorkbenchError), closing(Client(url, model)) as client:
+            version = client.version()
             model = client.served_model
-    return replace(found[-1], model=model and quoted(model))
+    return replace(found[-1], model=model and quoted(model), vllm_version=version)
 
 
 def read_again(url: str, seen: list[Snapshot]) -> None:

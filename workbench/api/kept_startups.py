@@ -5,7 +5,8 @@ from dataclasses import replace
 import pandas as pd
 
 from workbench import catalog, store
-from workbench.api.startups import logged_card, reviewed, stored_rows
+from workbench.api.startups import logged_card, reviewed
+from workbench.api.stored_startups import stored_rows
 from workbench.core import releases
 from workbench.core.errors import InputError
 from workbench.memory.logs import stored

@@ -19,6 +19,7 @@ from workbench.core.variants import parse_variant, parse_variants, precision_pai
 from workbench.engines.spec import DEFAULT_MODEL, EngineSpec
 from workbench.engines.vllm.arguments import split_arguments
 from workbench.engines.vllm.launcher import VERSION_VARIABLE, launch_command
+from workbench.memory.faults import Circumstances, findings
 from workbench.memory.traps import precision_warnings
 
 if TYPE_CHECKING:
@@ -150,6 +151,8 @@ def launch_advice(model: str, variants: Sequence[str], engine: str) -> list[str]
         except WorkbenchError:
             continue
         flags = for_variant(VllmFlags(), variant, release, known.checkpoint_quantization)
+        server = Circumstances(known, flags, gpu, release if engine == "vllm" else None)
+        found += [each.note for each in findings(server) if each.warns]
         found += precision_warnings(known, gpu, flags, release)
     # A launch chooses one backend for all its variants by itself.
     return [each.text for each in dict.fromkeys(found) if each.code != "backend_changes"]

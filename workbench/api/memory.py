@@ -30,7 +30,7 @@ from workbench.memory.pairs import baseline_of, to_compare, variant_of
 from workbench.memory.plan import Plan
 from workbench.memory.settings import resolve
 from workbench.memory.setup import Setup
-from workbench.memory.suggest import Suggestion
+from workbench.memory.suggest import Suggestion, suggestions
 from workbench.memory.weights import reweighed
 from workbench.memory.what_if import (
     allocations,
@@ -116,8 +116,10 @@ def checked_plan(setup: Setup, read: Callable[[], "Evidence"] | None = None) -> 
     evidence = (read or evidence_if_readable)()
     crash = evidence.failed_start(this=setup)
     made.failed_before = crash.text if crash else None
+    made.known_faults = evidence.faults_of(made)
     made.traps = [*evidence.quality_warnings(setup), *made.traps]
-    made.suggestions = [each for each in made.suggestions if evidence.allows(setup, each.setup)]
+    found = suggestions(made, evidence.faults_of)
+    made.suggestions = [each for each in found if evidence.allows(setup, each.setup)]
     return made
 
 

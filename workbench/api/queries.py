@@ -13,7 +13,7 @@ from workbench import store
 from workbench.core.errors import InputError
 from workbench.core.paths import DATA_DIR
 from workbench.performance.published import published_comparisons as published_comparisons
-from workbench.store import guarded, reads, reference
+from workbench.store import guarded, reads, reference, shipped
 from workbench.store.guarded import Answer as Answer
 
 MAX_NAME_CHARACTERS = 200
@@ -55,7 +55,7 @@ def connect() -> duckdb.DuckDBPyConnection:
 
 
 def published_tables() -> dict[str, pa.Table]:
-    """Other people's figures, in a table of their own."""
+    """Other people's figures, in tables of their own."""
     rows = [
         {"model": each.model, "gpu": each.gpu, "vllm_version": each.vllm_version}
         | {"variant": point["variant"], "input_tokens": each.input_len}
@@ -65,7 +65,7 @@ def published_tables() -> dict[str, pa.Table]:
         for each in published_comparisons()
         for point in each.points
     ]
-    return {"published_speeds": pa.Table.from_pylist(rows)}
+    return {"published_speeds": pa.Table.from_pylist(rows)} | shipped.tables()
 
 
 def table_reference() -> dict[str, reference.TableReference]:

@@ -12,7 +12,7 @@ from workbench.api.evidence import stored_evidence
 from workbench.api.memory import make_setup
 from workbench.catalog import Gpu, Model
 from workbench.core.errors import InputError, WorkbenchError
-from workbench.core.flags import VllmFlags
+from workbench.core.flags import VllmFlags, for_variant
 from workbench.core.goal import Goal
 from workbench.core.load import Load
 from workbench.core.model_id import ModelId
@@ -24,8 +24,9 @@ from workbench.decision.arms import checkpoint_name, same_pair, verdict_that_cou
 from workbench.decision.choose import Decision
 from workbench.decision.question import SEARCHABLE_FLAGS, Arm, Question
 from workbench.decision.tuning import servable
-from workbench.decision.verdicts import Quality
+from workbench.decision.verdicts import Quality, quality_of_run
 from workbench.engines.spec import EngineSpec
+from workbench.memory.faults import Circumstances
 from workbench.memory.logs.serve_command import read_words
 from workbench.memory.pairs import setup_for
 from workbench.memory.setup import Setup
@@ -63,7 +64,8 @@ def decide(
     evidence, arms = replace(evidence, verdicts=others), [ran[0].arm]
     for run, arm, own in ran[1:]:
         elsewhere = same_pair(arm.name, info["model"], first, run, others)
-        arms.append(replace(arm, quality=verdict_that_counts(own, elsewhere)))
+        quality = verdict_that_counts(own, elsewhere)
+        arms.append(replace(arm, quality=quality, tested=_tested(info, run, arm, own)))
     on_quality = Decided(Answer.to(Question((), None, arms=tuple(arms)), evidence).decision)
     if not (production and ran[1:]):
         return on_quality
@@ -93,6 +95,21 @@ def decide(
     )
     left_out = [f"Passed to vLLM, but left out of the saving: {', '.join(unweighed)}."]
     return Decided(Answer.to(question, evidence).decision, cautions=left_out * bool(unweighed))
+
+
+def _tested(
+    info: ListedExperiment, run: RunRow, arm: Arm, own: Quality | None
+) -> Circumstances | None:
+    """None where its checkpoint cannot be read, or vLLM has no such variant."""
+    ran = own or quality_of_run(arm.name, "inconclusive", run, None, info["device"])
+    try:
+        model = _model(checkpoint_name(info["model"], run))
+        flags = VllmFlags(enforce_eager=ran.eager or None)
+        variant = arm.variant.changed(model=None)
+        flags = for_variant(flags, variant, ran.release, model.checkpoint_quantization)
+    except WorkbenchError:
+        return None
+    return Circumstances(model, flags, ran.gpu, ran.release, ran.backend, ran.context_tokens)
 
 
 def _with_setup(arm: Arm, asked: Setup) -> Arm:

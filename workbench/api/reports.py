@@ -25,6 +25,7 @@ from workbench.decision.verdicts import quality_of_run
 from workbench.quality.analysis.margins import Margins
 from workbench.views.decision import report_advice
 from workbench.views.decision.answer import load_sentence
+from workbench.views.decision.evidence import evidence_blocks
 from workbench.views.decision.report import Advice, Report
 from workbench.views.decision.report_example import changed_output
 from workbench.views.decision.saving import name_of, saving
@@ -116,6 +117,7 @@ def _quality_report(
                 each.run,
                 int(max(result.scores_of(each.run)["context_tokens"], default=0)),
                 info["device"],
+                int(max(result.scores_of(each.run)["position"], default=-1)) + 1,
             ),
         )
         for each in arms
@@ -205,5 +207,6 @@ def _decided(
         saving=saving(decision, decided.not_sized, cache_bytes),
         load=load_sentence(decision),
         risk=report_advice.risk(decision, assessed),
+        evidence=evidence_blocks(decision.rivals),
         not_measured=report_advice.not_measured(unmeasured(made.statement)),
     )

@@ -14,6 +14,7 @@ from workbench.core.load import Load
 from workbench.core.notes import Note
 from workbench.core.setup_options import ForMemory, ForSpeed, SpeedOptions
 from workbench.core.words import continued
+from workbench.memory.faults import Circumstances
 from workbench.performance.analysis.own_timings import corrected
 from workbench.performance.predict.comparison import SpeedComparison, compare_caches
 from workbench.performance.predict.ranges import thin_evidence
@@ -33,7 +34,7 @@ class SpeedPrediction(Shown, Speed):
 
     variant: str
     comparison: SpeedComparison
-    stored_notes: tuple[Note, ...] = ()  # what stored start-ups and verdicts say against it
+    stored_notes: tuple[Note, ...] = ()  # what known faults and stored results say against it
 
     @property
     def warning_notes(self) -> list[Note]:
@@ -123,9 +124,11 @@ def speed(
     variant, comparison = compare_caches(setup, load)
     comparison = corrected(comparison, evidence.timings if question.own_timings else ())
     crash = evidence.failed_start(this=comparison.rooflines[variant.name].plan.setup, given=setup)
+    found = evidence.known_faults(Circumstances.of(setup, load.longest_len))
+    faults = (each.note for each in found if each.reach == "within" and not each.stops)
     return SpeedPrediction(
         **vars(comparison.speeds[variant.name]),
         variant=variant.name,
         comparison=comparison,
-        stored_notes=(*filter(None, [crash]), *evidence.quality_warnings(setup)),
+        stored_notes=(*filter(None, [crash]), *faults, *evidence.quality_warnings(setup)),
     )

@@ -1,19 +1,27 @@
 """Start-up logs: read one, set it beside its plan, keep it, and learn the overhead from it."""
 
 import re
-from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 
 from workbench import catalog
+from workbench.api.stored_startups import stored_rows
 from workbench.catalog import Gpu, Model
 from workbench.core import notes, releases
 from workbench.core.errors import InputError
 from workbench.core.options import OptionError
-from workbench.core.paths import home, startups_mark
+from workbench.core.paths import startups_mark
+from workbench.memory.faults import Finding, findings
 from workbench.memory.logs import stored
 from workbench.memory.logs.against_log import same_machine, same_server
-from workbench.memory.logs.review import Review, compare, findable_name, logged_gpu, remarks
+from workbench.memory.logs.review import (
+    Review,
+    circumstances,
+    compare,
+    findable_name,
+    logged_gpu,
+    remarks,
+)
 from workbench.memory.logs.startup_log import Startup, read_log
 from workbench.memory.setup import Setup
 from workbench.views.memory.startup import LogFacts, log_facts
@@ -103,7 +111,20 @@ def reviewed(startup: Startup, card: Gpu | None, model: Model | None) -> Review:
             problem=str(problem),
         )
         review = Review(startup, card, notes=(note,))
-    return replace(review, notes=(*review.notes, *remarks(startup, card)))
+    faults = _known_faults(review)
+    said = (*(each.note for each in faults), *review.notes, *remarks(startup, card))
+    return replace(review, notes=said, known_faults=tuple(faults))
+
+
+def _known_faults(review: Review) -> list[Finding]:
+    if not (server := circumstances(review)):
+        return []
+    if any(each.warns for each in findings(server)):
+        # Only then could a stored pass change anything, and the store is slow to load.
+        from workbench.api.evidence import evidence_if_readable
+
+        return evidence_if_readable().known_faults(server)
+    return findings(server)
 
 
 def _model(startup: Startup, fallback: Model | None) -> Model:
@@ -126,21 +147,6 @@ def save_review(review: Review, name: str) -> tuple[bool, str]:
     is_new = store.save(row["startup_id"], {"startups": [row]})
     startups_mark().touch()
     return is_new, row["startup_id"]
-
-
-def stored_rows(**equals: str) -> list[stored.StartupRow]:
-    """Oldest first. The store is slow to load, so a plan waits for it only if there is one."""
-    if not any((home() / name).exists() for name in ("results.duckdb", "spool")):
-        return []
-    from workbench import store
-    from workbench.core.rows import rows_of
-
-    rows = rows_of(stored.StartupRow, store.read("startups", None, **equals))
-    if rows and not startups_mark().exists():
-        # A store from before the mark, which may be on a read-only disk.
-        with suppress(OSError):
-            startups_mark().touch()
-    return sorted(rows, key=lambda row: row["created_at"])
 
 
 def overhead_shift_gib(setup: Setup) -> float | None:

@@ -5,7 +5,7 @@ A test holds each type to its table. They are dictionaries, which is what the AP
 
 from contextlib import suppress
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, Literal, TypedDict, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Literal, NotRequired, TypedDict, TypeVar, cast
 
 from workbench.core.origin import Origin
 
@@ -105,6 +105,8 @@ class VerdictRow(TypedDict):
     device: str | None
     replay_only: bool | None
     context_tokens: int | None  # the longest that was tested
+    reply_tokens: NotRequired[int | None]  # likewise
+    enforce_eager: NotRequired[bool | None]
 
 
 def records(frame: "pd.DataFrame") -> list[dict[str, Any]]:

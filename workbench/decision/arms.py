@@ -25,7 +25,9 @@ def same_pair(
     checkpoint = ModelId.parse(checkpoint_name(model, run))
     pair = parse_variant(baseline["variant"]), parse_variant(run["variant"])
     return [
-        quality_of_run(name, row["verdict"], row, row["context_tokens"], row["device"])
+        quality_of_run(
+            name, row["verdict"], row, row["context_tokens"], row["device"], row.get("reply_tokens")
+        )
         for row in others
         if (parse_variant(row["baseline"]), parse_variant(row["variant"])) == pair
         and checkpoint.same_checkpoint(ModelId.parse(checkpoint_name(row["model"], row)))

@@ -17,6 +17,7 @@ from workbench.memory.setup import Setup
 
 # Room for a chat template and the reply, beside a generated prompt.
 _SPARE_TOKENS = 1024
+_LONG_REPLY_TOKENS = 256
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,7 @@ class Check:
     flags: VllmFlags
     prompt_set: str = "quick"
     prompt_tokens: int | None = None  # of a generated set
+    reply_tokens: int | None = None  # where the usual reply is too short
     load: Load | None = None  # to time
     obstacle: Note | None = None  # why this machine cannot run it
 
@@ -42,6 +44,7 @@ class Check:
         else:
             prompts = self.prompt_set + f",lengths={self.prompt_tokens}" * bool(self.prompt_tokens)
             words = ["run", self.model, "--engine", "vllm", "--prompts", prompts]
+            words += ["--max-tokens", str(self.reply_tokens)] * bool(self.reply_tokens)
         for name in self.variants:
             words += ["--variant", name]
         for name, value in self.flags.given().items():
@@ -74,8 +77,11 @@ def quality_check(
     unproven = [
         each
         for each in others
-        if not each.ruled_out
-        and not (each.proven and each.quality and each.quality.origin != "emulated")
+        # A known fault does not keep a pair out, since a pass of your own would outrank it.
+        if not (each.obstacle or each.degraded or any(e.stops for e in each.known_faults))
+        and (
+            each.reports or not (each.proven and each.quality and each.quality.origin != "emulated")
+        )
     ]
     if not unproven:
         return None
@@ -86,12 +92,22 @@ def quality_check(
     if prompt_set == "quick" and first.quality:
         short = any(gap.key == "quality_untested.context" for gap in first.quality_gaps)
         prompt_set = "needles" if short and first.passed else "all"
+    faults = [e.fault for each in unproven for e in each.known_faults if e.warns]
+    past_tokens = max((fault.past_tokens for fault in faults), default=0)
+    past_reply_tokens = max((fault.past_reply_tokens for fault in faults), default=0)
+    if past_tokens and prompt_set != "agent":
+        prompt_set = "needles"
     tokens = None
     if prompt_set in ("needles", "agent"):
         tokens = max(min(load.input_len, _longest(viewed) - _SPARE_TOKENS), 512)
     flags = _flags(viewed, baseline.setup if baseline.runs else wider or viewed.setup)
+    if past_tokens:
+        tokens = max(tokens or 0, past_tokens + _SPARE_TOKENS)
+        flags = replace(flags, max_model_len=max(flags.max_model_len or 0, tokens + _SPARE_TOKENS))
     variants = tuple(each.name for each in (baseline, *unproven))
-    return Check("quality", _name(setup), variants, flags, prompt_set, tokens)
+    # Long enough for a fault that has only just begun to show in the text.
+    reply_tokens = max(2 * past_reply_tokens, _LONG_REPLY_TOKENS) if past_reply_tokens else None
+    return Check("quality", _name(setup), variants, flags, prompt_set, tokens, reply_tokens)
 
 
 def speed_check(decision: Decision, viewed: Evaluation) -> Check | None:

@@ -17,6 +17,9 @@ Outcome = Literal[
     "move", "no_gain", "nothing_serves", "nothing_compared", "allowed", "unproven", "degraded"
 ]
 
+# A variant with a reported fault must be this much better at the low end of its range.
+CLOSE_CALL = 1.1
+
 
 class Gain(NamedTuple):
     """How many times better one variant is than another, and the range of that figure."""
@@ -107,13 +110,16 @@ def _earned(allowed: list[Evaluation], baseline: Evaluation, goal: Goal) -> Eval
         allowed = [each for each in allowed if not each.served.speed.limited_by_cache] or allowed
     best, *riskier = sorted(allowed, key=lambda e: (_risk(e), -_merit(e, baseline, goal)))
     for each in riskier:
-        if _gain(each, best, baseline, goal).low > 1:
+        if _gain(each, best, baseline, goal).low > (
+            CLOSE_CALL if each.reports - best.reports else 1
+        ):
             best = each
     return best
 
 
-def _risk(each: Evaluation) -> tuple[bool, bool, int, int]:
-    return not each.is_baseline, not each.passed, len(each.quality_gaps) * each.passed, each.steps
+def _risk(each: Evaluation) -> tuple[int, ...]:
+    gaps = len(each.quality_gaps) * each.passed
+    return not each.is_baseline, not each.passed, gaps, len(each.reports), each.steps
 
 
 def _gain(each: Evaluation, over: Evaluation, baseline: Evaluation, goal: Goal) -> Gain:

@@ -15,6 +15,7 @@ from workbench.decision.fleet import Fleet
 from workbench.decision.question import Arm, Question
 from workbench.decision.sizing import NoFleet, size_fleet
 from workbench.decision.verdicts import Quality
+from workbench.memory.faults import Circumstances
 from workbench.memory.pairs import pairs_of, setup_for
 from workbench.memory.plan import Plan
 from workbench.memory.setup import Setup
@@ -28,7 +29,7 @@ from workbench.performance.predict.roofline import Correction, build_roofline
 def evaluate(question: Question, evidence: Evidence) -> list[Evaluation]:
     """One for each variant on each kind of GPU. On each GPU the baseline comes first."""
     if not (load := question.load):
-        return [_unsized(arm, question.arms[0]) for arm in question.arms]
+        return [_as_tested(arm, question.arms[0], evidence) for arm in question.arms]
     return [each for asked in question.setups for each in _on_gpu(asked, load, question, evidence)]
 
 
@@ -37,6 +38,24 @@ def _unsized(arm: Arm, baseline: Arm) -> Evaluation:
     why = degraded(quality) if quality and quality.verdict == "degraded" else None
     return Evaluation(
         arm.name, arm.variant, baseline.variant, arm is baseline, quality, (), arm.doubted, why
+    )
+
+
+def _as_tested(arm: Arm, baseline: Arm, evidence: Evidence) -> Evaluation:
+    each = _unsized(arm, baseline)
+    # The baseline is what the user has, and without a load nothing else could be advised.
+    return (
+        _with_evidence(each, arm.tested, evidence) if arm.tested and arm is not baseline else each
+    )
+
+
+def _with_evidence(each: Evaluation, server: Circumstances, evidence: Evidence) -> Evaluation:
+    covering = each.quality if each.passed and not each.quality_gaps else None
+    return replace(
+        each,
+        known_faults=tuple(evidence.faults_under(server, covering)),
+        published=each.published
+        or evidence.published(server.model, each.variant, each.baseline, server.tokens),
     )
 
 
@@ -62,21 +81,24 @@ def _on_gpu(
             found[arm.name] = replace(each, obstacle=why)
             continue
         gaps = tuple(each.quality.untested(comparison)) if each.quality else ()
-        each = replace(each, quality_gaps=gaps, fault=fault(arm.name, comparison, qualities))
+        each = replace(each, quality_gaps=gaps, degraded=fault(arm.name, comparison, qualities))
+        each = _with_evidence(each, Circumstances.of(setups[arm.name], load.longest_len), evidence)
         if comparison.is_overruled(arm.name):
             why = notes.warning("ruled_out.overruled", "on this release {cause}", cause=FORCED_FP8)
             each = replace(each, obstacle=why)
         found[arm.name] = each
 
     if question.goal.is_fleet:
-        for name, each in found.items():
-            yield (
-                each
-                if each.ruled_out
-                else _as_fleet(each, setups[name], load, question, correction)
-            )
+        sized = [
+            each if each.ruled_out else _as_fleet(each, setups[name], load, question, correction)
+            for name, each in found.items()
+        ]
     else:
-        yield from _as_servers(found, setups, comparison, evidence, correction)
+        sized = list(_as_servers(found, setups, comparison, evidence, correction))
+    for each in sized:
+        # The flags that sizing adds can change the backend, and with it the faults.
+        served = each.fleet and Circumstances.of(each.setup, load.longest_len)
+        yield _with_evidence(each, served, evidence) if served else each
 
 
 def _compared(arms: Sequence[Arm], setups: dict[str, Setup], load: Load) -> SpeedComparison:

@@ -1,16 +1,19 @@
 """What one variant would do on one kind of GPU."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
+from workbench.core import notes
 from workbench.core.flags import VllmFlags
 from workbench.core.goal import Goal
 from workbench.core.notes import Note
 from workbench.core.variants import Variant
 from workbench.decision.fleet import Binding, Fleet
+from workbench.decision.published import Published
 from workbench.decision.tuning import servable
 from workbench.decision.verdicts import Quality
 from workbench.memory.command import serve_command
+from workbench.memory.faults import Finding
 from workbench.memory.setup import Setup
 from workbench.performance.predict.comparison import Timed
 
@@ -26,7 +29,9 @@ class Evaluation:
     quality: Quality | None = None
     quality_gaps: tuple[Note, ...] = ()  # where the question goes beyond that verdict
     doubted: bool = False  # a cross-check suspects that the tested server ran something else
-    fault: Note | None = None  # why its quality rules it out
+    degraded: Note | None = None  # why your own verdicts rule it out
+    known_faults: tuple[Finding, ...] = ()
+    published: Published = field(default_factory=Published)
     # The rest needs a load.
     asked: Setup | None = None  # the user's set-up on this GPU
     gpu_per_hour: float | None = None
@@ -41,6 +46,20 @@ class Evaluation:
     @property
     def gpu(self) -> str:
         return self.asked.gpu.name if self.asked else ""
+
+    @cached_property
+    def fault(self) -> Note | None:
+        """Why its quality rules it out: your own verdict, or else a confirmed fault."""
+        known = next((each for each in self.known_faults if each.rules_out), None)
+        if self.degraded or not known:
+            return self.degraded
+        template = "a known fault applies. {account}"
+        return notes.warning("ruled_out.known_fault", template, account=known.account)
+
+    @property
+    def reports(self) -> set[str]:
+        """The faults in whose scope it is, by their ids, whether they are confirmed or not."""
+        return {each.fault.fault_id for each in self.known_faults if each.warns}
 
     @property
     def ruled_out(self) -> Note | None:

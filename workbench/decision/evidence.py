@@ -1,19 +1,25 @@
 """What is known beside the predictions. Every view of the decision reads the same."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
-from workbench.catalog import checkpoint_of
+from workbench.catalog import Model, checkpoint_of
+from workbench.catalog.evidence_faults import KnownFault, known_faults
+from workbench.catalog.evidence_scores import PublishedScore, published_scores
 from workbench.core import notes
 from workbench.core.load import Load
 from workbench.core.notes import Note
 from workbench.core.rows import VerdictRow
+from workbench.core.variants import Variant
 from workbench.core.words import called
+from workbench.decision.published import Published, published_for
 from workbench.decision.verdicts import Quality, quality_by_variant
+from workbench.memory.faults import Circumstances, Finding, findings
 from workbench.memory.logs.stored import StartupRow, failure_note
 from workbench.memory.pairs import variant_of
 from workbench.memory.plan import Plan
 from workbench.memory.setup import Setup
+from workbench.memory.start import Start
 from workbench.performance.points import TimedPoint
 from workbench.performance.predict.comparison import SpeedComparison, compare_pairs
 
@@ -23,6 +29,36 @@ class Evidence:
     timings: Sequence[TimedPoint] = ()
     verdicts: Sequence[VerdictRow] = ()
     startups: Sequence[StartupRow] = ()
+    # Other people's, which ship with the workbench.
+    faults: Sequence[KnownFault] = field(default_factory=known_faults, repr=False)
+    scores: Sequence[PublishedScore] = field(default_factory=published_scores, repr=False)
+
+    def published(
+        self, model: Model, variant: Variant, baseline: Variant, tokens: int | None
+    ) -> Published:
+        return published_for(model, variant, baseline, tokens, self.scores, self.faults)
+
+    def faults_under(self, server: Circumstances, covering: Quality | None) -> list[Finding]:
+        """The known faults of a server. `covering` is a verdict whose scope it is in."""
+        return [
+            replace(each, reach="outranked") if covering and covering.outranks(each.fault) else each
+            for each in findings(server, self.faults)
+        ]
+
+    def known_faults(self, server: Circumstances) -> list[Finding]:
+        """For a view that has no variants of its own to weigh."""
+        found = self.faults_under(server, None)
+        if not (self.verdicts and server.gpu and server.version and any(e.warns for e in found)):
+            return found
+        setup = Setup(server.model, server.gpu, server.flags, server.version)
+        if server.backend:
+            setup = setup.with_flags(attention_backend=server.backend)
+        comparison = _compared(setup, server.tokens)
+        own = self.qualities(comparison).get(comparison.name_of(variant_of(setup)) or "")
+        return self.faults_under(server, own if own and not own.untested(comparison) else None)
+
+    def faults_of(self, plan: Start) -> list[Finding]:
+        return self.known_faults(Circumstances.of(plan.setup, plan.max_model_len))
 
     def qualities(self, comparison: SpeedComparison) -> dict[str, Quality]:
         """The stored verdict that counts for each variant."""
@@ -35,7 +71,7 @@ class Evidence:
         return next(filter(None, found), None)
 
     def allows(self, asked: Setup, suggested: Setup) -> bool:
-        """Whether a change may be suggested: it has not crashed, and brings no known fault."""
+        """Whether a change may be suggested: it has not crashed, and your verdicts allow it."""
         same_precision = variant_of(suggested) == variant_of(asked)
         crashed = self.failed_start(this=suggested)
         return not crashed and (same_precision or not self.quality_warnings(suggested))
@@ -44,9 +80,7 @@ class Evidence:
         """That this set-up's precision is ruled out, for a view that has no load of its own."""
         if not any(row["verdict"] == "degraded" for row in self.verdicts):
             return []
-        # No speed is asked for, so a card of unknown bandwidth may have any.
-        timed = replace(setup, gpu=replace(setup.gpu, bandwidth_gb_s=1))
-        comparison = compare_pairs(timed, Load(max(Plan(setup).max_model_len - 1, 1), 1))
+        comparison = _compared(setup, None)
         name = comparison.name_of(variant_of(setup))
         if not (name and (why := fault(name, comparison, self.qualities(comparison)))):
             return []
@@ -54,6 +88,13 @@ class Evidence:
         return [
             notes.warning("known_fault", template, pair=called(name, comparison.baseline), why=why)
         ]
+
+
+def _compared(setup: Setup, tokens: int | None) -> SpeedComparison:
+    """Its pairs, under one request of this length or else of the longest that it takes."""
+    # No speed is asked for, so a card of unknown bandwidth may have any.
+    timed = replace(setup, gpu=replace(setup.gpu, bandwidth_gb_s=1))
+    return compare_pairs(timed, Load(max((tokens or Plan(setup).max_model_len) - 1, 1), 1))
 
 
 def fault(name: str, comparison: SpeedComparison, qualities: dict[str, Quality]) -> Note | None:

@@ -78,7 +78,7 @@ def _why_move(decision: Decision, chosen: Evaluation) -> str:
             f"it keeps up with {per_second(chosen.served.load.request_rate or 0)}, where {plain} "
             f"falls behind at {roughly(baseline.served.ceiling.request_rate)} (predicted)"
         )
-    if not (gain := decision.gain(chosen)):
+    if baseline.fault or not (gain := decision.gain(chosen)):
         return f"{plain} is out, and no other pair gives clearly better {figure}"
     if gain.low <= 1:
         return f"it holds all the requests at once, where {plain} makes some wait"
@@ -143,7 +143,13 @@ def reasons(decision: Decision, evidence: Evidence, viewed: Evaluation | None) -
     if failed := evidence.failed_start(command=viewed.setup if viewed else None, given=asked):
         found.append(failed)
     found += about_option(decision, viewed) if viewed else []
-    return [*found, *_within_doubt(decision), *_ranking(decision), *_left_out(decision)]
+    return [
+        *found,
+        *_within_doubt(decision),
+        *_reported(decision, viewed),
+        *_ranking(decision),
+        *_left_out(decision),
+    ]
 
 
 def about_option(decision: Decision, viewed: Evaluation) -> list[Note]:
@@ -152,7 +158,9 @@ def about_option(decision: Decision, viewed: Evaluation) -> list[Note]:
     if viewed.quality and not viewed.is_baseline:
         verdict = verdict_words(viewed.quality)
         found.append(notes.info("choice_quality", "Its quality was {verdict}.", verdict=verdict))
-    return [*found, *viewed.served.roofline.plan.traps]
+    found += (notes.info("published", "{text}", text=text) for text in viewed.published.sentences)
+    faults = (each.note for each in viewed.known_faults)
+    return [*faults, *found, *viewed.served.roofline.plan.traps]
 
 
 def _about_server(decision: Decision, viewed: Evaluation) -> list[Note]:
@@ -308,6 +316,25 @@ def _within_doubt(decision: Decision) -> list[Note]:
         "The gain from {pairs:and} is within the doubt of such figures, so it is not advised."
     )
     return [notes.info("gain_within_doubt", template, pairs=tuple(better))] if better else []
+
+
+def _reported(decision: Decision, viewed: Evaluation | None) -> list[Note]:
+    """Unconfirmed faults of the other pairs on this GPU, each of which loses a close call."""
+    pairs: dict[Note, list[str]] = {}
+    for each in decision.on_gpu(viewed.gpu) if viewed else ():
+        for found in each.known_faults:
+            if (
+                viewed
+                and found.warns
+                and not each.ruled_out
+                and found.fault.fault_id not in viewed.reports
+            ):
+                pairs.setdefault(found.note, []).append(each.name)
+    template = "A report counts against {pairs:and} in a close call. {report}"
+    return [
+        notes.warning("pair_is_reported", template, pairs=tuple(names), report=note)
+        for note, names in pairs.items()
+    ]
 
 
 def _ranking(decision: Decision) -> list[Note]:

@@ -9,6 +9,7 @@ from workbench.core.load import Load
 from workbench.core.options import named
 from workbench.core.variants import Variant
 from workbench.decision.verdicts import Quality
+from workbench.memory.faults import Circumstances
 from workbench.memory.setup import Setup
 
 SPLIT_FLAGS = ("tensor_parallel_size", "pipeline_parallel_size", "data_parallel_size")
@@ -32,6 +33,7 @@ class Arm:
     setup: Setup | None = None
     quality: Quality | None = None
     doubted: bool = False  # a cross-check suspects that its server ran something else
+    tested: Circumstances | None = None  # where it ran, which counts when there is no load
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,8 @@ from workbench.decision.choose import Decision
 from workbench.decision.evaluation import Evaluation
 from workbench.decision.explain import nearest_miss
 from workbench.decision.fleet import Binding
+from workbench.decision.published import ScoreRow
+from workbench.memory.faults import FaultRow
 
 
 class _Row(TypedDict):
@@ -16,6 +18,8 @@ class _Row(TypedDict):
     gain: float | None  # how many times better than the baseline, in what the question is about
     gain_range: tuple[float, float] | None
     command: str | None
+    known_faults: list[FaultRow]
+    published: list[ScoreRow]
 
 
 class CandidateRow(_Row):
@@ -57,6 +61,8 @@ def _row(decision: Decision, each: Evaluation) -> _Row:
         "gain": gain.ratio if gain else None,
         "gain_range": (gain.low, gain.high) if gain else None,
         "command": None if each.ruled_out else each.command,
+        "known_faults": [found.row for found in each.known_faults],
+        "published": each.published.rows,
     }
 
 
@@ -98,9 +104,14 @@ def option(decision: Decision, each: Evaluation) -> OptionRow:
     }
 
 
-def left_out(decision: Decision) -> list[dict[str, str]]:
+def left_out(decision: Decision) -> list[dict[str, object]]:
     return [
-        {"gpu": each.gpu, "variant": each.name, "reason": each.ruled_out.text}
+        {
+            "gpu": each.gpu,
+            "variant": each.name,
+            "reason": each.ruled_out.text,
+            "known_faults": [found.row for found in each.known_faults],
+        }
         for each in decision.evaluations
         if each.ruled_out
     ]

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from workbench import catalog
 from workbench.catalog import Gpu
+from workbench.catalog.evidence_faults import KnownFault
 from workbench.core import notes
 from workbench.core.dtypes import PLAIN_DTYPES
 from workbench.core.errors import InputError
@@ -16,6 +17,7 @@ from workbench.core.rows import RunRow, VerdictName, VerdictRow
 from workbench.core.variants import Variant, parse_variant
 from workbench.core.words import listed
 from workbench.memory.backends import generation
+from workbench.memory.faults import covers_card
 from workbench.performance.analysis.matching import release_of
 from workbench.performance.predict.comparison import SpeedComparison
 
@@ -37,6 +39,22 @@ class Quality:
     backend: str | None  # the attention backend; None when unknown or emulated
     gpu: Gpu | None  # None when unknown or emulated
     replay_only: bool = False  # it was stored before decoding was checked
+    reply_tokens: int | None = None  # the longest that was tested
+    eager: bool = False  # it ran without CUDA graphs
+
+    def outranks(self, fault: KnownFault) -> bool:
+        """It is a measured pass that would have shown this fault, had the fault been there."""
+        shown = {"online_fp8", "every_layer", "warmup_scales", *["cuda_graphs"] * (not self.eager)}
+        return (
+            self.verdict == "within_margin"
+            and self.origin != "emulated"
+            and fault.kind in ("wrong_output", "crash")
+            # A verdict records no other settings, such as speculation.
+            and set(fault.settings) <= shown
+            and (self.gpu is None or covers_card(fault, self.gpu))
+            and (self.context_tokens or 0) > fault.past_tokens
+            and (self.reply_tokens is None or self.reply_tokens > fault.past_reply_tokens)
+        )
 
     def untested(self, comparison: SpeedComparison) -> list[Note]:
         """Where the question goes beyond this verdict. With any such gap, it is only a hint.
@@ -166,7 +184,8 @@ def _quality(row: VerdictRow, comparison: SpeedComparison, checkpoint: ModelId) 
     name = comparison.name_of(served)
     if not (counts and name):
         return None
-    return quality_of_run(name, row["verdict"], row, row["context_tokens"], row["device"])
+    tokens, reply_tokens = row["context_tokens"], row.get("reply_tokens")
+    return quality_of_run(name, row["verdict"], row, tokens, row["device"], reply_tokens)
 
 
 def quality_of_run(
@@ -175,6 +194,7 @@ def quality_of_run(
     run: RunRow | VerdictRow,
     context_tokens: int | None,
     device: str | None,
+    reply_tokens: int | None = None,
 ) -> Quality:
     measured = run["origin"] != "emulated"
     return Quality(
@@ -187,6 +207,8 @@ def quality_of_run(
         backend=run["backend"] if measured else None,
         gpu=_card(device) if measured else None,
         replay_only=bool(run["replay_only"]),
+        reply_tokens=reply_tokens,
+        eager=bool(run.get("enforce_eager")),
     )
 
 

@@ -9,6 +9,7 @@ from workbench.core.notes import Note
 from workbench.memory import suggest
 from workbench.memory.caveats import assumptions, memory_warnings
 from workbench.memory.command import serve_command
+from workbench.memory.faults import Finding
 from workbench.memory.setup import GIB
 from workbench.memory.start import Start
 from workbench.memory.traps import precision_warnings
@@ -16,6 +17,10 @@ from workbench.memory.traps import precision_warnings
 
 class Plan(Start):
     """Every figure is predicted, and is for one GPU."""
+
+    @cached_property
+    def known_faults(self) -> list[Finding]:
+        return suggest.faults_of(self)
 
     @cached_property
     def traps(self) -> list[Note]:
@@ -29,8 +34,9 @@ class Plan(Start):
 
     @property
     def warnings(self) -> list[Note]:
-        """Why it fails, then the traps, then what the plan assumed."""
-        return [*self.problems, *self.traps, *self.assumptions]
+        """Why it fails, then known faults and traps, then what the plan assumed."""
+        faults = (each.note for each in self.known_faults if not each.stops)
+        return [*self.problems, *faults, *self.traps, *self.assumptions]
 
     @cached_property
     def suggestions(self) -> list[suggest.Suggestion]:
@@ -88,6 +94,14 @@ class Plan(Start):
             requests_range=self.max_concurrency_range,
             tokens=self.max_model_len,
             engines=self.settings.dp,
+            fault=next(
+                (
+                    f" But this set-up is {each.in_brief}."
+                    for each in self.known_faults
+                    if each.warns
+                ),
+                "",
+            ),
         )
 
     @property
@@ -126,6 +140,7 @@ class Plan(Start):
             "num_blocks": self.num_blocks,
             "breakdown_gib": self.breakdown_gib,
             "warnings": [note.text for note in self.warnings],
+            "known_faults": [each.row for each in self.known_faults],
             "suggestions": [each.text for each in self.suggestions],
             "suggested_args": [
                 each.setup.flags.to_args(setup.version) for each in self.suggestions
@@ -165,10 +180,11 @@ def _say_starts(
     requests_range: tuple[float, float],
     tokens: int,
     engines: int,
+    fault: str,
 ) -> str:
     low, high = requests_range
     cache = f"the cache of each of its {engines} engines" if engines > 1 else "the cache"
     return (
         f"{_subject(model, gpu, gpus)} {'is tight' if tight else 'fits'}: {cache} holds "
-        f"{requests:,.2f} requests of {tokens:,} tokens (range {low:,.2f} to {high:,.2f})."
+        f"{requests:,.2f} requests of {tokens:,} tokens (range {low:,.2f} to {high:,.2f}).{fault}"
     )

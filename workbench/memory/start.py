@@ -1,8 +1,10 @@
 """At which context lengths vLLM starts."""
 
+from collections.abc import Iterator
 from functools import cached_property
 
 from workbench.core.notes import Note
+from workbench.memory.faults import Circumstances, findings
 from workbench.memory.setup import Setup
 from workbench.memory.sizing import Sizing
 
@@ -16,6 +18,14 @@ class Start(Sizing):
             # Where the estimate leaves no room, the high end of its range still may.
             held = self.held_tokens(self.num_blocks) or self.held_tokens(self.blocks_high)
             self.max_model_len = held or self.settings.max_model_len
+
+    def _obstacles(self) -> Iterator[Note]:
+        yield from super()._obstacles()
+        yield from self._known_stops
+
+    @cached_property
+    def _known_stops(self) -> list[Note]:
+        return [each.note for each in findings(Circumstances.of(self.setup, None)) if each.stops]
 
     def held_tokens(self, blocks: int) -> int:
         """The longest request that a pool of this many blocks holds."""

@@ -12,6 +12,7 @@ from workbench.core.flags import FlagOptions, VllmFlags, option
 from workbench.core.notes import Note
 from workbench.core.releases import Version
 from workbench.memory.command import serve_command
+from workbench.memory.faults import Circumstances, Finding, findings
 from workbench.memory.setup import Setup
 from workbench.memory.splitting import splits
 from workbench.memory.start import Start
@@ -19,6 +20,7 @@ from workbench.memory.weights import reweighed
 
 Changes = FlagOptions
 Lever = Callable[[Start], Iterator[Changes]]
+FaultsOf = Callable[[Start], list[Finding]]
 
 _MOST_SUGGESTIONS = 6
 _MOST_LEVERS = 3
@@ -44,19 +46,47 @@ class Suggestion(NamedTuple):
         return self.text
 
 
-def suggestions(start: Start) -> list[Suggestion]:
+def faults_of(start: Start) -> list[Finding]:
+    """The known faults that bear on a request of the longest length."""
+    return findings(Circumstances.of(start.setup, start.max_model_len))
+
+
+def suggestions(start: Start, faults: FaultsOf = faults_of) -> list[Suggestion]:
     """Nothing for a plan that surely fits. Otherwise changes that do.
 
     Those that leave the output as it is come first, and among them those on the same GPUs.
+    None has a confirmed fault that a flag avoids.
     """
     if start.surely_fits:
         return []
     found: list[Start] = []
     for repaired in _repairs(start):
-        found += [repaired] if repaired.surely_fits else _search(repaired)
+        if ruling_out(faults(repaired)) - ruling_out(faults(start)):
+            continue
+        for sound in _ways_round(repaired, faults):
+            found += [sound] if sound.surely_fits else _search(sound, faults)
     unique = list({sizing.setup.flags: sizing for sizing in found}.values())
-    ranked = sorted(unique[:_MOST_SUGGESTIONS], key=lambda end: sacrifice(start, end))
-    return [describe(start, sizing) for sizing in ranked]
+    ranked = sorted(
+        unique[:_MOST_SUGGESTIONS],
+        key=lambda end: (sacrifice(start, end), any(each.warns for each in faults(end))),
+    )
+    return [describe(start, sizing, faults) for sizing in ranked]
+
+
+def ruling_out(found: list[Finding]) -> set[str]:
+    return {each.fault.fault_id for each in found if each.rules_out}
+
+
+def _ways_round(start: Start, faults: FaultsOf) -> list[Start]:
+    """The plan without its confirmed faults. One that no flag avoids stays, and is warned of."""
+    if not (found := [each for each in faults(start) if each.rules_out]):
+        return [start]
+    ways: list[Changes] = [{"attention_backend": name} for name in found[0].sound_backends[:1]]
+    ways += [{"kv_cache_dtype": None}, {"calculate_kv_scales": None}, {"speculative_config": None}]
+    # A checkpoint may turn `auto` into FP8.
+    ways += [{"kv_cache_dtype": "bfloat16"}] * start.setup.model.checkpoint_kv_fp8
+    trials = (_changed(start, way) for way in ways)
+    return [each for each in trials if not (each.refusals or ruling_out(faults(each)))] or [start]
 
 
 class Sacrifice(NamedTuple):
@@ -153,9 +183,10 @@ def _known_flags(setup: Setup) -> Changes:
     return cast(Changes, changes)
 
 
-def _search(start: Start) -> list[Start]:
+def _search(start: Start, faults: FaultsOf) -> list[Start]:
     """Sets of levers, the smallest sets first, until there is a choice."""
     found: dict[frozenset[Lever], Start] = {}
+    unavoidable = ruling_out(faults(start))
     furthest: dict[tuple[Lever, ...], Start] = {(): start}
     for count in range(1, _MOST_LEVERS + 1):
         for levers in itertools.combinations(_LEVERS, count):
@@ -164,7 +195,7 @@ def _search(start: Start) -> list[Start]:
                 continue
             for changes in levers[-1](base):
                 trial = furthest[levers] = _changed(base, changes)
-                if trial.surely_fits:
+                if trial.surely_fits and ruling_out(faults(trial)) <= unavoidable:
                     found[frozenset(levers)] = _eased(start, trial, levers[:-1])
                     break
         if len(found) >= 2 and not all(any(sacrifice(start, end)) for end in found.values()):
@@ -265,7 +296,8 @@ _LEVERS: tuple[Lever, ...] = (
 )
 
 
-def describe(start: Start, end: Start) -> Suggestion:
+def describe(start: Start, end: Start, faults: FaultsOf = faults_of) -> Suggestion:
+    known = {each.fault for each in faults(start)}
     before, after = vars(start.setup.flags), vars(end.setup.flags)
     changes = {name: value for name, value in after.items() if value != before[name]}
     note = notes.info(
@@ -278,6 +310,7 @@ def describe(start: Start, end: Start) -> Suggestion:
         tokens=end.max_model_len,
         gpus=end.setup.flags.gpu_count,
         engines=end.settings.dp,
+        reports=tuple(e.note for e in faults(end) if e.warns and e.fault not in known),
     )
     return Suggestion(cast(Changes, changes), note, end.setup, end.max_concurrency)
 
@@ -290,6 +323,7 @@ def _in_words(
     tokens: int,
     gpus: int,
     engines: int,
+    reports: tuple[Note, ...],
 ) -> str:
     variables = [f"{name}={value}" for name, value in added.to_environment(version).items()]
     used = shlex.join([*variables, *added.to_args(version)])
@@ -300,5 +334,5 @@ def _in_words(
         where = f" in each of {engines} engines,{where}"
     return (
         f"{action[0].upper()}{action[1:]}: fits {requests:,.2f} requests of "
-        f"{tokens:,} tokens{where}."
+        f"{tokens:,} tokens{where}.{''.join(f' {each}' for each in reports)}"
     )

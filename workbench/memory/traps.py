@@ -15,7 +15,6 @@ from workbench.memory.refusals import refusals
 from workbench.memory.settings import resolve_dtype, resolve_kv_dtype
 from workbench.memory.setup import GIB, Setup
 
-_COLLAPSING_FAMILIES = ("qwen2", "qwen2_moe", "qwen2_vl", "qwen2_5_vl")
 # Above this share of the card, a published RTX 5090 comparison advises a ready FP8 checkpoint.
 _SAFE_LOADING_SHARE = 0.6
 _USUAL_BATCH_TOKENS = 8192
@@ -43,27 +42,11 @@ def _cache(model: Model, gpu: Gpu | None, flags: VllmFlags, version: Version) ->
             )
         else:
             yield notes.warning("checkpoint_fp8_cache", _say_already_fp8, kv_dtype=kv_dtype)
-    if quantized and model.architecture.family in _COLLAPSING_FAMILIES:
-        yield notes.warning(
-            "known_collapse",
-            "Qwen2 and Qwen2.5 models have collapsed into nonsense with an FP8 cache "
-            "(github.com/QwenLM/Qwen3/issues/840). Compare with a BF16 cache first. If it breaks, "
-            "stay on BF16, or calibrate scales or skip layers and compare again.",
-        )
-    if flags.calculate_kv_scales and model.has_recurrent_layers:
-        yield notes.warning(
-            "warmup_scales",
-            "Avoid warm-up calibration (--calculate-kv-scales) on a model with recurrent layers: "
-            "scales from the dummy pass corrupted output without an error "
-            "(github.com/vllm-project/vllm/issues/37554). Use a scale of 1.0 or scales from a "
-            "data set, and record where they came from.",
-        )
     if kv_dtype == "fp8_e5m2":
         yield notes.warning(
             "e5m2",
-            "fp8_e5m2 keeps one bit less of each value than fp8, FlashAttention refuses it, and "
-            "it has silently corrupted output (github.com/vllm-project/vllm/issues/41343). Prefer "
-            "fp8.",
+            "fp8_e5m2 keeps one bit less of each value than fp8, and FlashAttention refuses it. "
+            "Prefer fp8.",
         )
     mixed = model.has_recurrent_layers or len({layer.window for layer in model.layers}) > 1
     if mixed and version < releases.TOKENS_FROM_CONCURRENCY:

@@ -3,7 +3,7 @@
 import functools
 from dataclasses import dataclass
 
-from workbench.store import schema
+from workbench.store import schema, shipped
 
 
 @dataclass(frozen=True)
@@ -17,7 +17,7 @@ class TableReference:
 def tables() -> dict[str, TableReference]:
     notes = schema.notes()
     with schema.in_memory() as connection:
-        return {
+        stored = {
             table: TableReference(
                 notes.get((table, None), ""),
                 [
@@ -27,6 +27,10 @@ def tables() -> dict[str, TableReference]:
             )
             for table in sorted(schema.layouts(), key=lambda name: name not in _FIRST)
         }
+    return stored | {
+        table.name: TableReference(f"{table.note} {shipped.NOT_STORED}", list(table.columns))
+        for table in shipped.TABLES
+    }
 
 
 _FIRST = ("experiments", "runs", "prompts", "outputs", "tokens")

@@ -11,7 +11,7 @@ from workbench.memory.logs.startup_log import Startup
 from workbench.memory.plan import Plan
 from workbench.memory.settings import resolve
 from workbench.memory.setup import GIB, Setup
-from workbench.memory.suggest import Suggestion, describe, sacrifice
+from workbench.memory.suggest import Suggestion, describe, faults_of, ruling_out, sacrifice
 from workbench.memory.weights import reweighed
 
 _FIGURES = (
@@ -132,6 +132,8 @@ def fixes(setup: Setup, hinted: Sequence[FlagOptions], started: bool) -> list[Su
         # vLLM worked its own hint out on that machine, so it needs no margin there.
         enough = ("fits", "tight") if flags in own else ("fits",)
         if logged.verdict in enough and logged.max_concurrency >= 1 and plain.verdict == "fits":
+            if ruling_out(faults_of(logged)) - ruling_out(faults_of(failed)):
+                continue
             found.append((sacrifice(failed, logged), describe(failed, logged)))
     needed = [
         each for each in found if not any(_does_with_less(other, each[1]) for _, other in found)

@@ -7,13 +7,15 @@ from dataclasses import dataclass, replace
 from workbench import catalog
 from workbench.catalog import Gpu, Model
 from workbench.core import notes, releases
-from workbench.core.dtypes import is_fp8
+from workbench.core.dtypes import is_fp8, is_plain
 from workbench.core.errors import InputError
 from workbench.core.model_id import ModelId
 from workbench.core.notes import Note
+from workbench.memory.faults import Circumstances, Finding
 from workbench.memory.logs import against_log
 from workbench.memory.logs.startup_log import Startup
 from workbench.memory.plan import Plan
+from workbench.memory.settings import resolve
 from workbench.memory.setup import Setup
 from workbench.memory.suggest import Suggestion
 
@@ -34,6 +36,7 @@ class Review:
     overheads_gib: tuple[float, float] | None = None  # logged, predicted
     fixes: tuple[Suggestion, ...] = ()
     notes: tuple[Note, ...] = ()
+    known_faults: tuple[Finding, ...] = ()
 
     @property
     def model_assumed(self) -> bool:
@@ -85,6 +88,18 @@ def setup_of(startup: Startup, card: Gpu, model: Model) -> Setup:
     if is_fp8(startup.logged_kv_dtype) and not flags.kv_cache_dtype:
         flags = replace(flags, kv_cache_dtype=startup.logged_kv_dtype)
     return Setup(model, card, flags, releases.version_or_default(startup.vllm_version))
+
+
+def circumstances(review: Review) -> Circumstances | None:
+    """The server as its log has it. A release or a card that is not named stays unknown."""
+    if not (setup := review.setup):
+        return None
+    startup, flags = review.startup, setup.flags
+    if not flags.kv_cache_dtype and not is_plain(startup.logged_kv_dtype):
+        flags = replace(flags, kv_cache_dtype=startup.logged_kv_dtype)
+    version = setup.version if startup.vllm_version else None
+    tokens = resolve(setup).max_model_len
+    return Circumstances(setup.model, flags, review.gpu, version, startup.backend, tokens)
 
 
 def overhead_doubt(

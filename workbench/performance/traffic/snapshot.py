@@ -30,6 +30,10 @@ class Snapshot:
     # The readings after this one that failed, and the last one's cause.
     failed_readings: int = 0
     failure: str | None = None
+    # Metrics hold none of these. A server tells its release, and a start-up log all three.
+    vllm_version: str | None = None
+    backend: str | None = None
+    enforce_eager: bool | None = None
 
     @property
     def running(self) -> float:

@@ -3,14 +3,16 @@
 The stored reasons, with their statistics, are in `verdict`. These are made from the same notes.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from workbench.catalog.evidence_scores import FP8_CACHES, FP8_CHECKPOINTS, kl_by_format
 from workbench.core.notes import Note
-from workbench.core.words import capital, counted, name_in_words, percent, spelled
+from workbench.core.variants import parse_variant
+from workbench.core.words import capital, counted, decimals_for, name_in_words, percent, spelled
 from workbench.quality.analysis.verdict import own_replies
 
-Standing = Literal["passes", "fails", "too_few", "close", "unjudged"]
+Standing = Literal["passes", "drifts", "fails", "too_few", "close", "unjudged"]
 _STANDINGS: dict[str, Standing] = {
     "verdict.within_margin": "passes",
     "verdict.degraded": "fails",
@@ -21,6 +23,7 @@ _STANDINGS: dict[str, Standing] = {
 # In the singular and the plural.
 _PREDICATES: dict[Standing, tuple[str, str]] = {
     "passes": ("passes", "pass"),
+    "drifts": ("drifts past your margin", "drift past your margin"),
     "fails": ("fails", "fail"),
     "too_few": ("needs more prompts", "need more prompts"),
     "close": ("is too close to call", "are too close to call"),
@@ -45,6 +48,8 @@ class Subject:
     plural: bool = False
     # A label is the user's own, and is left as it was typed.
     is_label: bool = False
+    # The published figures that its drift can be set beside.
+    published_format: str | None = field(default=None, compare=False)
 
     @classmethod
     def named(cls, name: str) -> "Subject":
@@ -55,7 +60,12 @@ class Subject:
         plural = " weights" in kind
         if kind.startswith("Checkpoint"):
             return cls(f"the c{words[1:]}")
-        return cls(f"the {words}" if kind.endswith(" cache") and not plural else words, plural)
+        variant = parse_variant(name.partition(" (")[0])
+        like = FP8_CHECKPOINTS if variant.weights == "fp8" else None
+        if variant.kv_quantized:
+            like = FP8_CACHES if variant.kv == "fp8" and not like else None
+        article = "the " * (kind.endswith(" cache") and not plural)
+        return cls(article + words, plural, published_format=like)
 
     def __str__(self) -> str:
         return self.words
@@ -68,6 +78,10 @@ class Subject:
             else self.words
         )
 
+    @property
+    def whose(self) -> str:
+        return "their" if self.plural else "its"
+
     def it(self, verb: str) -> str:
         return f"they {verb}" if self.plural else f"it {verb}s"
 
@@ -76,7 +90,12 @@ class Subject:
 
 
 def standing_of(why: Note) -> Standing:
-    return "too_few" if _clauses(why, "too_few_prompts") else _STANDINGS.get(why.key, "unjudged")
+    """A variant fails where output or tasks were lost. A margin alone is the user's own line."""
+    if _clauses(why, "too_few_prompts"):
+        return "too_few"
+    standing = _STANDINGS.get(why.key, "unjudged")
+    only_margins = _clauses(why) and _clauses(why) == _clauses(why, "margin_check")
+    return "drifts" if standing == "fails" and only_margins else standing
 
 
 def lacks_only_tokens(why: Note) -> bool:
@@ -108,12 +127,17 @@ def plain_verdict(why: Note, who: Subject, baseline: Subject, agreement: float |
     same = ""
     if agreement is not None and not _clauses(why, "broken_logprobs"):
         same = f"the same next token as {baseline} {percent(agreement)} of the time"
-    if standing == "fails":
+    if standing in ("fails", "drifts"):
         # A bound and an estimate of KL are one cause.
         causes = {_topic(each): _damage(each, who, baseline) for each in reversed(_clauses(why))}
         # The replay's agreement would only confuse, where it is decoding that failed.
         decoded = any(each.code == "astray" or _values(each).get("sent") for each in _clauses(why))
         rest = f" {capital(who.it('pick'))} {same}." if same and not decoded else ""
+        if standing == "drifts" and "kl" in causes:
+            kl = _values(next(each for each in _clauses(why) if _topic(each) == "kl"))
+            where = "" if kl["sent"] is None else f" {own_replies(kl['sent'], who.whose)}"
+            flips = f", and {causes['clear_flips']}" if "clear_flips" in causes else ""
+            return f"{lead}{where} ({_against_margin(kl)}){flips}.{_yardstick(who)}{rest}"
         return f"{lead}: {'; '.join(reversed(causes.values()))}.{rest}"
     text = f"{lead}: {who.it('pick')} {same}." if same else f"{lead}."
     if standing == "too_few" and same:
@@ -136,17 +160,31 @@ def plain_verdict(why: Note, who: Subject, baseline: Subject, agreement: float |
     return text
 
 
+def _against_margin(check: dict[str, Any]) -> str:
+    value, margin = check["value"], check["margin"]
+    # With as many figures as it takes to tell the two apart.
+    figures = next((n for n in range(2, 6) if float(f"{value:.{n}g}") != margin), 6)
+    least = "at least " * (check["measure"] == "kl_bound")
+    return f"{least}{value:,.{decimals_for(value, figures, least=0)}f} against {margin:g}"
+
+
+def _yardstick(who: Subject) -> str:
+    if not who.published_format:
+        return ""
+    figures = [row.mean_kl_nats for row in kl_by_format()[who.published_format]]
+    return (
+        f" Most published {who.published_format} lie between {min(figures):.3f} and "
+        f"{max(figures):.3f}."
+    )
+
+
 def _damage(clause: Note, who: Subject, baseline: Subject) -> str:
     v = _values(clause)
-    whose = "their" if who.plural else "its"
+    whose = who.whose
     where = "" if v.get("sent") is None else f"{own_replies(v['sent'], whose)}, "
     match _topic(clause):
         case "kl":
-            least = "at least " * (v["measure"] == "kl_bound")
-            return (
-                f"{where}{whose} predictions drift from {baseline} by {least}{v['value']:.2g}, "
-                f"past your margin of {v['margin']:g}"
-            )
+            return f"{where}{whose} predictions drift past your margin ({_against_margin(v)})"
         case "clear_flips":
             doubt = ", though that may be chance" * (v["relation"] == "straddles")
             return (

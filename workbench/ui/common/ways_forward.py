@@ -23,7 +23,7 @@ def run_choices(check: Check) -> dict[str, object]:
         }
     lengths = "agent_lengths" if check.prompt_set == "agent" else "needle_lengths"
     chosen |= {"workload": "Prompt set", "prompt_set": check.prompt_set}
-    return chosen | {lengths: check.prompt_tokens}
+    return chosen | {lengths: check.prompt_tokens, "max_tokens": check.reply_tokens}
 
 
 def open_run(choices: dict[str, object]) -> None:

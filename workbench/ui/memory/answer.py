@@ -26,6 +26,8 @@ def verdict(plan: Plan, failed: str | None = None) -> None:
         "tight": (st.warning, ":material/warning:"),
         "fails": (st.error, ":material/cancel:"),
     }[plan.verdict]
+    if plan.verdict == "fits" and any(each.warns for each in plan.known_faults):
+        box, icon = st.warning, ":material/warning:"
     if failed and plan.verdict != "fails":
         st.error(with_flags(f"{failed} {ESTIMATE_MISSES}"), icon=":material/cancel:")
     else:

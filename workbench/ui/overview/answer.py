@@ -14,6 +14,7 @@ from workbench.ui.common import asked, blocks, choices, file_change, paste_box, 
 from workbench.ui.common.fields import field
 from workbench.ui.common.text import plain
 from workbench.views.decision import answer as parts
+from workbench.views.decision import evidence
 from workbench.views.decision.fleet_chart import Latency
 
 _LATENCIES: dict[str, Latency] = {"First token": "ttft", "Each token after": "tpot"}
@@ -45,8 +46,23 @@ def show(setup: Setup) -> None:
     blocks.show(warnings)
     with st.expander("Why, and what is still unmeasured"):
         blocks.show(why)
+    _evidence(found, viewed)
     if viewed:
         _cost(found)
+
+
+def _evidence(found: Answer, viewed: Evaluation | None) -> None:
+    rivals = found.decision.on_gpu(viewed.gpu) if viewed else found.decision.rivals
+    if not any(each.published or each.known_faults for each in rivals):
+        return
+    title = "Published scores and known faults, with their sources"
+    # Drawn only when open, since a plot is slow to load.
+    if not (section := st.expander(title, key="evidence_open", on_change="rerun")).open:
+        return
+    with section:
+        if chart := evidence.scores_figure(rivals):
+            st.plotly_chart(chart, key="published-chart")
+        blocks.show(evidence.evidence_blocks(rivals))
 
 
 def _title(found: Answer, option: Evaluation) -> str:

@@ -122,8 +122,8 @@ def _import_fields(file: UploadedFile) -> tuple[str | None, float | None, Labels
 
 
 def _in_words(verdict: str) -> str:
-    """As Compare says it."""
-    words = {"within_margin": "passes", "degraded": "fails", "inconclusive": "not settled"}
+    """The code alone does not tell drift from failure."""
+    words = {"within_margin": "passes", "degraded": "does not pass", "inconclusive": "not settled"}
     return words.get(verdict, verdict)
 
 

@@ -9,6 +9,7 @@ from workbench.decision.choose import Decision
 from workbench.decision.cost import cost_sentence, serving_costs
 from workbench.decision.evaluation import Evaluation
 from workbench.decision.evidence import Evidence
+from workbench.views.decision.evidence import evidence_blocks, scores_figure
 from workbench.views.decision.grid import grid, options_table
 from workbench.views.document import blocks as b
 from workbench.views.memory.caveats import is_background
@@ -55,6 +56,9 @@ def report_document(decision: Decision, evidence: Evidence) -> tuple[str, list[b
     lead, *rest = answer_document(decision, evidence)
     gpus = listed(each.gpu.name for each in decision.question.setups)
     asked = b.Text(f"On the {gpus}, with vLLM {setup.version}. {load_sentence(decision)}", "soft")
+    rest += evidence_blocks(decision.rivals)
+    if chart := scores_figure(decision.rivals):
+        rest.append(b.Charts([("Published scores against 16 bits", chart)]))
     if decision.question.goal.is_fleet and decision.chosen:
         # Plotly is slow to load, and only this needs it.
         from workbench.views.decision.fleet_chart import fleets_figure

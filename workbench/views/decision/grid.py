@@ -6,6 +6,7 @@ from workbench.core.words import counted, in_words, per_second, token_price
 from workbench.decision.choose import Decision
 from workbench.decision.evaluation import Evaluation
 from workbench.decision.fleet import BINDING_WORDS
+from workbench.views.decision.evidence import fault_cell, published_cell
 from workbench.views.document.blocks import Cell, Column, Grid, Table
 from workbench.views.theme import variant_colour
 
@@ -145,14 +146,20 @@ def _change(ratio: float | None) -> str:
 
 
 def _quality(decision: Decision, each: Evaluation) -> Cell:
+    worst = next((found for found in each.known_faults if found.warns), None)
+    if worst and worst.rules_out and not each.degraded:
+        return fault_cell(worst)
     if each.is_baseline:
         return Cell("The reference")
     if not (quality := each.quality):
-        if each.fault:
-            return Cell(
-                "Not tested", f"output got worse with {in_words(str(each.fault.values['half']))}"
-            )
-        return Cell("Not known yet", "no run with this model")
+        if each.degraded:
+            half = in_words(str(each.degraded.values["half"]))
+            return Cell("Not tested", f"output got worse with {half}")
+        if worst:
+            return fault_cell(worst)
+        if each.published:
+            return published_cell(each.published)
+        return Cell("Not known yet", "no run, and nothing published for its family")
     tested = f"tested to {quality.context_tokens:,} tokens" if quality.context_tokens else ""
     partly = each.passed and not each.proven
     words = "Passed, but not for this case" if partly else _VERDICTS[quality.verdict]

@@ -40,6 +40,7 @@ class Report:
     risk: str = ""
     example: Example | None = None
     not_measured: str = ""
+    evidence: list[b.Block] = field(default_factory=list)  # known faults and published scores
 
     @property
     def byline(self) -> str:
@@ -79,6 +80,7 @@ class Report:
             *map(b.Code, self.advice.commands),
             b.Section("Findings", [b.Bullets(self.findings + self.cautions)]),
             *(b.Section(title, [_table(frame)]) for title, frame in self.tables.items()),
+            *self.evidence,
             b.Charts(self.charts),
             *([b.Markup("Token by token", self.tokens.fragment)] if self.tokens else []),
             b.Section("What a benchmark must state", [_table(stated_rows(self.statement))]),

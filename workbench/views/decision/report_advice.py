@@ -12,6 +12,7 @@ from workbench.decision.choose import Decision
 from workbench.decision.evaluation import Evaluation
 from workbench.memory.command import serve_command
 from workbench.quality.analysis.margins import Margins
+from workbench.quality.analysis.plain_verdict import standing_of
 from workbench.quality.analysis.results import Assessment
 from workbench.views.decision.report import Advice
 from workbench.views.decision.saving import name_of, need_words, opening
@@ -48,12 +49,15 @@ def _sentence(decision: Decision, unfinished: bool) -> str:
     changed = "every other choice changes the output"
     if len(decision.rivals[1:]) == 1:
         changed = f"with {name}, the output changes"
+    degraded = f"{changed} too much"
+    if subject.fault and not subject.degraded:
+        degraded = f"a known fault rules out {name}"
     return {
         "move": f"Move from {base} to {name}{after}.",
         "allowed": f"You can move from {base} to {name}{after}.",
         "no_gain": f"Stay on {base}: at this load, a move to {name} saves nothing.",
         "unproven": f"Stay on {base} for now: the quality of {name} is not proven.",
-        "degraded": f"Stay on {base}: {changed} too much.",
+        "degraded": f"Stay on {base}: {degraded}.",
         "nothing_serves": "No decision: no choice of proven quality can carry this load.",
     }[decision.outcome]
 
@@ -79,6 +83,7 @@ def risk(decision: Decision, assessed: Assessed) -> str:
         parts += (
             f"Not tested {gap.values['where']}: {gap.values['tested']}." for gap in arm.quality_gaps
         )
+    parts += (each.note.text for each in arm.known_faults if each.warns)
     return " ".join(parts)
 
 
@@ -86,7 +91,7 @@ def _standing(arm: Evaluation, decision: Decision, assessed: Assessed) -> str:
     """What follows the variant's name. The verbs suit "a cache" and "weights" alike."""
     if not (quality := arm.quality):
         return "had no test of quality. Compare its outputs before you move."
-    result = {"within_margin": "passed", "degraded": "failed"}.get(
+    result = {"within_margin": "passed", "degraded": "did not pass"}.get(
         quality.verdict, "got no verdict in"
     )
     own = assessed.get(arm.name)
@@ -95,6 +100,8 @@ def _standing(arm: Evaluation, decision: Decision, assessed: Assessed) -> str:
         return f"{result} the quality test of experiment {quality.experiment_id}.{outweighs}"
     if arm.doubted and quality.verdict == "within_margin":
         return "passed, but a cross-check suggests that the server did not run these settings."
+    told = {"drifts": "drifted past your margin in", "fails": "failed"}
+    result = told.get(standing_of(own.verdict.why), result)
     figures, more = own.figures, own.verdict.more_prompts
     if figures.broken_tokens or figures.baseline_broken_tokens or not figures.tokens:
         return f"{result} the quality test. {own.verdict.reason}"

@@ -5,6 +5,7 @@ from typing import Literal, TypedDict
 
 from workbench.core.flags import FlagOptions
 from workbench.memory.command import serve_command
+from workbench.memory.faults import FaultRow
 from workbench.memory.logs.review import Review
 from workbench.memory.logs.stored import LoggedFigures, StartupRow, doubt, logged_figures
 
@@ -44,6 +45,7 @@ class LogFacts(LoggedFigures):
     suggestions: list[str]
     command: str | None  # with the first suggestion applied
     notes: list[str]
+    known_faults: list[FaultRow]
     stored: bool  # False when it was stored already
     startup_id: str
 
@@ -79,6 +81,7 @@ def log_facts(review: Review, stored: bool, startup_id: str) -> LogFacts:
         "suggestions": [fix.text for fix in review.fixes],
         "command": _fixed_command(review),
         "notes": [note.text for note in review.notes],
+        "known_faults": [each.row for each in review.known_faults],
         "stored": stored,
         "startup_id": startup_id,
     }

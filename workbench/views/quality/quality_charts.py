@@ -11,6 +11,7 @@ from workbench.quality.analysis import curves
 from workbench.quality.analysis.accumulation import accumulation_errors
 from workbench.quality.analysis.margins import Margins
 from workbench.quality.analysis.results import Assessment, Results
+from workbench.views.quality.kl_scale import add_published
 from workbench.views.quality.quality_words import title
 from workbench.views.theme import NEUTRAL, figure, literal, variant_colour
 
@@ -127,7 +128,7 @@ def _mean_kl(assessments: list[Assessment], margins: Margins) -> go.Figure:
         text="margin",
         showarrow=False,
     )
-    return chart.update_xaxes(_LOG)
+    return add_published(chart).update_xaxes(_LOG)
 
 
 def _by_cache_size(sized: list[tuple[Assessment, int]], margins: Margins) -> go.Figure:

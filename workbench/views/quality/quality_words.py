@@ -13,6 +13,7 @@ from workbench.quality.analysis.results import Assessment
 
 _STANDING_WORDS = {
     "passes": "passes",
+    "drifts": "past your margin",
     "fails": "fails",
     "too_few": "too few prompts",
     "close": "too close to call",
