@@ -149,9 +149,9 @@ def test_engine_shows_what_each_variant_ran_on():
 
 def test_margins_in_the_url_change_the_verdict():
     query = {"experiment": "demo", "section": "Verdicts"}
-    assert "fail" in texts(open_page("compare", **query).subheader)
+    assert "past your margin" in texts(open_page("compare", **query).subheader)
     wide = open_page("compare", margin_kl_nats="1", margin_flip_share="0.5", **query)
-    assert "fail" not in texts(wide.subheader)
+    assert "past your margin" not in texts(wide.subheader)
 
 
 def test_a_failed_call_is_shown_whole(monkeypatch):

@@ -87,7 +87,12 @@ class Inspection(Shown):
         # Another cache may get another backend.
         then = replace(server, flags=replace(server.flags, kv_cache_dtype="fp8"), backend=None)
         now = {each.fault for each in self.known_faults}
-        new = [each.note for each in self.evidence.known_faults(then) if each.fault not in now]
+        new = [
+            each.note
+            for each in self.evidence.known_faults(then)
+            # One that may apply to any model on some other server says nothing of this one.
+            if each.fault not in now and (each.warns or each.fault.families or each.fault.traits)
+        ]
         return sorted([*found, *new], key=lambda note: note.severity == "info")
 
     @cached_property

@@ -16,7 +16,7 @@ _RUN_COLUMNS = [
     *("experiment_id", "run_id", "position", "variant", "origin", "engine_version"),
     *("mean_kl_nats", "verdict", "replay_only"),
 ]
-_VERDICTS = {"within_margin": "passes", "degraded": "fails", "inconclusive": "not settled"}
+_VERDICTS = {"within_margin": "passes", "degraded": "does not pass", "inconclusive": "not settled"}
 
 
 @dataclass(frozen=True)

@@ -67,6 +67,9 @@ def grounds(each: Assessment, baseline: Assessment) -> str:
     for joint in (": ", ", because "):
         if text.startswith(verdict + joint):
             return f"{who.opening}: {text.removeprefix(verdict + joint)}"
+    if text.startswith(f"{verdict} ("):
+        figures, _, rest = text.removeprefix(f"{verdict} (").partition(")")
+        return f"{who.opening}: the drift is {figures}{rest}"
     return text
 
 
