@@ -107,6 +107,7 @@ def _tested(
         flags = VllmFlags(enforce_eager=ran.eager or None)
         variant = arm.variant.changed(model=None)
         flags = for_variant(flags, variant, ran.release, model.checkpoint_quantization)
+        flags = replace(flags, **read_words(["model", *variant.arg_words]).flags.given())
     except WorkbenchError:
         return None
     return Circumstances(model, flags, ran.gpu, ran.release, ran.backend, ran.context_tokens)

@@ -45,17 +45,20 @@ def _as_tested(arm: Arm, baseline: Arm, evidence: Evidence) -> Evaluation:
     each = _unsized(arm, baseline)
     # The baseline is what the user has, and without a load nothing else could be advised.
     return (
-        _with_evidence(each, arm.tested, evidence) if arm.tested and arm is not baseline else each
+        _with_evidence(each, arm.tested, arm.tested.tokens, evidence)
+        if arm.tested and arm is not baseline
+        else each
     )
 
 
-def _with_evidence(each: Evaluation, server: Circumstances, evidence: Evidence) -> Evaluation:
+def _with_evidence(
+    each: Evaluation, server: Circumstances, usual_tokens: int | None, evidence: Evidence
+) -> Evaluation:
     covering = each.quality if each.passed and not each.quality_gaps else None
     return replace(
         each,
         known_faults=tuple(evidence.faults_under(server, covering)),
-        published=each.published
-        or evidence.published(server.model, each.variant, each.baseline, server.tokens),
+        published=evidence.published(server.model, each.variant, each.baseline, usual_tokens),
     )
 
 
@@ -82,7 +85,9 @@ def _on_gpu(
             continue
         gaps = tuple(each.quality.untested(comparison)) if each.quality else ()
         each = replace(each, quality_gaps=gaps, degraded=fault(arm.name, comparison, qualities))
-        each = _with_evidence(each, Circumstances.of(setups[arm.name], load.longest_len), evidence)
+        each = _with_evidence(
+            each, Circumstances.of(setups[arm.name], load.longest_len), load.total_len, evidence
+        )
         if comparison.is_overruled(arm.name):
             why = notes.warning("ruled_out.overruled", "on this release {cause}", cause=FORCED_FP8)
             each = replace(each, obstacle=why)
@@ -98,7 +103,7 @@ def _on_gpu(
     for each in sized:
         # The flags that sizing adds can change the backend, and with it the faults.
         served = each.fleet and Circumstances.of(each.setup, load.longest_len)
-        yield _with_evidence(each, served, evidence) if served else each
+        yield _with_evidence(each, served, load.total_len, evidence) if served else each
 
 
 def _compared(arms: Sequence[Arm], setups: dict[str, Setup], load: Load) -> SpeedComparison:

@@ -35,7 +35,14 @@ def show_statistics(result: Experiment, assessments: list[Assessment], margins: 
     if reasons := quality_tables.reasons(assessments):
         with st.expander("Each check against its margin"):
             blocks.bullets(reasons)
-    _chart_grid(quality_charts.statistics_charts(result, assessments, margins))
+    (title, scale), *others = quality_charts.statistics_charts(result, assessments, margins).items()
+    st.markdown(f"**{plain(title)}**")
+    st.plotly_chart(scale, key=title)
+    st.caption(
+        "Published figures are from larger models and other text, so they give only the order of "
+        "magnitude. Point at one for its model and source."
+    )
+    _chart_grid(dict(others))
 
 
 def _table(rows: "pd.DataFrame") -> None:

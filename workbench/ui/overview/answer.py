@@ -26,6 +26,12 @@ def show(setup: Setup) -> None:
     decision, viewed = found.decision, asked.in_view(found)
     today = variant_of(replace(setup, flags=deployment.flags)).name if deployment else None
     blocks.show(parts.figures(decision, viewed, today))
+    # Above the command, whose length varies, so that they stay on a laptop's first screen.
+    with st.container(horizontal=True, vertical_alignment="center"):
+        _next_steps(found, viewed)
+        _report(found)
+        _pick_option(found, viewed)
+        _links(found, viewed)
     if viewed:
         if viewed is not found.best:
             st.caption(plain(f"This is for {_title(found, viewed)}, which is not the one advised."))
@@ -37,11 +43,6 @@ def show(setup: Setup) -> None:
             st.caption(f"Also set the number of replicas to {viewed.replicas:,}.")
         if not (deployment and file_change.show(deployment, viewed.setup)):
             st.code(viewed.command, language="bash", wrap_lines=True)
-    with st.container(horizontal=True, vertical_alignment="center"):
-        _next_steps(found, viewed)
-        _report(found)
-        _pick_option(found, viewed)
-        _links(found, viewed)
     warnings, why = parts.explanation(decision, found.evidence, viewed)
     blocks.show(warnings)
     with st.expander("Why, and what is still unmeasured"):
