@@ -93,7 +93,8 @@ class Inspection(Shown):
             # One that may apply to any model on some other server says nothing of this one.
             if each.fault not in now and (each.warns or each.fault.families or each.fault.traits)
         ]
-        return sorted([*found, *new], key=lambda note: note.severity == "info")
+        hints = [note for note in new if note.severity == "info"]
+        return [*(note for note in new if note not in hints), *found, *hints]
 
     @cached_property
     def known_faults(self) -> list[Finding]:
