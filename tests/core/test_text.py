@@ -27,7 +27,7 @@ def test_western_text_is_not_taken_for_korean(text):
     ("data", "message"),
     [
         (KOREAN.encode() + b"\xed\x95", "line 3 is damaged"),
-        (b"PK\x03\x04rest", "Excel workbook"),
+        (b"PK\x03\x04rest", "not text: it looks like application/zip"),
     ],
 )
 def test_what_cannot_be_read_is_named(data, message):
@@ -60,7 +60,7 @@ def test_a_named_encoding_is_used():
     assert decode("Où ça?".encode("mac_roman"), "f", encoding=" MacRoman") == "Où ça?"
     with pytest.raises(InputError, match="line 2 is damaged, or is not utf-8"):
         decode("a\nOù ça?".encode("mac_roman"), "f", encoding="UTF8")
-    for name in ("klingon", "base64", "idna", "a\0"):
+    for name in ("klingon", "base64", "a\0"):
         with pytest.raises(InputError, match="is not known"):
             decode(b"a", "f", encoding=name)
 

@@ -18,14 +18,8 @@ _ENCODINGS = (
     *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be"),
     *("ascii", "cp1252", "cp949", "gb18030", "big5hkscs", "cp932", "cp1250"),
 )
-_NOT_TEXT = {
-    b"PK\x03\x04": "an Excel workbook or another zip archive, not text",
-    b"\xd0\xcf\x11\xe0": "an old or encrypted Excel or Word file. Save it as CSV or as text",
-    b"\x1f\x8b": "compressed with gzip. Unpack it first",
-    b"PAR1\x15": "a Parquet file, not text",
-    b"%PDF-": "a PDF. Save it as text",
-    b"{\\rtf": "rich text. Save it as plain text",
-}
+# The codes of colours and progress bars are letters in no encoding, and chardet calls them binary.
+_CONTROLS_AS_SPACES = bytes.maketrans(b"\a\b\x1a\x1b", b"    ")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -75,17 +69,31 @@ def decoded(data: bytes, name: str, lossy: bool = False, encoding: str | None = 
     With `lossy`, as suits a log, a damaged character is replaced instead of refused.
     """
     check_size(len(data), name)
-    for start, what in _NOT_TEXT.items():
-        if data.startswith(start):
-            raise InputError(f"{name} is {what}.")
-    encoding = _named(encoding) if encoding else _detected(data)
+    if not encoding:
+        import chardet
+
+        found = chardet.detect(
+            data.translate(_CONTROLS_AS_SPACES),
+            max_bytes=MAX_FILE_BYTES,
+            include_encodings=_ENCODINGS,
+            compat_names=False,
+        )
+        if not (encoding := found["encoding"]):
+            said = f"{name} is not text: it looks like {found['mime_type']}."
+            raise OptionError(f"{said} A copy saved as CSV or as plain text may read.", "encoding")
     try:
+        encoding = codecs.lookup(encoding.strip()).name
         text = data.decode(encoding, "replace" if lossy else "strict")
     except UnicodeDecodeError as problem:
         line = data[: problem.start].decode(encoding, "replace").count("\n") + 1
         raise OptionError(
             f"{name} line {line} is damaged, or is not {encoding}. A copy saved as UTF-8 may read.",
             "encoding",
+        ) from None
+    except (LookupError, ValueError):
+        raise InputError(
+            f"The encoding {encoding[:40]!r} is not known. Some that are: utf-8, cp949, cp1252, "
+            "cp1250, gbk, shift_jis and mac_roman."
         ) from None
     if "\0" in text and not lossy:
         line = text.count("\n", 0, text.index("\0")) + 1
@@ -100,28 +108,6 @@ def _without_fence(text: str) -> str:
     """A file copied from a chat or a README may have kept its code fence. Lines keep numbers."""
     fenced = re.fullmatch(r"(\s*+)```[\w-]* *(\n.*\n)```\s*", text, re.DOTALL)
     return fenced[1] + fenced[2] if fenced and "\n```" not in fenced[2] else text
-
-
-def _detected(data: bytes) -> str:
-    import chardet
-
-    found = chardet.detect(
-        data, max_bytes=MAX_FILE_BYTES, include_encodings=_ENCODINGS, compat_names=False
-    )
-    # chardet names none for ASCII with many control characters, such as a log in colour.
-    return found["encoding"] or "utf-8"
-
-
-def _named(encoding: str) -> str:
-    try:
-        # Python also has codecs that are not for a file's text, which this refuses.
-        b"a".decode(encoding.strip(), "replace")
-        return codecs.lookup(encoding.strip()).name
-    except (LookupError, ValueError):
-        raise InputError(
-            f"The encoding {encoding[:40]!r} is not known. Some that are: utf-8, cp949, cp1252, "
-            "cp1250, gbk, shift_jis and mac_roman."
-        ) from None
 
 
 def parse_json(text: str, name: str, first_line: int = 1) -> Any:
