@@ -8,11 +8,12 @@ from dataclasses import replace
 import pytest
 
 import workbench
+from tests.memory.test_serve_command import read_command
 from tests.support import assert_row_fits_table
 from workbench import InputError, store
 from workbench.api.kept_startups import correct_startup, delete_startup, list_startups
 from workbench.api.queries import connect
-from workbench.api.startups import import_log, is_log, read_command, review_log
+from workbench.api.startups import import_log, is_log, review_log
 from workbench.cli import main
 from workbench.memory.logs.startup_log import read_log
 from workbench.memory.logs.stored import StartupRow

@@ -103,3 +103,23 @@ def test_a_start_up_above_an_unlabelled_result_is_still_kept():
     imported = import_bytes((log + THROUGHPUT).encode(), "a.log", gpu="L4")
     assert (imported["kind"], imported["kv_tokens"]) == ("log", 1024)
     assert "250.00 output tokens/s" in imported.lines[-1]
+
+
+@pytest.mark.parametrize(
+    "joined",
+    [
+        lambda line: f"{line:<60}{line.replace('200.00', '150.00')}",
+        lambda line: f"| {line} | {line.split()[-1] * (':' in line)} |",
+        lambda line: f"{line}\t{line.split()[-1] * (':' in line)}",
+    ],
+    ids=["two texts", "a table", "two columns"],
+)
+def test_results_side_by_side_are_refused(joined):
+    with pytest.raises(InputError, match=r"line \d has the figures of several results"):
+        read_benchmark("\n".join(map(joined, SERVE.splitlines())), "both.txt")
+
+
+def test_figures_that_are_not_known_are_named():
+    text = SERVE.replace("Total input", "Acceptance rate (%):   61.20\nTotal input")
+    said = import_bytes((ARGUMENTS + text).encode(), "a.txt").lines[0]
+    assert said.endswith("not known, and were left out: Acceptance rate (%).")

@@ -1,4 +1,4 @@
-"""Speed that was timed elsewhere: results of `vllm bench` and guidellm, and publications."""
+"""Speed that was timed elsewhere: results of benchmark tools, and publications."""
 
 from workbench import catalog, store
 from workbench.core.variants import FOUR_PAIRS

@@ -129,8 +129,8 @@ def _import_text(content: str, name: str, labels: Labels, gpu_memory_gib: float 
         text.parse_json(content, name)
     raise InputError(
         f"{name} is not an exported experiment, a vLLM start-up log, or a result of `vllm bench "
-        "serve`, `vllm bench throughput` or guidellm. To use a file of prompts, start a run "
-        "with it."
+        "serve`, `vllm bench throughput`, guidellm or aiperf. To use a file of prompts, start "
+        "a run with it."
     )
 
 

@@ -6,6 +6,8 @@ The labels are those of vllm/benchmarks/serve.py and throughput.py in 0.35.
 import re
 from collections.abc import Iterator
 
+from workbench.core.errors import InputError
+
 Record = dict[str, object]
 
 _COLOUR = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\(B)")
@@ -29,6 +31,7 @@ _KEYS = {
 }
 # A label may follow any prefix of a log. "Peak output token throughput" is another figure.
 _FIGURE = re.compile(rf"(?<!peak )({'|'.join(map(re.escape, _KEYS))}) ?:\s*([^\s|]*)")
+_OTHER_FIGURE = re.compile(r"^(?:.{0,200}[|\]] )?([A-Z][\w ()/%-]{2,60}): -?([\d.,]+)$")
 _THROUGHPUT = re.compile(
     r"Throughput: ([\d.]+) requests/s, ([\d.]+) (?:total )?tokens/s(?:, ([\d.]+) output tokens/s)?"
 )
@@ -45,15 +48,20 @@ def is_console_text(text: str) -> bool:
     return counted or _HEADING in text or bool(_THROUGHPUT.search(text))
 
 
-def console_records(text: str) -> Iterator[Record]:
+def console_records(text: str, name: str) -> Iterator[Record]:
     """Settings that are printed before a result belong to it, and to no later one."""
     before: Record = {}
     result: Record | None = None
-    for raw in text.split("\n"):
+    for number, raw in enumerate(text.split("\n"), 1):
         line = " ".join(_COLOUR.sub("", raw).split())
         figure = _FIGURE.search(line.lower())
         label = figure[1] if figure else ""
         throughput = _THROUGHPUT.search(line)
+        if _is_side_by_side(line, figure):
+            raise InputError(
+                f"{name} line {number} has the figures of several results side by side. Import "
+                "each by itself, so that it gets its own GPU and dtypes."
+            )
         announces = "Namespace(" in line or label == "traffic request rate"
         again = label == "successful requests" and (result is None or "completed" in result)
         begins = _HEADING in line or again or throughput
@@ -72,8 +80,21 @@ def console_records(text: str) -> Iterator[Record]:
         elif figure:
             target = before if result is None else result
             target[_KEYS[label]] = _number(figure[2])
+        elif result is not None and "completed" in result and (other := _OTHER_FIGURE.search(line)):
+            result[other[1].strip()] = other[2]
     if result is not None:
         yield result
+
+
+def _is_side_by_side(line: str, figure: re.Match[str] | None) -> bool:
+    if line.count(_HEADING) > 1 or len(_THROUGHPUT.findall(line)) > 1:
+        return True
+    if not figure:
+        return False
+    # Two whole results, or one label with a column for each.
+    before, rest = line[: figure.start()], line[figure.end() :].lower()
+    has_column = re.match(r"[\s|/]*(?:->|→|vs\.?)?\s*[\d.,]*\d(?:\s|\||$)", rest)
+    return bool(has_column or _FIGURE.search(rest) or re.search(r"\): [\d.]+ |---- $", before))
 
 
 def _number(text: str) -> str | None:

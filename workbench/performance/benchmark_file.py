@@ -1,15 +1,17 @@
-"""Results of `vllm bench serve` and `throughput`, saved or printed, and guidellm's reports."""
+"""Results of `vllm bench serve` and `throughput`, saved or printed, and of guidellm and aiperf."""
 
 import hashlib
 import itertools
 import json
 import math
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 
 from workbench.core.errors import InputError
+from workbench.core.outside_text import quoted
 from workbench.core.text import parse_json_at
 from workbench.performance import benchmark_formats as formats
 from workbench.performance.analysis.latency import METRICS, Timing, latency_figures, summarize
@@ -20,10 +22,12 @@ VLLM_BENCH = "vllm bench serve"
 VLLM_THROUGHPUT = "vllm bench throughput"
 MAX_RESULTS = 10_000
 
+_MOST_NAMED = 12
 _NOT_SPACE = re.compile(r"\S")
 _STARTS_AS_JSON = re.compile(r'\s*(?:\[\s*)*\{\s*["}]')
 _MARK = re.compile(
-    r'"(?:(?:mean|median)_(?:ttft|tpot)_ms|output_throughput|benchmarks|requests_per_second)"\s*:'
+    r'"(?:(?:mean|median)_(?:ttft|tpot)_ms|output_(?:token_)?throughput|benchmarks'
+    r'|requests_per_second|aiperf_version)"\s*:'
 )
 _STATISTICS = {"mean": "mean", "median": "p50", "p50": "p50", "p95": "p95", "p99": "p99"}
 # Neither tool records these by itself. They come from vLLM's --metadata or guidellm's --label.
@@ -46,6 +50,7 @@ class BenchmarkResult:
     labels: dict[str, str] = field(default_factory=dict)
     # Input and output together, which is all that the JSON of `vllm bench throughput` has.
     total_tokens_per_s: float | None = None
+    left_out: tuple[str, ...] = ()  # the names of its fields that are not known
 
     @property
     def sha256(self) -> str:
@@ -71,10 +76,12 @@ def read_benchmark(text: str, name: str) -> list[BenchmarkResult]:
                 raise ValueError("it is not a JSON object")
             if "benchmarks" in record:
                 results += _guidellm(record)
+            elif record.keys() & {"aiperf_version", "request_count"}:
+                results.append(_aiperf(record))
             else:
                 results.append((_throughput if "requests_per_second" in record else _vllm)(record))
         except ValidationError as problem:
-            raise InputError(f"{place} {_fault(problem, _is_printed(text))}") from None
+            raise InputError(f"{place} {_fault(problem, _is_printed(text), record)}") from None
         except ValueError as problem:
             raise InputError(f"{place} cannot be read: {problem}.") from None
     if not results:
@@ -82,15 +89,16 @@ def read_benchmark(text: str, name: str) -> list[BenchmarkResult]:
     return results
 
 
-def _fault(problem: ValidationError, printed: bool) -> str:
+def _fault(problem: ValidationError, printed: bool, record: object) -> str:
     first = problem.errors()[0]
     key = ".".join(part for part in first["loc"] if isinstance(part, str))
     if first["type"] == "missing" and printed:
         return f"is cut short, or is not of generated text: no line gives its {key!r}."
     if first["type"] == "missing":
+        has = _some_of(map(str, record)) if isinstance(record, dict) else "none"
         return (
-            f"has no {key!r}. Import the JSON that `vllm bench serve --save-result` or guidellm "
-            "writes."
+            f"has no {key!r}. Import the JSON that `vllm bench serve --save-result`, guidellm or "
+            f"aiperf writes. Its fields are {has}."
         )
     expected = first["msg"].removeprefix("Value error, ").removeprefix("Input ").partition(",")[0]
     if first["type"] in ("model_type", "dict_type"):
@@ -98,11 +106,38 @@ def _fault(problem: ValidationError, printed: bool) -> str:
     return f"cannot be read: {key} {expected}, not {str(first['input'])[:40]!r}."
 
 
+def _some_of(names: Iterable[str]) -> str:
+    listed = [quoted(name, 40) for name in dict.fromkeys(names)]
+    more = len(listed) - _MOST_NAMED
+    return ", ".join(listed[:_MOST_NAMED]) + f" and {more:,} more" * (more > 0)
+
+
+def left_out_of(results: Iterable[BenchmarkResult]) -> str:
+    """A sentence on the fields that were not read. Empty if there are none."""
+    names = _some_of(name for result in results for name in result.left_out)
+    return f"These fields are not known, and were left out: {names}." if names else ""
+
+
+def _unknown(
+    record: dict[str, object], unused: re.Pattern[str], *read: type[BaseModel]
+) -> tuple[str, ...]:
+    known = {
+        *(name for each in read for name in each.model_fields),
+        *itertools.chain(*_LABELS.values()),
+    }
+    return tuple(
+        key
+        for key, value in record.items()
+        if value is not None and key.lower().replace("-", "_") not in known
+        if not unused.fullmatch(key) and (key, value) != ("burstiness", 1)
+    )
+
+
 def _records(text: str, name: str) -> list[object]:
     """`--append-result` writes objects one after another; `jq -s` makes a list of them."""
     records: list[object] = []
     if _is_printed(text):
-        records += itertools.islice(console_records(text), MAX_RESULTS + 1)
+        records += itertools.islice(console_records(text, name), MAX_RESULTS + 1)
     else:
         end = 0
         while len(records) <= MAX_RESULTS and (start := _NOT_SPACE.search(text, end)):
@@ -142,7 +177,8 @@ def _vllm(record: dict[str, object]) -> BenchmarkResult:
             # vLLM writes 0 for a latency of which it has no sample.
             found = formats.NUMBERS.validate_python({k: record[k] for k in names if record.get(k)})
             point |= latency_figures(metric, {names[key]: ms for key, ms in found.items()})
-    return BenchmarkResult(_text(record.get("model_id")), point, _labels(record))
+    left_out = _unknown(record, formats.VLLM_UNUSED, formats.VllmRun, formats.VllmTotals)
+    return BenchmarkResult(_text(record.get("model_id")), point, _labels(record), left_out=left_out)
 
 
 def _throughput(record: dict[str, object]) -> BenchmarkResult:
@@ -172,7 +208,8 @@ def _throughput(record: dict[str, object]) -> BenchmarkResult:
     elif duration_s is None and run.requests_per_second:
         point["duration_s"] = count / run.requests_per_second
     model = _text(record.get("model_id"))
-    return BenchmarkResult(model, point, _labels(record), run.tokens_per_second)
+    left_out = _unknown(record, formats.VLLM_UNUSED, formats.VllmThroughput, formats.VllmRun)
+    return BenchmarkResult(model, point, _labels(record), run.tokens_per_second, left_out)
 
 
 def _timings(run: formats.VllmRun) -> list[Timing]:
@@ -214,6 +251,36 @@ def _guidellm_run(record: dict[str, object], labels: dict[str, str]) -> Benchmar
         for metric, latency in (("ttft", totals.ttft), ("tpot", totals.tpot)):
             point |= latency_figures(metric, {name: ms for name, ms in latency if ms})
     return BenchmarkResult(_text(run.model), point, labels)
+
+
+def _aiperf(record: dict[str, object]) -> BenchmarkResult:
+    run = formats.AiperfRun.model_validate(record)
+    if run.was_cancelled or run.is_complete is False:
+        raise ValueError("aiperf marks the run as cancelled or incomplete")
+    failed = run.error_request_count.avg if run.error_request_count else 0
+    if not 1 <= run.request_count.avg + failed < 2**31:
+        raise ValueError("its request_count is no number of requests")
+    loads = [each for each in [*run.phases, run.loadgen] if each and not each.exclude_from_results]
+    load = loads[0] if len(loads) == 1 else formats.AiperfLoad()
+    point: LoadFigures = {
+        "load_generator": "aiperf",
+        "completed_requests": round(run.request_count.avg),
+        "failed_requests": round(failed),
+        "duration_s": run.benchmark_duration.avg if run.benchmark_duration else None,
+        "concurrency": load.concurrency or None,
+        "request_rate_per_s": load.rate or None,
+        "input_tokens": run.input_sequence_length.avg,
+        "output_tokens": run.output_sequence_length.avg,
+        "output_tokens_per_s": run.output_token_throughput.avg,
+    }
+    latencies = (run.time_to_first_token, run.inter_token_latency, run.inter_chunk_latency)
+    for metric, latency in zip(("ttft", "tpot", "itl"), latencies, strict=True):
+        figures = latency.model_dump(exclude={"unit"}) if latency else {}
+        point |= latency_figures(metric, {name: ms for name, ms in figures.items() if ms})
+    names = [each.get("name") if isinstance(each, dict) else each for each in run.models]
+    model = _text(names[0]) if len(names) == 1 else None
+    left_out = _unknown(record, formats.AIPERF_UNUSED, formats.AiperfRun)
+    return BenchmarkResult(model, point, _labels(record), left_out=left_out)
 
 
 def _labels(record: dict[str, object]) -> dict[str, str]:

@@ -1,6 +1,7 @@
-"""The fields that are read from the JSON of `vllm bench` and of guidellm."""
+"""The fields that are read from the JSON of `vllm bench`, guidellm and aiperf."""
 
-from typing import Annotated, Any
+import re
+from typing import Annotated, Any, Literal
 
 from pydantic import AliasChoices, AliasPath, BaseModel, BeforeValidator, Field, TypeAdapter
 
@@ -21,6 +22,17 @@ def _at(*paths: str, **options: Any) -> Any:
 Number = Annotated[float, Field(ge=0, lt=1e15, allow_inf_nan=False), BeforeValidator(_not_a_switch)]
 Count = Annotated[int, Field(ge=0, lt=2**31), BeforeValidator(_not_a_switch)]
 NUMBERS = TypeAdapter(dict[str, Number])
+
+# What `vllm bench` saves and prints that adds nothing to a stored result. It is passed over.
+VLLM_UNUSED = re.compile(
+    r"date|backend|endpoint_type|label|tokenizer_id|best_of|use_beam_search|generated_texts"
+    r"|start_times|latencies|queue_times|(request|input|total_token)_throughput|request_goodput"
+    r"|max_output_tokens_per_s|max_concurrent_requests|rtfx|model_id"
+    r"|(mean|median|std|p[\d.]+)_(ttft|tpot|itl|e2el)_ms|percentiles_\w+"
+    r"|(request|total token|peak output token) throughput .*|peak concurrent requests"
+    r"|(mean|median|p[\d.]+) (ttft|tpot|itl|e2el) .*",
+    re.IGNORECASE,
+)
 
 
 class VllmRun(BaseModel):
@@ -99,3 +111,57 @@ class GuidellmTotals(BaseModel):
 class GuidellmReport(BaseModel):
     benchmarks: list[dict[str, object]]
     labels: dict[str, object] | None = _at("config.metadata.labels", default=None)
+
+
+class AiperfFigure(BaseModel):
+    avg: Number
+
+
+class AiperfDuration(AiperfFigure):
+    unit: Literal["sec"]
+
+
+class AiperfRate(AiperfFigure):
+    unit: Literal["tokens/sec"]
+
+
+class AiperfLatency(BaseModel):
+    unit: Literal["ms"]
+    mean: Number | None = _at("avg", default=None)
+    p50: Number | None = None
+    p95: Number | None = None
+    p99: Number | None = None
+
+
+class AiperfLoad(BaseModel):
+    concurrency: Count | None = None
+    rate: Number | None = _at("rate", "request_rate", default=None)
+    exclude_from_results: bool = False
+
+
+class AiperfRun(BaseModel):
+    """Early releases keep the load under `loadgen`, and later ones in a list of phases."""
+
+    request_count: AiperfFigure
+    error_request_count: AiperfFigure | None = None
+    benchmark_duration: AiperfDuration | None = None
+    output_token_throughput: AiperfRate
+    input_sequence_length: AiperfFigure
+    output_sequence_length: AiperfFigure
+    time_to_first_token: AiperfLatency | None = None
+    # A mean for each request, which vLLM calls TPOT. The gaps between chunks are its ITL.
+    inter_token_latency: AiperfLatency | None = None
+    inter_chunk_latency: AiperfLatency | None = None
+    was_cancelled: bool | None = None
+    is_complete: bool | None = None
+    phases: list[AiperfLoad] = _at("input_config.phases", default=[])
+    loadgen: AiperfLoad | None = _at("input_config.loadgen", default=None)
+    models: list[object] = _at(
+        "input_config.models.items", "input_config.endpoint.model_names", default=[]
+    )
+
+
+AIPERF_UNUSED = re.compile(
+    r"\w+_version|benchmark_id|input_config|run_info|(start|end)_time|\w+_timestamp|error_summary"
+    r"|request_(throughput|latency)|total_\w+|output_token_(count|throughput_per_user)"
+)

@@ -15,7 +15,7 @@ from workbench.core.rows import RunRow
 from workbench.core.variants import parse_variant
 from workbench.performance.analysis.matching import gpu_label
 from workbench.performance.analysis.speed_findings import load_note
-from workbench.performance.benchmark_file import BenchmarkResult
+from workbench.performance.benchmark_file import BenchmarkResult, left_out_of
 from workbench.performance.points import SpeedPointRow, row_of
 
 MAX_GPUS = 1024
@@ -48,6 +48,7 @@ class ImportedBenchmark:
     # Of each result in the file. None where it does not say.
     output_tokens_per_s: Rates = ()
     total_tokens_per_s: Rates = ()
+    left_out: str = ""  # a sentence on the fields that are not known
 
     @property
     def stored(self) -> bool:
@@ -62,10 +63,14 @@ class ImportedBenchmark:
         assumed = " One GPU is assumed. If the server had more, delete it and give their number."
         cards = f"{self.gpu_count} × {self.gpu}" if self.gpu_count else self.gpu
         return (
-            f"Stored {self.new_points} of {self.points} {self.tool} results for {self.model} "
-            f"({self.variant}) on {cards}, as experiment {self.experiment_id}."
-            f" {_rates(self.output_tokens_per_s, self.total_tokens_per_s)}"
-        ).rstrip() + assumed * (self.gpu_count is None)
+            (
+                f"Stored {self.new_points} of {self.points} {self.tool} results for {self.model} "
+                f"({self.variant}) on {cards}, as experiment {self.experiment_id}."
+                f" {_rates(self.output_tokens_per_s, self.total_tokens_per_s)}"
+            ).rstrip()
+            + assumed * (self.gpu_count is None)
+            + f" {self.left_out}".rstrip()
+        )
 
 
 def _rates(output: Rates, total: Rates) -> str:
@@ -128,6 +133,7 @@ def receipt(found: list[Labelled], experiment_id: str, new_points: int) -> Impor
         gpu_count=_gpu_count(found[0].facts),
         output_tokens_per_s=output,
         total_tokens_per_s=total,
+        left_out=left_out_of(each.result for each in found),
     )
 
 

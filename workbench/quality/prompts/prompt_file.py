@@ -14,6 +14,7 @@ from workbench.quality.prompts.evaluation_sets import as_ordinary
 from workbench.quality.prompts.prompt_json import read_json
 from workbench.quality.prompts.prompt_record import MAX_PROMPTS, Record, listed, to_prompt, too_many
 from workbench.quality.prompts.prompt_table import find_header, read_headerless, read_table
+from workbench.quality.prompts.traces import with_traces_read
 
 PROMPT_FORMS = "Text, CSV, TSV, JSON, JSON Lines, Parquet or Excel (.xlsx)"
 MAX_PROMPT_CHARACTERS = 4_000_000
@@ -54,6 +55,8 @@ def read_prompt_file(
         content = decoded(data, name, encoding=encoding)
         encoding_notes = tuple(content.notes)
         form, records = _records(content.text, name, field, notes)
+    if field is None:
+        records = with_traces_read(records, name, notes)
     truths = {} if answers is None else _truths(answers, f"possible_answer/{name}", notes)
     prompts: list[Prompt] = []
     unused: dict[str, None] = {}
@@ -85,6 +88,8 @@ def _truths(data: bytes, name: str, notes: list[str]) -> dict[str, object]:
 def _records(
     text: str, name: str, field: str | None, notes: list[str]
 ) -> tuple[str, Iterator[Record]]:
+    if text.startswith("{\\rtf"):
+        raise InputError(f"{name} is rich text. Save it as plain text.")
     suffix = PurePath(name).suffix.lower()
     if suffix in (".json", ".jsonl", ".ndjson") or _STARTS_AS_JSON.match(text):
         return "JSON", read_json(text, name, field, notes)

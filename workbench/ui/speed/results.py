@@ -111,7 +111,8 @@ def _show_result(result: measurements.SpeedResult) -> None:
 
 def _import_form() -> None:
     files = st.file_uploader(
-        "What `vllm bench serve` or `vllm bench throughput` printed or saved, or guidellm's JSON",
+        "What `vllm bench serve` or `vllm bench throughput` printed or saved, or the JSON of "
+        "guidellm or aiperf",
         accept_multiple_files=True,
         disabled=read_only(),
         help=READ_ONLY_HELP if read_only() else None,
