@@ -77,8 +77,8 @@ def _about(record: Record, position: int, variants: list[Variant], sampled: bool
         found.append(
             notes.info(
                 "live.agreement",
-                "Given {baseline:words}'s text, it favours the same next token at {same:,} of "
-                "{total:count position}.",
+                "On {baseline:words}'s text, both variants favour the same next token at "
+                "{same:,} of {total:count position}.",
                 baseline=variants[0],
                 same=len(reading.flipped) - len(differ),
                 total=len(reading.flipped),
