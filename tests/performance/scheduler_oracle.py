@@ -4,6 +4,7 @@ import itertools
 import json
 import sys
 import tempfile
+import time
 from collections import deque
 from unittest.mock import patch
 
@@ -23,7 +24,7 @@ from vllm.v1.request import Request
 from vllm.v1.structured_output import StructuredOutputManager
 
 BLOCK = 16
-OWN_TOKENS = itertools.count(10_000)  # above the number of any strand
+OWN_TOKENS = itertools.count(10**6)  # above the number of any strand
 
 
 def build(model, case):
@@ -51,7 +52,7 @@ def build(model, case):
 def serve(scheduler, conversations, clients, depth):
     """As the engine's loop does, with `depth` steps in flight."""
     unsent, in_flight, steps, preemptions = deque(conversations), deque(), [], 0
-    later, replies, hits = {}, {}, {}
+    later, replies, hits, start_s = {}, {}, {}, time.process_time()
 
     def send(turns):
         _, prompt, output, text, *_ = turns[0]
@@ -81,7 +82,8 @@ def serve(scheduler, conversations, clients, depth):
                 for each in outputs.outputs:
                     if each.finished and (later[each.request_id] or unsent):
                         send(later[each.request_id] or unsent.popleft())
-    return {"steps": steps, "preemptions": preemptions, "hits": sorted(hits.values())}
+    found = {"steps": steps, "preemptions": preemptions, "hits": sorted(hits.values())}
+    return found | {"cpu_s": time.process_time() - start_s}
 
 
 init_none_hash(sha256)

@@ -85,6 +85,7 @@ def test_wekas_sessions_share_nothing_and_subagents_count(more, last_s):
         "Timestamp,Model,Request tokens,Response tokens,Total tokens,Log Type\n"
         "5,A,1374,44,1418,API log\n6,A,99,0,99,API log\n7.5,A,20,5,25,API log\n",
         "\ufefftime;input_tokens;output_tokens\r\n0;1374,0;44\r\n\r\n2,5;20;5\r\n;;\r\n",
+        "sep=,\nMonday's load\n\ntime,in,out\n0,1.374E+03,44\n2.5,20,5",
         'time_ms, Input Len, Output Len\n0, "1,374", 44\n2500, 20, 5',
         "timestamp\tprompt_tokens\tcompletion_tokens\n1700000000000\t1374\t44\n1700000002500\t20\t5",
     ],

@@ -74,11 +74,14 @@ class BlockPool:
                 break
             if end <= before:
                 continue
-            reach, holders = min(end, after), strand.holders
+            reach, holders = end if end < after else after, strand.holders
             if before > start:
                 _let_go(holders, before)
             holders[reach] = holders.get(reach, 0) + 1
-            found += max(min(reach, strand.cached) - max(before, start), 0)
+            if strand.cached > before and strand.cached > start:
+                found += min(reach, strand.cached) - max(before, start)
+            if reach <= strand.held:
+                continue
             runs = strand.runs
             while runs and runs[-1].low < reach:
                 run = runs[-1]
@@ -87,7 +90,7 @@ class BlockPool:
                 run.low += taken
                 if run.low == run.high:
                     runs.pop()
-            strand.held, strand.cached = max(strand.held, reach), max(strand.cached, reach)
+            strand.held, strand.cached = reach, max(strand.cached, reach)
         return found
 
     def drop(self, path: Path, blocks: int) -> None:
@@ -95,7 +98,8 @@ class BlockPool:
         for strand, start, end in reversed(path):
             if start < blocks:
                 _let_go(strand.holders, min(end, blocks))
-                if (held := max(strand.holders, default=start)) < strand.held:
+                if strand.held not in strand.holders:
+                    held = max(strand.holders, default=start)
                     run = _Run(strand, held, strand.held)
                     strand.runs.append(run)
                     self._oldest_first.append(run)

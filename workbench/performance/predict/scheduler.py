@@ -112,7 +112,7 @@ class Scheduler:
 
         budget, tokens, attended, started = limits.token_budget - decoding, 0, 0.0, []
         while tokens < budget and (
-            self.prefilling or (before == self.preemptions and self._admit())
+            self.prefilling or (self.waiting and before == self.preemptions and self._admit())
         ):
             assert self.prefilling
             request = self.prefilling
@@ -201,7 +201,7 @@ class Scheduler:
         return hit
 
     def _admit(self) -> bool:
-        if not self.waiting or (hit := self._hit_if_room(self.waiting[0])) is None:
+        if (hit := self._hit_if_room(self.waiting[0])) is None:
             return False
         request = self.waiting.popleft()
         if hit and request.path:
@@ -210,7 +210,8 @@ class Scheduler:
             request.hit_tokens = hit * self.limits.block_size
         request.path_blocks, request.computed = hit, hit * self.limits.block_size
         self.seats -= 1
-        self.pool.take(request.fixed_blocks)
+        if request.fixed_blocks:
+            self.pool.take(request.fixed_blocks)
         self.running[request] = None
         self.most_running = max(self.most_running, len(self.running))
         self.prefilling = request

@@ -120,8 +120,10 @@ class Simulation:
     def _skip(self) -> None:
         """Pass over steps of pure decoding, up to the next thing that happens."""
         scheduler, step_seconds = self.scheduler, self.server.step_seconds
-        steps = scheduler.quiet_steps()
-        if steps < 2 or any(finished for _, finished in self._in_flight):
+        if (
+            any(finished for _, finished in self._in_flight)
+            or (steps := scheduler.quiet_steps()) < 2
+        ):
             return
         lanes = [lane for lane in scheduler.lanes if lane.count]
 
@@ -139,9 +141,8 @@ class Simulation:
         self._now_s += elapsed_s
         for times in (self._stage_free_s, self._lane_end_s):
             times[:] = [each + elapsed_s for each in times]
-        for _ in range(len(self._in_flight)):
-            end_s, finished = self._in_flight.popleft()
-            self._in_flight.append((end_s + elapsed_s, finished))
+        for index, (end_s, finished) in enumerate(tuple(self._in_flight)):
+            self._in_flight[index] = end_s + elapsed_s, finished
         for lane in lanes:
             scheduler.decode(lane, steps)
             self.stretches.append(Stretch(gap_s, self._stage_free_s[-1], steps, lane.count, 0))

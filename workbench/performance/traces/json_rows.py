@@ -87,7 +87,7 @@ def _weka(session: dict[str, Any], where: str, number: int) -> Iterator[Row]:
 def _hashed(row: Row, record: dict[str, Any], where: str, block: int) -> Row:
     if (keys := record.get("hash_ids")) is None:
         return row
-    if not (isinstance(keys, list) and {*map(type, keys)} <= {int, str}):
+    if not (isinstance(keys, list) and {*map(type, keys)} <= {int, float, str}):
         raise InputError(f"{where}: hash_ids must be a list of numbers.")
     blocks = math.ceil(row.prompt / block)
     if keys and not (blocks - 1) / 2 <= len(keys) <= blocks + 1:

@@ -27,13 +27,15 @@ _EPOCH_MS = 1e11
 
 
 def is_trace(text: str) -> bool:
-    return {"prompt", "output"} <= _header(text)[1].keys()
+    return _header(text) is not None
 
 
 def rows(text: str, name: str, remarks: list[str]) -> Iterator[Row]:
-    delimiter, columns = _header(text)
+    header = _header(text)
+    assert header
+    above, delimiter, columns = header
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-    filled = (cells for cells in reader if any(map(str.strip, cells)))
+    filled = (cells for cells in reader if reader.line_num > above and any(map(str.strip, cells)))
     earlier: dict[str, list[int]] = {}
     failed = 0
     try:
@@ -65,16 +67,20 @@ def rows(text: str, name: str, remarks: list[str]) -> Iterator[Row]:
         remarks.append("Each turn is taken to begin with the prompt of the turn before.")
 
 
-def _header(text: str) -> tuple[str, dict[str, int]]:
-    line = text.lstrip()[:5000].partition("\n")[0]
-    delimiter = max(",;\t", key=line.count)
-    names = [re.sub("[^a-z]", "", each.lower()) for each in line.split(delimiter)]
-    return delimiter, {
-        role: index
-        for role, pattern in _COLUMNS.items()
-        for index, name in reversed(list(enumerate(names)))
-        if re.fullmatch(pattern, name)
-    }
+def _header(text: str) -> tuple[int, str, dict[str, int]] | None:
+    """The lines above it, such as a title, its delimiter, and the place of each column."""
+    for above, line in enumerate(text[:10_000].split("\n")[:20]):
+        delimiter = max(",;\t", key=line.count)
+        names = [re.sub("[^a-z]", "", each.lower()) for each in line.split(delimiter)]
+        columns = {
+            role: index
+            for role, pattern in _COLUMNS.items()
+            for index, name in reversed(list(enumerate(names)))
+            if re.fullmatch(pattern, name)
+        }
+        if {"prompt", "output"} <= columns.keys():
+            return above, delimiter, columns
+    return None
 
 
 def _row(values: dict[str, str], where: str, delimiter: str) -> Row:
@@ -103,9 +109,11 @@ def _seconds(text: str, where: str, delimiter: str) -> float:
 
 
 def _tokens(text: str, role: str, where: str) -> int:
-    found = re.fullmatch(r"([0-9]{1,3}(?:,[0-9]{3}){1,2}|[0-9]{1,9})(?:[.,]0{1,2})?", text)
-    if not found or (count := int(found[1].replace(",", ""))) > MAX_TOKENS:
+    # 1.200 may be a fraction or a thousand, so it is not taken.
+    digits = re.sub(r"(?<=\d)[,\s](?=\d{3}\b)|[.,]0{1,2}$", "", text)
+    count = float(digits) if re.fullmatch(r"\d{1,9}|\d\.?\d*[eE]\+?\d{1,2}", digits) else -1
+    if not 0 <= count <= MAX_TOKENS or count % 1:
         raise InputError(
             f"{where}: the {role}'s length must be a count up to {MAX_TOKENS:,}, not {text[:40]!r}."
         )
-    return count
+    return int(count)

@@ -77,10 +77,6 @@ class Figures:
     by_decoding: bool = False
 
     @property
-    def baseline_only_collapses(self) -> int:
-        return len(self.cured_collapses)
-
-    @property
     def perplexity_ratio(self) -> Interval:
         return Interval(*(math.exp(min(nats, 700)) for nats in self.logprob_loss_nats))
 
