@@ -1,6 +1,7 @@
 """The `kv-workbench` command. Each module adds its subcommands, and imports lazily."""
 
 import argparse
+import gc
 import importlib
 import io
 import os
@@ -37,6 +38,8 @@ def main(argv: list[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A terminal's encoding may lack Korean, or the signs in our own sentences.
         sys.stdout.reconfigure(errors="backslashreplace")
+    # A simulation makes many objects that live long, and frequent collections would slow it.
+    gc.set_threshold(50_000)
     args = build_parser().parse_args(argv)
     try:
         status = int(args.handler(args) or 0)

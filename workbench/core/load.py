@@ -250,7 +250,7 @@ class Load:
     @property
     def request_words(self) -> list[str]:
         """What its requests are like, whatever their pace."""
-        pause = [f"pauses of {self.think_s:,g} s between turns"] * bool(self.think_s)
+        pause = [f"pauses of {self.think_s:,g} s"] * bool(self.think_s)
         if trace := self.recorded:
             means = f"prompts of {self.input_len:,} tokens and replies of {self.output_len:,}"
             sent = f"the {counted(len(trace.calls), 'request')} of {trace.name}"
@@ -260,7 +260,7 @@ class Load:
         parts = [f"prompts of {self.input_len:,} tokens{mean}{common}"]
         if self.turns > 1:
             parts = [f"{self.turns:,} turns each", f"first {parts[0]}"]
-            parts.append(f"{self.turn_len:,} new tokens in each later turn")
+            parts.append(f"{self.turn_len:,} more in each turn")
         parts += [f"replies of {self.output_len:,}", *pause]
         if spread := self.length_cv or self.random_range_ratio:
             parts.append(f"lengths that vary by about {spread:.0%}")

@@ -68,7 +68,10 @@ def _non_torch(setup: Setup, constants: Constants) -> Iterator[Estimate]:
         # All-reduce buffers. Only Hopper and later map them across an NVLink switch.
         switched = setup.gpu.nvlink and generation(setup.gpu) >= 9
         if switched and setup.version >= releases.OLDEST:
-            yield Estimate(constants.switched_all_reduce_gib, 1.2, 0.4)
+            # Every start-up behind this figure had the workspace that vLLM has since replaced.
+            size_gib = constants.switched_all_reduce_gib
+            replaced = setup.version >= releases.MNNVL_ALL_REDUCE
+            yield Estimate(size_gib, size_gib if replaced else 1.2, 0.4)
         else:
             yield Estimate(constants.plain_all_reduce_gib, 0.2, 0.6)
     if setup.gpu.unified_memory:

@@ -58,7 +58,8 @@ def figures(comparison: SpeedComparison) -> list[go.Figure]:
     waits = [Series(n, "predicted", levels, [e.ttft_ms for e in at]) for n, at in speeds.items()]
     mark = {"type": "line", "yref": "paper", "x0": own, "x1": own, "y0": 0, "y1": 1}
     mark |= {"line": {"color": theme.NEUTRAL}}
-    mark |= {"label": {"text": "your load", "textposition": "end", "textangle": 0}}
+    place = {"textposition": "end", "textangle": 0, "xanchor": "left", "yanchor": "top"}
+    mark |= {"label": {"text": "your load", **place}}
     # A trace's own times do not say how many conversations are under way.
     marks, x_title = [mark] * (not load.is_paced_by_trace), "Conversations under way"
     log = {"type": "log", "dtick": "D2", "tickformat": ",d", "minorloglabels": "complete"}
