@@ -89,3 +89,34 @@ def test_the_official_benchmark_takes_our_arguments(official_vllm):
     parsed = json.loads(done.stdout.splitlines()[-1])
     assert (parsed["random_input_len"], parsed["max_concurrency"]) == (128, 8)
     assert len(parsed["extra_body"]["cache_salt"]) == 32
+
+
+def test_conversations_stay_cached_until_they_outgrow_the_pool_as_predicted(pool, tmp_path):
+    # Four usable blocks of 128 tokens, and each conversation takes two. Its first block ends with
+    # two tokens of the reply, so a hit shows that the server's own reply was sent back.
+    small = SMALL_SERVER | {"max_model_len": 320, "num_gpu_blocks_override": 5}
+    talk = {"input_len": 126, "output_len": 4, "turns": 2, "turn_len": 8, "requests_per_client": 1}
+    few, many = measure("talk", pool, concurrencies=[2, 6], **talk, **small).rows
+    assert (few["completed_requests"], many["completed_requests"]) == (4, 12)
+    assert few["prefix_hit_share"] == pytest.approx(128 / (126 + 138))
+    assert many["prefix_hit_share"] < 0.1
+    for point in (few, many):
+        assert point["predicted_hit_share"] == pytest.approx(point["prefix_hit_share"], abs=0.09)
+        assert point["predicted_ttft_p50_ms"] is None, "no card of the catalogue ran it"
+
+    # The second prompt has the first one's 128 tokens. It is sent twice, and is cold each time.
+    rows = [(0, 130, [*range(8), 20]), (1, 140, [*range(8), 21]), (2, 20, [30, 31])]
+    keys = ("timestamp", "input_length", "hash_ids")
+    lines = (
+        dict(zip(keys, row, strict=True), output_length=2, chat_id=n, parent_chat_id=-1)
+        for n, row in enumerate(rows)
+    )
+    (trace := tmp_path / "trace.jsonl").write_text("\n".join(map(json.dumps, lines)))
+    url = pool.servers.servers[0].client.url
+    played = {"trace": trace, "input_len": None, "output_len": None, "urls": [url]}
+    for generator, repeats in {"vllm": 1, "built-in": 2}.items():
+        options = played | {"load_generator": generator, "repeats": repeats}
+        for point in measure(generator, pool, **options).rows:
+            assert point["load_generator"].startswith(generator) and point["duration_s"] >= 2
+            assert point["input_tokens"] == pytest.approx(290 / 3)
+            assert point["prefix_hit_share"] == pytest.approx(128 / 290)

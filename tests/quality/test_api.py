@@ -28,6 +28,8 @@ from workbench.quality.prompts.cases import PromptRow
 MARGINS = list(workbench.Margins.model_fields)
 # A flag that is repeated is a list in a function.
 KEYWORDS = {"variant": "variants", "url": "urls", "text": "prompts", "job": "job_id"}
+# A deployment, with its service chosen, is given as the model.
+KEYWORDS |= {"tag": "tags", "from_file": "model", "service": "model"}
 
 
 def keywords(function):

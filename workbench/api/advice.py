@@ -1,7 +1,7 @@
 """`recommend`, `size` and `cost`: three ways to ask one question, and to read its answer."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from os import PathLike
 from typing import TYPE_CHECKING, Any, Unpack
 
@@ -11,6 +11,7 @@ from workbench.api.memory import ModelReference, make_setup, own_gpu
 from workbench.catalog import Gpu, find_gpu
 from workbench.core.errors import InputError
 from workbench.core.fields import given_among, options_of, takes_options
+from workbench.core.flags import VllmFlags
 from workbench.core.goal import Goal
 from workbench.core.load import MAX_CONCURRENCY, Load
 from workbench.core.options import named
@@ -19,18 +20,35 @@ from workbench.decision import records
 from workbench.decision.cost import cost_sentence, serving_costs
 from workbench.decision.question import SEARCHABLE_FLAGS, Question
 from workbench.views.decision.answer import cost_document
+from workbench.views.document import blocks as b
 from workbench.views.document.blocks import Document
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from workbench.api.settling import Settling
 
 # Searched when no GPU is named: one card of each class that clouds commonly rent.
 USUAL_GPUS = ("H100 SXM", "H200 SXM", "B200 SXM", "A100 80GB SXM", "L40S", "L4")
 _OF_ONE_CARD = ("gpu_memory_gib", "bandwidth_gb_s", "bf16_tflops")
 
 
+@dataclass(frozen=True, repr=False, eq=False)
 class Recommendation(Answer):
     """The answer for one server."""
+
+    tested: "Settling | None" = None  # what `measure` ran first, and what it could not
+
+    def document(self) -> Document:
+        if not self.tested:
+            return super().document()
+        steps = self.tested.steps
+        said = [step.sentence for step in steps] or [self.tested.headline]
+        blocks: list[b.Block] = [b.Bullets([*said, *self.tested.cautions])]
+        if elsewhere := [step.check.commands for step in steps if not step.spec]:
+            blocks += [b.Text("On a machine that can, run this, and `import` the file here:")]
+            blocks += map(b.Code, elsewhere)
+        return [*super().document(), b.Section("Tests on this machine", blocks)]
 
     @property
     def candidates(self) -> Sequence[Evaluation]:
@@ -50,6 +68,7 @@ class Recommendation(Answer):
             "unmeasured": self.unmeasured,
             "command": self.command,
             "candidates": [records.candidate(self.decision, each) for each in self.candidates],
+            **({"tests": [step.to_dict() for step in self.tested.steps]} if self.tested else {}),
         }
 
 
@@ -108,6 +127,8 @@ def recommend(
     gpu: str | Gpu | None = None,
     *,
     priority: str = "throughput",
+    measure: bool = False,
+    on_note: Callable[[str], object] = print,
     **options: Unpack[SpeedOptions],
 ) -> Recommendation:
     """Choose the weights and cache for one server, from predictions and from stored results.
@@ -116,6 +137,9 @@ def recommend(
         model: A catalogue name, a Hugging Face id, a folder, a config.json or a deployment.
         gpu: Such as "H100" or "RTX 4090". By default, this machine's.
         priority: What comes first: "ttft", "tpot" or "throughput".
+        measure: Run the quality and speed tests that would settle it on this machine, and then
+            decide again.
+        on_note: With `measure`, it is told first how long they take, and which cannot run here.
         **options: vLLM's flags too, such as `tensor_parallel_size=2`.
 
     Returns:
@@ -125,7 +149,15 @@ def recommend(
     Raises:
         InputError: A name or a value is not understood, or the card's bandwidth is unknown.
     """
-    return Recommendation.to(ask(model, [gpu], Goal(priority), options))
+    question = ask(model, [gpu], Goal(priority), options)
+    first = Recommendation.to(question)
+    if not measure:
+        return first
+    from workbench.api.settling import settling
+
+    typed = VllmFlags.from_mapping(options)
+    tested = settling(first, first.best, options.get("prompts"), typed).run(on_note)
+    return replace(Recommendation.to(question) if tested.specs else first, tested=tested)
 
 
 @takes_options(Load, ForMemory, ForSpeed)

@@ -3,15 +3,19 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
 import pandas as pd
 
 from workbench.core.errors import InputError
-from workbench.core.fields import takes_options
+from workbench.core.fields import given_among, takes_options
+from workbench.core.load import Load
 from workbench.core.notes import Note
+from workbench.core.options import named
 from workbench.core.rows import rows_of
 from workbench.core.run_options import (
+    TRAFFIC_OPTIONS,
     ForEngine,
     ForTimings,
     TimingOptions,
@@ -100,7 +104,7 @@ class SpeedResult(Shown):
 
     def document(self) -> Document:
         return timings.document(
-            self.experiment_id, self.origin, self.findings, self.cautions, self.table
+            self.experiment_id, self.origin, self.findings, self.cautions, self.summary
         )
 
 
@@ -125,7 +129,9 @@ def measure_speed(
         contexts: Prompt lengths at concurrency 1, by default 1,024 to 32,000. `[]` leaves it out.
         keep_warm: Leave the servers loaded a while, for the next experiment.
         on_note: Such as `print`. It is given each note on the request, before the job starts.
-        **options: Also `tags`, `urls`, `vllm_args` and vLLM's flags, as for `run`.
+        **options: Also `tags`, `urls`, `vllm_args` and vLLM's flags, as for `run`. And a load as
+            for `speed`, such as `turns`, `request_rate` or `trace`, which is then sent at each of
+            `concurrencies`, or at `concurrency`, in place of the two sweeps.
     """
     from workbench.api.launch import run_job
 
@@ -135,15 +141,51 @@ def measure_speed(
 
 
 def speed_spec(**options: Any) -> "SpeedSpec":
-    """The request for the keywords of `measure_speed`. None takes the default."""
+    """The request for the keywords of `measure_speed`. None takes the default.
+
+    `load` is a `Load` to send as it is, in place of the keywords that describe one.
+    """
     from workbench.api.launch import engine_fields
     from workbench.engines.spec import EngineSpec
     from workbench.performance.measure.spec import SpeedSpec
 
+    options = _with_traffic(options)
     names = SpeedSpec.model_fields.keys() - EngineSpec.model_fields.keys()
     sweeps = {name: value for name in names if (value := options.pop(name, None)) is not None}
     options.setdefault("engine", "vllm")
     return SpeedSpec.checked(**engine_fields(**options), **sweeps)
+
+
+def _with_traffic(options: dict[str, Any]) -> dict[str, Any]:
+    """With the fields of a request in place of the options that describe a load."""
+    from workbench.api.load import make_load
+    from workbench.performance.measure.spec import sent_as
+
+    given = {name: v for name in TRAFFIC_OPTIONS if (v := options.pop(name, None)) is not None}
+    if load := options.pop("load", None):
+        return options | sent_as(load)
+    if not given:
+        return options
+    levels, contexts = options.get("concurrencies"), options.get("contexts") or []
+    if "concurrency" in given:
+        if levels is not None:
+            raise InputError(f"Give {named('concurrency')} or {named('concurrencies')}, not both.")
+        levels = [given["concurrency"]]
+    if given.keys() == {"concurrency"}:
+        return options | {"concurrencies": levels, "contexts": contexts}
+    usual = {} if "trace" in given else {"output_len": ForTimings.output_len}
+    if not given.keys() & {"trace", "prompts"}:
+        usual["input_len"] = ForTimings.input_len
+    given = (
+        usual | given_among(options, Load) | given | ({"concurrency": levels[0]} if levels else {})
+    )
+    model = options.get("model")
+    load = make_load(given, str(model) if isinstance(model, str | Path) else None)
+    fields = sent_as(load) | {"contexts": contexts}
+    # Clients are swept as usual. A rate, even an endless one, sets its own.
+    if levels or not (load.request_rate or "request_rate" in given):
+        fields["concurrencies"] = levels
+    return options | fields
 
 
 def measurements(experiment_id: str | Sequence[str]) -> SpeedResult:

@@ -2,6 +2,6 @@
 
 from workbench.catalog import gpu_names
 from workbench.performance.break_even import EAGER_NOTE
-from workbench.performance.measure.spec import DEFAULT_CONCURRENCIES, SpeedSpec
+from workbench.performance.measure.spec import DEFAULT_CONCURRENCIES, SpeedSpec, sent_as
 
-__all__ = ["DEFAULT_CONCURRENCIES", "EAGER_NOTE", "SpeedSpec", "gpu_names"]
+__all__ = ["DEFAULT_CONCURRENCIES", "EAGER_NOTE", "SpeedSpec", "gpu_names", "sent_as"]

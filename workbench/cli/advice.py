@@ -3,7 +3,7 @@
 import argparse
 from typing import TYPE_CHECKING
 
-from workbench.cli._common import Commands, add_command, print_answer
+from workbench.cli._common import Commands, add_command, print_answer, print_note
 from workbench.cli._options import add_options
 from workbench.cli._setup import (
     add_prediction_arguments,
@@ -26,6 +26,11 @@ def register(commands: Commands) -> None:
     summary = "Choose the weights and cache dtypes for one server."
     recommend = add_command(commands, "recommend", _recommend, summary)
     add_options(recommend, Goal, ["priority"])
+    recommend.add_argument(
+        "--measure",
+        action="store_true",
+        help="test quality and speed under this load on this machine, then decide again",
+    )
     add_prediction_arguments(recommend, writes=True)
 
     summary = "Find the fewest GPUs for a rate of requests, with and without FP8."
@@ -55,6 +60,7 @@ def _recommend(args: argparse.Namespace) -> None:
     from workbench.api.advice import recommend
 
     options = keywords_from(args) | given_among(vars(args), Goal)
+    options |= {"measure": args.measure, "on_note": print_note}
     _advise(recommend(model_from(args), args.gpu, **options), args)
 
 

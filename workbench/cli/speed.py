@@ -7,7 +7,9 @@ from workbench.cli._engine import add_engine_arguments, engine_options
 from workbench.cli._options import add_options
 from workbench.cli._setup import add_prediction_arguments, keywords_from, model_from
 from workbench.core.fields import given_among
+from workbench.core.load import Load
 from workbench.core.run_options import (
+    TRAFFIC_OPTIONS,
     ForTimings,
 )
 
@@ -25,6 +27,8 @@ def register(commands: Commands) -> None:
     for name, summary in _LISTS.items():
         bench.add_argument(f"--{name}", type=int, nargs="*", metavar="N", help=summary)
     add_options(bench, ForTimings)
+    traffic = bench.add_argument_group("a load as for `speed`, in place of the two sweeps")
+    add_options(traffic, Load, TRAFFIC_OPTIONS, defaults=False)
     add_engine_arguments(bench)
 
 
@@ -37,6 +41,8 @@ def _speed(args: argparse.Namespace) -> None:
 def _bench(args: argparse.Namespace) -> None:
     from workbench.api.measurements import measure_speed
 
-    sweeps = {name: getattr(args, name) for name in _LISTS} | given_among(vars(args), ForTimings)
+    sweeps = {name: getattr(args, name) for name in _LISTS} | given_among(
+        vars(args), ForTimings, Load
+    )
     options = engine_options(args) | sweeps
     print_answer(measure_speed(keep_warm=args.keep_warm, on_note=print_note, **options), args)

@@ -6,11 +6,18 @@ from typing import Literal
 
 from workbench.core.fields import option
 from workbench.core.flags import FlagOptions
+from workbench.core.load import LoadOptions
 
 OUTPUT_TOKENS = 64
 # An edit that quotes a whole line does not fit in the usual limit.
 AGENT_OUTPUT_TOKENS = 192
 MAX_SEED = 2**32 - 1
+# The options of `Load` that a timing takes beside its own two lengths.
+TRAFFIC_OPTIONS = (
+    *("concurrency", "turns", "turn_len", "think_s", "shared_len", "trace", "trace_speed"),
+    *("request_rate", "burstiness", "length_cv", "random_range_ratio", "prefix_share"),
+    *("num_prompts", "prompts"),
+)
 
 
 @dataclass(frozen=True)
@@ -147,7 +154,7 @@ class ForTimings:
     input_len: int = option(
         128,
         int,
-        "The prompt length of the concurrency sweep.",
+        "The prompt length of the concurrency sweep. In a conversation, the first.",
         label="Prompt in the concurrency sweep (tokens)",
         span=(1, 2**24),
     )
@@ -157,7 +164,7 @@ class ForTimings:
     requests_per_client: int = option(
         4,
         int,
-        "Requests that each client sends in one load.",
+        "Requests, or conversations, that each client sends in one load.",
         label="Requests from each client",
         span=(1, 1000),
     )
@@ -218,12 +225,10 @@ class RunOptions(EngineOptions, total=False):
     margin_min_prompts: int | None
 
 
-class TimingOptions(EngineOptions, total=False):
-    """The same, with `ForTimings`."""
+class TimingOptions(EngineOptions, LoadOptions, total=False):
+    """The same, with `ForTimings` and a load."""
 
     prefix_tokens: int | None
-    input_len: int | None
-    output_len: int | None
     requests_per_client: int | None
     repeats: int | None
     starts: int | None

@@ -6,18 +6,24 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from workbench.core.dtypes import PLAIN_DTYPES
+from workbench.core.fields import options_of
 from workbench.core.flags import VllmFlags
 from workbench.core.load import Load
 from workbench.core.load_kinds import LOAD_KINDS, kind_of
 from workbench.core.notes import Note
+from workbench.core.run_options import TRAFFIC_OPTIONS
 from workbench.core.variants import SET_BY_VARIANTS, parse_variant
 from workbench.decision.choose import Decision
 from workbench.decision.evaluation import Evaluation
+from workbench.decision.verdicts import CONTEXT_REACH
 from workbench.memory.setup import Setup
+from workbench.performance.traffic_shape import is_independent
 
 # Room for a chat template and the reply, beside a generated prompt.
 _SPARE_TOKENS = 1024
 _LONG_REPLY_TOKENS = 256
+# About the longest prompt of the quick set, with its reply.
+_SHORT_SET_TOKENS = 200
 
 
 @dataclass(frozen=True)
@@ -35,15 +41,25 @@ class Check:
     obstacle: Note | None = None  # why this machine cannot run it
 
     @property
+    def prompts(self) -> str:
+        return self.prompt_set + f",lengths={self.prompt_tokens}" * bool(self.prompt_tokens)
+
+    @property
+    def is_traffic(self) -> bool:
+        """Whether its load is more than lengths and a number of clients."""
+        return bool(self.load and _is_traffic(self.load))
+
+    @property
     def commands(self) -> str:
         """For a machine with a GPU: the experiment, then its export."""
-        if self.load:
+        if self.load and self.is_traffic:
+            words = ["bench", self.model, *_load_words(self.load)]
+        elif self.load:
             load = self.load
             words = ["bench", self.model, "--concurrencies", str(load.concurrency), "--contexts"]
             words += ["--input-len", str(load.input_len), "--output-len", str(load.output_len)]
         else:
-            prompts = self.prompt_set + f",lengths={self.prompt_tokens}" * bool(self.prompt_tokens)
-            words = ["run", self.model, "--engine", "vllm", "--prompts", prompts]
+            words = ["run", self.model, "--engine", "vllm", "--prompts", self.prompts]
             words += ["--max-tokens", str(self.reply_tokens)] * bool(self.reply_tokens)
         for name in self.variants:
             words += ["--variant", name]
@@ -55,6 +71,24 @@ class Check:
     @property
     def file_name(self) -> str:
         return f"{self.kind}.kvwb"
+
+
+def _is_traffic(load: Load) -> bool:
+    return bool(load.request_rate) or not is_independent(load)
+
+
+def _load_words(load: Load) -> list[str]:
+    """The options that give this very load. A trace goes by its file's name."""
+    given = {n: getattr(load, n) for n in ("input_len", "output_len", *TRAFFIC_OPTIONS)}
+    if load.recorded:
+        del given["input_len"], given["output_len"]
+    if load.is_paced_by_trace:
+        del given["request_rate"]
+    if not load.is_capped:
+        del given["concurrency"]
+    declared = options_of(Load)
+    changed = ((name, value) for name, value in given.items() if value != declared[name].default)
+    return [word for name, value in changed for word in _option_words(name, value)]
 
 
 def _option_words(name: str, value: object) -> list[str]:
@@ -97,9 +131,7 @@ def quality_check(
     past_reply_tokens = max((fault.past_reply_tokens for fault in faults), default=0)
     if past_tokens and prompt_set != "agent":
         prompt_set = "needles"
-    tokens = None
-    if prompt_set in ("needles", "agent"):
-        tokens = max(min(load.input_len, _longest(viewed) - _SPARE_TOKENS), 512)
+    tokens = _prompt_tokens(viewed) if prompt_set in ("needles", "agent") else None
     flags = _flags(viewed, baseline.setup if baseline.runs else wider or viewed.setup)
     if past_tokens:
         tokens = max(tokens or 0, past_tokens + _SPARE_TOKENS)
@@ -108,6 +140,13 @@ def quality_check(
     # Long enough for a fault that has only just begun to show in the text.
     reply_tokens = max(2 * past_reply_tokens, _LONG_REPLY_TOKENS) if past_reply_tokens else None
     return Check("quality", _name(setup), variants, flags, prompt_set, tokens, reply_tokens)
+
+
+def at_its_length(check: Check, viewed: Evaluation) -> list[Check]:
+    """With a test at the load's length, where a pass on short prompts would not reach that far."""
+    if check.prompt_tokens or viewed.served.load.total_len <= CONTEXT_REACH * _SHORT_SET_TOKENS:
+        return [check]
+    return [check, replace(check, prompt_set="needles", prompt_tokens=_prompt_tokens(viewed))]
 
 
 def speed_check(decision: Decision, viewed: Evaluation) -> Check | None:
@@ -121,13 +160,23 @@ def speed_check(decision: Decision, viewed: Evaluation) -> Check | None:
     ]
     if all(each.timed.origin != "predicted" for each in running):
         return None
+    variants = tuple(each.name for each in running)
+    # A fleet is always predicted, and plain requests are the timings that correct a prediction.
+    if _is_traffic(load) and not decision.question.goal.is_fleet:
+        if (setup.flags.max_model_len or -1) < 0:
+            room = min(
+                load.longest_len + _SPARE_TOKENS,
+                setup.model.max_model_len,
+            )
+            flags = replace(flags, max_model_len=max(flags.max_model_len or 0, room))
+        return Check("speed", _name(setup), variants, flags, load=load)
     clients = (
         max(round(viewed.served.speed.running_requests), 1)
         if load.request_rate
         else load.concurrency
     )
     to_time = Load(load.input_len, max(load.output_len, 2), clients)
-    return Check("speed", _name(setup), tuple(e.name for e in running), flags, load=to_time)
+    return Check("speed", _name(setup), variants, flags, load=to_time)
 
 
 def stand_in_variants(variants: Sequence[str]) -> list[str]:
@@ -146,6 +195,12 @@ def _asked(viewed: Evaluation) -> Setup:
 
 def _name(setup: Setup) -> str:
     return setup.model.hf_id or setup.model.name
+
+
+def _prompt_tokens(viewed: Evaluation) -> int:
+    """Of a generated prompt: as long as a conversation's last."""
+    load = viewed.served.load
+    return max(min(load.total_len - load.output_len, _longest(viewed) - _SPARE_TOKENS), 512)
 
 
 def _longest(viewed: Evaluation) -> int:

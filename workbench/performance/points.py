@@ -10,7 +10,7 @@ from typing import Literal, TypedDict, cast
 from workbench.core.origin import Origin
 from workbench.core.variants import Variant, parse_variant
 
-Sweep = Literal["concurrency", "context", "prefix_miss", "prefix_hit", "imported"]
+Sweep = Literal["concurrency", "context", "prefix_miss", "prefix_hit", "traffic", "imported"]
 # The lowest and the highest repeat. None with fewer than two.
 Range = tuple[float, float] | None
 
@@ -22,6 +22,17 @@ class LoadColumns(TypedDict, total=False):
     output_tokens: float | None
     concurrency: int | None
     request_rate_per_s: float | None
+    # See `traffic_shape`. None where the mean lengths say it all.
+    traffic_json: str | None
+
+
+class Predicted(TypedDict, total=False):
+    """For the very requests of a traffic sweep, and not corrected by any timing."""
+
+    predicted_hit_share: float | None
+    predicted_output_tokens_per_s: float | None
+    predicted_ttft_p50_ms: float | None
+    predicted_tpot_p50_ms: float | None
 
 
 class MainFigures(LoadColumns, total=False):
@@ -31,6 +42,7 @@ class MainFigures(LoadColumns, total=False):
     ttft_p50_ms: float | None
     tpot_p50_ms: float | None
     itl_p50_ms: float | None
+    prefix_hit_share: float | None
 
 
 class LoadFigures(MainFigures, total=False):
@@ -54,11 +66,10 @@ class LoadFigures(MainFigures, total=False):
     peak_cache_use: float | None
     peak_waiting_requests: int | None
     preemptions: int | None
-    prefix_hit_share: float | None
     client_cpu_share: float | None
 
 
-class SpeedPointRow(LoadFigures, total=False):
+class SpeedPointRow(LoadFigures, Predicted, total=False):
     """A row of `speed_points`."""
 
     experiment_id: str
@@ -94,7 +105,7 @@ class TimedPoint(SpeedPointRow):
     served_model: str | None
 
 
-class LoadSummary(MainFigures):
+class LoadSummary(MainFigures, Predicted):
     """The medians of one variant's repeats of one load."""
 
     variant: str  # the label of its points

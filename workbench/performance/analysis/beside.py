@@ -33,7 +33,9 @@ class Beside:
 
 def paced_beside(points: list[TimedPoint], setup: Setup) -> list[Beside]:
     """Each load at a rate, which lies on no sweep. `points` are those of this set-up."""
-    paced = [point for point in points if point["request_rate_per_s"]]
+    paced = [
+        point for point in points if point["request_rate_per_s"] and not point.get("traffic_json")
+    ]
     firsts = {point["variant"]: point for point in reversed(paced)}
     found = []
     for row in merge_repeats(paced):
@@ -109,6 +111,8 @@ def _unusable(point: TimedPoint) -> str | None:
         return "in which every request failed"
     if not (point["input_tokens"] and point["output_tokens"]):
         return "with no record of prompt and output lengths"
+    if point.get("traffic_json"):
+        return "of conversations or other traffic, which Measurements shows beside a prediction"
     if point["sweep"].startswith("prefix"):
         return "of the prefix cache, which Measurements shows"
     return None

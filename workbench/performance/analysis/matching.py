@@ -16,6 +16,7 @@ from workbench.memory.setup import Setup
 from workbench.performance.analysis.speed_findings import merge_repeats, same_load, variants_of
 from workbench.performance.points import LoadColumns, MainFigures, TimedPoint, timed_variant
 from workbench.performance.predict.comparison import SpeedComparison, Timed
+from workbench.performance.traffic_shape import is_independent, shape_of
 
 ONE_GPU_ASSUMED = notes.warning(
     "timed_one_gpu",
@@ -74,17 +75,20 @@ def points_for(points: list[TimedPoint], setup: Setup, exports: bool = False) ->
 
 def timed_at(comparison: SpeedComparison, points: list[TimedPoint]) -> dict[str, Timed]:
     """Results under this load, on this card, in this execution mode."""
-    setup = comparison.setup
-    if (load := comparison.load).prefix_share or load.shared_len or load.unit != "request":
-        return {}  # no timed load has a set share of hits
-    usable = [
+    setup, load = comparison.setup, comparison.load
+    whole = [
         point
         for point in _alike(points, setup, exports=True)
         if not point["failed_requests"]
         and point["sweep"] != "prefix_hit"
         and point["completed_requests"]
-        and same_load(point, columns_of(comparison.load), tolerance=0.1)
     ]
+    if not whole:
+        return {}
+    shaped = columns_of(load) | {"traffic_json": shape_of(load)}
+    usable = [point for point in whole if same_load(point, shaped, tolerance=0.1)]
+    if not usable and is_independent(load):
+        usable = [point for point in whole if same_load(point, columns_of(load), tolerance=0.1)]
     usable = _of_one_release(usable, setup.version)
     found: dict[str, Timed] = {}
     for row in merge_repeats(usable):

@@ -53,7 +53,7 @@ def _timings(setup: Setup, points: Sequence[TimedPoint]) -> Iterator[Timing]:
     """The newest point of each variant and load."""
     seen = set()
     for point in points_for(list(points), setup):
-        if point["failed_requests"] or point["sweep"] == "prefix_hit":
+        if point["failed_requests"] or point["sweep"] == "prefix_hit" or point.get("traffic_json"):
             continue
         with contextlib.suppress(InputError):
             variant, load = timed_variant(point), _load_of(point)

@@ -11,19 +11,23 @@ from typing import cast
 
 from workbench.core import notes
 from workbench.core.notes import Note
+from workbench.core.words import listed
 from workbench.performance.analysis.latency_fit import Line, break_even, fit_line
 from workbench.performance.break_even import CAPACITY_NOTE, EAGER_NOTE, BreakEven, Tradeoff
 from workbench.performance.points import (
     LoadColumns,
     LoadSummary,
     MainFigures,
+    Predicted,
     TimedPoint,
     figure_of,
     timed_variant,
 )
+from workbench.performance.traffic_shape import shape_words
 
 FIGURES = ("output_tokens_per_s", "ttft_p50_ms", "tpot_p50_ms", "itl_p50_ms")
 _LOAD = ("sweep", "input_tokens", "output_tokens", "concurrency", "request_rate_per_s")
+_ONLY_MEDIANS = ("prefix_hit_share", *Predicted.__annotations__)
 # vLLM stops admitting requests just short of a full pool.
 _FULL_CACHE = 0.95
 _BUSY_CLIENT = 0.8
@@ -52,7 +56,7 @@ def single_requests(points: Iterable[TimedPoint]) -> list[TimedPoint]:
         for point in points
         if point["concurrency"] == 1
         and decode_ms(point)
-        and not point["sweep"].startswith("prefix")
+        and not point["sweep"].startswith(("prefix", "traffic"))
     ]
 
 
@@ -63,10 +67,17 @@ def merge_repeats(points: Iterable[TimedPoint]) -> list[LoadSummary]:
         if point["completed_requests"]:
             pace = point["concurrency"], point["request_rate_per_s"]
             load = point["sweep"], *(round(n) if n else None for n in _lengths(point)), *pace
-            groups[point["variant"], point["origin"], *load].append(point)
+            groups[point["variant"], point["origin"], point.get("traffic_json"), *load].append(
+                point
+            )
     rows = []
     for key, repeats in groups.items():
-        row: dict[str, object] = dict(zip(("variant", "origin", *_LOAD), key, strict=True))
+        row: dict[str, object] = dict(
+            zip(("variant", "origin", "traffic_json", *_LOAD), key, strict=True)
+        )
+        for name in _ONLY_MEDIANS:
+            known = [value for point in repeats if (value := figure_of(point, name)) is not None]
+            row[name] = median(known) if known else None
         row["repeats"] = len(repeats)
         for name in FIGURES:
             values = [value for point in repeats if (value := figure_of(point, name))]
@@ -78,15 +89,18 @@ def merge_repeats(points: Iterable[TimedPoint]) -> list[LoadSummary]:
 
 def same_load(first: LoadColumns, second: LoadColumns, tolerance: float = 0.05) -> bool:
     one, other = (each.get("request_rate_per_s") or 0 for each in (first, second))
+    shape = first.get("traffic_json")
     return (
-        same_lengths(first, second, tolerance)
+        (shape == second.get("traffic_json") if shape else same_lengths(first, second, tolerance))
         and first.get("concurrency") == second.get("concurrency")
         and math.isclose(one, other, rel_tol=tolerance)
     )
 
 
 def same_lengths(first: LoadColumns, second: LoadColumns, tolerance: float = 0.05) -> bool:
-    """Lengths that are unknown are not known to be the same."""
+    """Lengths that are unknown are not known to be the same, and nor are the means of traffic."""
+    if first.get("traffic_json") or second.get("traffic_json"):
+        return False
     pairs = zip(_lengths(first), _lengths(second), strict=True)
     return all(one and math.isclose(one, other, rel_tol=tolerance) for one, other in pairs)
 
@@ -103,6 +117,7 @@ def load_note(point: LoadColumns) -> Note:
         input_tokens=point["input_tokens"],
         concurrency=point["concurrency"],
         rate_per_s=point.get("request_rate_per_s"),
+        shape=point.get("traffic_json"),
     )
 
 
@@ -134,6 +149,7 @@ def findings(points: list[TimedPoint]) -> list[Note]:
         if label != baseline:
             found += _against_baseline(rows, label, baseline)
             found += _what_the_cache_buys(_own(points, label), _own(points, baseline))
+    found += _hit_shares(rows)
     for label in variants_of(rows):
         found += _best_load(rows, label) + _prefix_cache(_own(points, label))
     found += [
@@ -162,7 +178,11 @@ def cautions(points: list[TimedPoint]) -> list[Note]:
                     "timed_failures", _say_failures, variant=label, count=failed, error=error
                 )
             )
-    unshared = [point for point in points if point["sweep"] != "prefix_hit"]
+    unshared = [
+        point
+        for point in points
+        if point["sweep"] != "prefix_hit" and not point.get("traffic_json")
+    ]
     if (hits := _peak(unshared, "prefix_hit_share") or 0) > _STRAY_HITS:
         found.append(
             notes.warning(
@@ -196,7 +216,7 @@ def cautions(points: list[TimedPoint]) -> list[Note]:
 def _against_baseline(rows: list[LoadSummary], label: str, baseline: str) -> list[Note]:
     """At each concurrency, and at the longest context."""
     pairs = {
-        (row["concurrency"], row["request_rate_per_s"]): (base, row)
+        (row["concurrency"], row["request_rate_per_s"], row["traffic_json"]): (base, row)
         for row in sorted(rows, key=context_tokens)
         for base in rows
         if (base["variant"], row["variant"]) == (baseline, label)
@@ -235,6 +255,19 @@ def _spread(base: LoadSummary, row: LoadSummary, change: float) -> Note:
             "timed_spread.within", " (within the spread of {spread:.1%})", spread=spread
         )
     return notes.info("timed_spread.beyond", " (with a spread of {spread:.1%})", spread=spread)
+
+
+def _hit_shares(rows: list[LoadSummary]) -> list[Note]:
+    """A sentence for each load of traffic, with every variant's share."""
+    shares = defaultdict(list)
+    for row in rows:
+        if row["traffic_json"]:
+            own = row["variant"], row["prefix_hit_share"], row["predicted_hit_share"]
+            shares[load_note(row)].append(own)
+    return [
+        notes.info("timed_hit_share", _say_hit_shares, load=load, shares=tuple(each))
+        for load, each in shares.items()
+    ]
 
 
 def _best_load(rows: list[LoadSummary], label: str) -> list[Note]:
@@ -327,6 +360,14 @@ def _capacity(own: list[TimedPoint]) -> Note:
             variant=label,
             peak=peak,
         )
+    if any(point.get("traffic_json") for point in own):
+        return notes.info(
+            "timed_capacity.running",
+            "Running requests took at most {peak:.1%} of the pool of {variant}. The hit share "
+            "shows whether it also kept their text between turns.",
+            variant=label,
+            peak=peak,
+        )
     return notes.info(
         "timed_capacity.ample",
         "Cache capacity did not limit {variant}: at most {peak:.1%} of the pool was in use.",
@@ -344,12 +385,23 @@ def _peak(points: list[TimedPoint], name: str) -> float | None:
     return max((value for value in values if value is not None), default=None)
 
 
-def _say_load(input_tokens: float | None, concurrency: int | None, rate_per_s: float | None) -> str:
+def _say_load(
+    input_tokens: float | None, concurrency: int | None, rate_per_s: float | None, shape: str | None
+) -> str:
     pace = f"concurrency {concurrency}" if concurrency else "no set concurrency"
     if rate_per_s:
         pace = f"a request rate of {rate_per_s:.3g} a second"
     length = f"{input_tokens:,.0f} tokens in" if input_tokens else "prompts of unknown length"
-    return f"{length} and {pace}"
+    return f"{shape_words(shape) if shape else length} and {pace}"
+
+
+def _say_hit_shares(load: Note, shares: tuple[tuple[str, float | None, float | None], ...]) -> str:
+    each = (
+        f"{'an unreported share' if timed is None else f'{timed:.0%}'} with {variant}"
+        + ("" if predicted is None else f" (predicted: {predicted:.0%})")
+        for variant, timed, predicted in shares
+    )
+    return f"At {load}, prompt tokens found in the cache: {listed(each)}."
 
 
 def _say_failures(variant: str, count: int, error: str | None) -> str:

@@ -5,9 +5,10 @@ import json
 import random
 import secrets
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import httpx
 
@@ -28,30 +29,45 @@ from workbench.performance.points import LoadFigures
 
 BUILT_IN = "built-in"
 # Ordinary tokens in every vocabulary in use: past the control and byte tokens, below 32,000.
-_TOKEN_IDS = range(1000, 30000)
+TOKEN_IDS = range(1000, 30000)
 # A token's event takes a few hundred bytes.
 LIMITS = Limits(3600, 64 * 2**20)
 _LONGEST_LINE_BYTES = 2**20
+# vLLM closes a connection after five idle seconds, which a pause between turns would race with.
+_KEEP_ALIVE = httpx.Limits(keepalive_expiry=2)
 
 # A request's JSON.
 Body = dict[str, Any]
 
 
+@dataclass
+class Turn:
+    pause_s: float  # after the reply before it
+    body: Body
+    reply_ids: list[int] = field(default_factory=list)  # filled in where the body asks for them
+
+
+class Script(NamedTuple):
+    """A conversation, which starts at `at_s` or when a client is free. It may have one turn."""
+
+    at_s: float
+    turns: Iterable[Turn]
+
+
+def body_for(model: str, prompt: list[int], max_tokens: int, cache_salt: str) -> Body:
+    """Only requests with one salt can hit each other's prefixes."""
+    streamed = {"ignore_eos": True, "stream": True, "stream_options": {"include_usage": True}}
+    own = {"model": model, "prompt": prompt, "max_tokens": max_tokens, "cache_salt": cache_salt}
+    return own | streamed | GREEDY
+
+
 def request_bodies(model: str, step: SpeedLoad, seed: int) -> list[Body]:
     """The same seed gives every variant the same prompts."""
     chooser = random.Random(seed)
-    shared = {
-        "model": model,
-        "max_tokens": step.load.output_len,
-        "ignore_eos": True,
-        "stream": True,
-        "stream_options": {"include_usage": True},
-    }
 
     def body() -> Body:
-        # A salt that the server has never seen rules out a prefix-cache hit.
-        prompt = chooser.choices(_TOKEN_IDS, k=step.load.input_len)
-        return shared | GREEDY | {"prompt": prompt, "cache_salt": secrets.token_hex(16)}
+        prompt = chooser.choices(TOKEN_IDS, k=step.load.input_len)
+        return body_for(model, prompt, step.load.output_len, secrets.token_hex(16))
 
     if step.sweep == "prefix_hit":
         return [body()] * step.requests
@@ -61,54 +77,77 @@ def request_bodies(model: str, step: SpeedLoad, seed: int) -> list[Body]:
 def send(
     client: Client, bodies: list[Body], concurrency: int, tick: Callable[[], None]
 ) -> LoadFigures:
+    """Single requests, each as soon as a client is free."""
+    return play(client, [Script(0, [Turn(0, body)]) for body in bodies], concurrency, tick)
+
+
+def play(
+    client: Client, scripts: list[Script], concurrency: int, tick: Callable[[], None]
+) -> LoadFigures:
     """`tick` is called while waiting, and may raise to stop the load.
 
     A failed request is counted and never tried again, since a second try would change the load.
     """
-    return asyncio.run(_send(client, bodies, concurrency, tick))
+    return asyncio.run(_play(client, scripts, concurrency, tick))
 
 
-async def _send(
-    client: Client, bodies: list[Body], concurrency: int, tick: Callable[[], None]
+async def _play(
+    client: Client, scripts: list[Script], concurrency: int, tick: Callable[[], None]
 ) -> LoadFigures:
     timings: list[Timing] = []
-
-    async def one_client(http: httpx.AsyncClient, queue: Iterator[bytes]) -> None:
-        async with http:
-            for content in queue:
-                timings.append(await _time_request(http, content))
-
-    queue = iter([json.dumps(body).encode() for body in bodies])
     headers = auth_headers(client.url) | PLAIN | {"Content-Type": "application/json"}
-    tls = httpx.create_ssl_context()
-    # One connection pool for each client: httpx searches a shared pool on every request.
-    connections = [
-        httpx.AsyncClient(
+    tls, places = httpx.create_ssl_context(), asyncio.Semaphore(concurrency)
+
+    def connection() -> httpx.AsyncClient:
+        # One pool for each client: httpx searches a shared pool on every request.
+        return httpx.AsyncClient(
             base_url=client.url,
             headers=headers,
             timeout=httpx.Timeout(None, connect=CONNECT_S),
+            limits=_KEEP_ALIVE,
             trust_env=client.uses_proxy_settings,
             verify=tls,
         )
-        for _ in range(concurrency)
-    ]
+
+    async def converse(turns: Iterable[Turn]) -> None:
+        http = idle.pop() if idle else connection()
+        try:
+            replied_s = time.perf_counter()
+            for turn in turns:
+                content = json.dumps(turn.body).encode()
+                if turn.pause_s:
+                    await asyncio.sleep(replied_s + turn.pause_s - time.perf_counter())
+                timings.append(await _time_request(http, content, turn.reply_ids))
+                replied_s = time.perf_counter()
+        finally:
+            idle.append(http)
+            places.release()
+
+    async def start_each() -> None:
+        async with asyncio.TaskGroup() as under_way:
+            for at_s, turns in scripts:
+                if (early_s := started_s + at_s - time.perf_counter()) > 0:
+                    await asyncio.sleep(early_s)
+                await places.acquire()
+                under_way.create_task(converse(turns))
+
+    idle = [connection() for _ in range(min(concurrency, sum(not s.at_s for s in scripts)))]
     started_s, cpu_s = time.perf_counter(), time.thread_time()
-    clients = asyncio.gather(*(one_client(http, queue) for http in connections))
+    sending = asyncio.create_task(start_each())
     try:
-        while not (await asyncio.wait([clients], timeout=0.5))[0]:
+        while not (await asyncio.wait([sending], timeout=0.5))[0]:
             tick()
-        duration_s = time.perf_counter() - started_s
+        duration_s, cpu_s = time.perf_counter() - started_s, time.thread_time() - cpu_s
     finally:
-        if clients.cancel():
-            await asyncio.gather(clients, return_exceptions=True)
-    clients.result()
-    return summarize(timings, duration_s) | {
-        "load_generator": BUILT_IN,
-        "client_cpu_share": (time.thread_time() - cpu_s) / duration_s,
-    }
+        if sending.cancel():
+            await asyncio.gather(sending, return_exceptions=True)
+        await asyncio.gather(*(http.aclose() for http in idle))
+    sending.result()
+    figures = summarize(timings, duration_s)
+    return figures | {"load_generator": BUILT_IN, "client_cpu_share": cpu_s / duration_s}
 
 
-async def _time_request(http: httpx.AsyncClient, content: bytes) -> Timing:
+async def _time_request(http: httpx.AsyncClient, content: bytes, reply_ids: list[int]) -> Timing:
     times_s, usage = [time.perf_counter()], None
     try:
         async with (
@@ -135,6 +174,9 @@ async def _time_request(http: httpx.AsyncClient, content: bytes) -> Timing:
                         return Timing(error=quoted(json.dumps(chunk["error"])))
                     if chunk.get("choices"):
                         times_s.append(time.perf_counter())
+                        match chunk["choices"]:
+                            case [{"token_ids": list(token_ids)}]:
+                                reply_ids += token_ids
                     usage = chunk.get("usage") or usage
     except TimeoutError:
         return Timing(error=f"LimitError: {too_slow(LIMITS)}")

@@ -62,6 +62,9 @@ def load_figures(
         return None if value is None else round(value)
 
     queries, hits = growth("prefix_cache_queries_total"), growth("prefix_cache_hits_total")
+    # These count each prompt once. Some releases count a query again at each try to admit it.
+    if (cached := growth("prompt_tokens_cached_total")) is not None and queries:
+        queries, hits = growth("prompt_tokens_total"), cached
     return {
         # A load always holds some cache, so 0 means that it ended between two samples.
         "peak_cache_use": peak("kv_cache_usage_perc") or None,

@@ -2,8 +2,8 @@
 
 import math
 import re
-from dataclasses import dataclass
-from typing import Annotated, Literal, Self
+from dataclasses import dataclass, replace
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -13,7 +13,9 @@ from workbench.core.run_options import (
     ForTimings,
 )
 from workbench.core.variants import Variant
+from workbench.core.words import listed
 from workbench.engines.spec import EngineSpec
+from workbench.performance.measure.traffic_spec import TrafficSpec
 from workbench.performance.points import Sweep
 
 Tokens = Annotated[int, Field(ge=1, le=2**24)]
@@ -49,6 +51,8 @@ class SpeedSpec(EngineSpec):
     load_generator: Literal["auto", "vllm", "built-in"] = "auto"
     # The card behind attached servers, which do not report it.
     gpu: str | None = None
+    # Conversations, a trace or a rate, sent at each concurrency in place of plain requests.
+    traffic: TrafficSpec | None = None
 
     @model_validator(mode="after")
     def _can_be_timed(self) -> Self:
@@ -81,6 +85,11 @@ class SpeedSpec(EngineSpec):
             SpeedLoad("concurrency", Load(self.input_len, output, clients), clients * each)
             for clients in sorted(set(self.concurrencies))
         ]
+        if self.traffic:
+            # A rate needs no cap.
+            levels: list[int | None] = [*sorted(set(self.concurrencies))]
+            levels += [None] * bool(self.traffic.request_rate and not levels)
+            loads = [_of_traffic(self.traffic.load(level, each)) for level in levels]
         loads += [
             SpeedLoad("context", Load(length, output), each) for length in sorted(set(contexts))
         ]
@@ -91,6 +100,13 @@ class SpeedSpec(EngineSpec):
 
     def workload(self, loads: list[SpeedLoad]) -> str:
         contexts = [step.load.input_len for step in loads if step.sweep == "context"]
+        if self.traffic and (sent := [step.load for step in loads if step.sweep == "traffic"]):
+            if len(sent) == 1:
+                return sent[0].words
+            levels = ", ".join(str(load.concurrency) for load in sent)
+            return (
+                f"concurrency {levels}; {listed(replace(sent[0], num_prompts=None).request_words)}"
+            )
         parts = [
             self.concurrencies
             and f"concurrency {', '.join(map(str, self.concurrencies))} at {self.input_len} in",
@@ -99,3 +115,14 @@ class SpeedSpec(EngineSpec):
             f"{self.output_len} out",
         ]
         return "; ".join(str(part) for part in parts if part)
+
+
+def _of_traffic(load: Load) -> SpeedLoad:
+    requests = len(load.recorded.calls) if load.recorded else load.num_prompts or 0
+    return SpeedLoad("traffic", load, requests)
+
+
+def sent_as(load: Load) -> dict[str, Any]:
+    """The fields of a request that sends this load alone."""
+    levels = [load.concurrency] * load.is_capped
+    return {"traffic": TrafficSpec.of(load), "concurrencies": levels, "contexts": []}

@@ -10,12 +10,14 @@ from collections.abc import Callable
 from pathlib import Path
 
 from workbench.core.errors import WorkbenchError
+from workbench.core.load import Load
 from workbench.core.outside_text import quoted, without_secrets
 from workbench.engines.vllm.client import Client
 from workbench.engines.vllm.launcher import launch_command
 from workbench.engines.vllm.process import GuardedProcess
 from workbench.engines.vllm.transport import auth_headers
 from workbench.performance.benchmark_file import read_benchmark
+from workbench.performance.measure import timed_trace
 from workbench.performance.measure.spec import SpeedLoad, SpeedSpec
 from workbench.performance.points import LoadFigures
 
@@ -42,15 +44,13 @@ def bench_command() -> list[str] | None:
 def bench_arguments(
     spec: SpeedSpec, url: str, served_name: str, step: SpeedLoad, seed: int, result: Path
 ) -> list[str]:
+    """For a trace, it also writes the file that they name, beside `result`."""
     options = {
         "base-url": url,
         "model": spec.model,
         "served-model-name": served_name,
-        "dataset-name": "random",
-        "random-input-len": step.load.input_len,
-        "random-output-len": step.load.output_len,
+        **_dataset(step.load, result.with_name("trace.jsonl")),
         "num-prompts": step.requests,
-        "max-concurrency": step.load.concurrency,
         "seed": seed,
         "temperature": 0,
         # Its test request and an earlier run with this seed would both leave prefixes to hit.
@@ -64,6 +64,29 @@ def bench_arguments(
     return [f"--{name}={value}" for name, value in options.items()] + switches
 
 
+def can_send(step: SpeedLoad) -> bool:
+    """It cannot send one prompt twice, nor start a conversation when another has ended."""
+    if step.sweep == "traffic":
+        return bool(timed_trace.chunk_tokens(step.load))
+    return not step.sweep.startswith("prefix")
+
+
+def _dataset(load: Load, trace_file: Path) -> dict[str, object]:
+    if chunk_tokens := timed_trace.chunk_tokens(load):
+        timed_trace.write_trace(load, chunk_tokens, trace_file)
+        return {
+            "dataset-name": "timed_trace",
+            "dataset-path": trace_file,
+            "timed-trace-chunk-hash-size": chunk_tokens,
+        }
+    return {
+        "dataset-name": "random",
+        "random-input-len": load.input_len,
+        "random-output-len": load.output_len,
+        "max-concurrency": load.concurrency,
+    }
+
+
 def run_bench(
     command: list[str],
     spec: SpeedSpec,
@@ -74,6 +97,8 @@ def run_bench(
 ) -> LoadFigures:
     environment = {
         "VLLM_NO_USAGE_STATS": "1",
+        # A trace's tokens are drawn by Python's hash, and every variant must get the same.
+        "PYTHONHASHSEED": "0",
         # It sends this variable as the key, and a key for another service must not go out.
         "OPENAI_API_KEY": auth_headers(client.url).get("Authorization", "").removeprefix("Bearer "),
     }

@@ -67,7 +67,8 @@ def recorded(load: Load, least_requests: int | None = None) -> list[list[Call]]:
 
 def common_prefix(load: Load, calls: Iterable[Call]) -> tuple[Text, int]:
     """What a server has cached before the load begins, and its tokens."""
-    if not (load.prefix_share or load.shared_len):
+    # A benchmark of conversations starts cold.
+    if not (load.prefix_share or (load.shared_len and not load.num_prompts)):
         return (), 1
     tokens = max((e.text[0][1] for e in calls if e.text and e.text[0][0] == _COMMON), default=1)
     return ((_COMMON, tokens),), tokens

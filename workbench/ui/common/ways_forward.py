@@ -13,9 +13,12 @@ def run_choices(check: Check) -> dict[str, object]:
     """The Run page's form, filled in for this experiment."""
     chosen: dict[str, object] = {"model": check.model, "variants": check.variants}
     chosen |= {"stand_in_for": None, "job": None}
+    if check.is_traffic:
+        return chosen | {"workload": "Speed", "bench_load": "Your load"}
     if load := check.load:
         return chosen | {
             "workload": "Speed",
+            "bench_load": None,
             "bench_concurrencies": load.concurrency,
             "bench_contexts": "none",
             "bench_input_len": load.input_len,

@@ -13,6 +13,7 @@ from workbench.core.words import in_words
 from workbench.ui.common import asked, blocks, choices, file_change, paste_box, state, ways_forward
 from workbench.ui.common.fields import field
 from workbench.ui.common.text import plain
+from workbench.ui.overview import measure
 from workbench.views.decision import answer as parts
 from workbench.views.decision import evidence
 from workbench.views.decision.fleet_chart import Latency
@@ -29,9 +30,11 @@ def show(setup: Setup) -> None:
     # Above the command, whose length varies, so that they stay on a laptop's first screen.
     with st.container(horizontal=True, vertical_alignment="center"):
         _next_steps(found, viewed)
+        measure.button(found, viewed)
         _report(found)
         _pick_option(found, viewed)
         _links(found, viewed)
+    measure.progress()
     if viewed:
         if viewed is not found.best:
             st.caption(plain(f"This is for {_title(found, viewed)}, which is not the one advised."))

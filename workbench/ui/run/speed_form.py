@@ -5,12 +5,18 @@ from typing import Any
 
 import streamlit as st
 
-from workbench.api.speed_request import DEFAULT_CONCURRENCIES, EAGER_NOTE, SpeedSpec, gpu_names
+from workbench.api.speed_request import (
+    DEFAULT_CONCURRENCIES,
+    EAGER_NOTE,
+    SpeedSpec,
+    gpu_names,
+    sent_as,
+)
 from workbench.core.fields import Option, options_of
 from workbench.core.run_options import (
     ForTimings,
 )
-from workbench.ui.common import choices, state
+from workbench.ui.common import asked, choices, state
 from workbench.ui.common.access import READ_ONLY_HELP, read_only
 from workbench.ui.common.fields import field
 from workbench.ui.common.text import plain
@@ -29,6 +35,24 @@ def speed_form(fields: dict[str, Any]) -> SpeedSpec | None:
             "servers. Without a GPU, the Speed page predicts it."
         )
         return None
+    own_load = None
+    if choices.tabs("What to send", "bench_load", ["Sweeps", "Your load"]) == "Your load":
+        own_load = asked.load(fleet=False)
+        st.markdown(plain(f"As on Overview: {own_load.words}."))
+    sweeps = {} if own_load else _sweeps()
+    options = _options(fields, with_lengths=not own_load)
+    if fields["flags"].enforce_eager or "--enforce-eager" in fields["extra_args"]:
+        st.warning(plain(EAGER_NOTE.text))
+    locked = read_only()
+    pressed = st.button(
+        "Measure", type="primary", disabled=locked, help=READ_ONLY_HELP if locked else None
+    )
+    if not pressed or locked:
+        return None
+    return SpeedSpec.checked(**fields | options | (sent_as(own_load) if own_load else sweeps))
+
+
+def _sweeps() -> dict[str, Any]:
     left, right = st.columns(2)
     with left:
         concurrencies = _sweep(
@@ -48,16 +72,7 @@ def speed_form(fields: dict[str, Any]) -> SpeedSpec | None:
             "far as the model and the GPU's memory reach.",
         )
     lengths = [length for length in contexts if length != "auto"]
-    sweeps = {"concurrencies": concurrencies, "contexts": lengths or (None if contexts else [])}
-    options = _options(fields)
-    if fields["flags"].enforce_eager or "--enforce-eager" in fields["extra_args"]:
-        st.warning(plain(EAGER_NOTE.text))
-    locked = read_only()
-    if st.button(
-        "Measure", type="primary", disabled=locked, help=READ_ONLY_HELP if locked else None
-    ):
-        return SpeedSpec.checked(**fields | sweeps | options)
-    return None
+    return {"concurrencies": concurrencies, "contexts": lengths or (None if contexts else [])}
 
 
 def _sweep(label: str, key: str, offered: list[str], default: list[str], why: str) -> list[str]:
@@ -80,7 +95,7 @@ def _counts(*names: str) -> dict[str, int | None]:
     return {name: field(options_of(ForTimings)[name], name=key) for name, key in keys.items()}
 
 
-def _options(fields: dict[str, Any]) -> dict[str, Any]:
+def _options(fields: dict[str, Any], with_lengths: bool) -> dict[str, Any]:
     """The keys start with `bench_`, as the Speed page's lengths are those of another question."""
     first, second, third = st.expander("Options").columns(3)
     with first:
@@ -92,9 +107,9 @@ def _options(fields: dict[str, Any]) -> dict[str, Any]:
             "load_generator": choices.select("Load generator", "bench_generator", _GENERATORS),
         }
     with third:
-        options |= _counts("output_len", "prefix_tokens")
+        options |= _counts(*["output_len", "prefix_tokens"] * with_lengths)
     with second:
-        options |= _counts("input_len", "requests_per_client")
+        options |= _counts(*["input_len"] * with_lengths, "requests_per_client")
         if not fields["urls"]:
             return options | _counts("starts")
     gpu = state.get("bench_gpu")

@@ -8,10 +8,11 @@ from streamlit.runtime.uploaded_file_manager import UploadedFile
 from workbench.api import benchmarks, measurements
 from workbench.core.flags import VllmFlags
 from workbench.core.text import decoded
-from workbench.ui.common import asked, state, uploads
+from workbench.ui.common import asked, blocks, state, uploads
 from workbench.ui.common.access import READ_ONLY_HELP, read_only
 from workbench.ui.common.blocks import bullets, lead
 from workbench.ui.common.text import errors_shown, plain
+from workbench.views.performance.timings import beside_prediction
 
 _HIDDEN_COLUMNS = (
     "model",
@@ -99,6 +100,7 @@ def _label(point: measurements.TimedPoint) -> str:
 def _show_result(result: measurements.SpeedResult) -> None:
     for caution in result.cautions:
         st.warning(plain(caution), icon=":material/warning:")
+    blocks.show(beside_prediction(result.summary))
     columns = st.columns(2)
     for index, figure in enumerate(result.figures()):
         columns[index % 2].plotly_chart(figure, key=f"measured-{index}")

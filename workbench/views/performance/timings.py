@@ -18,6 +18,8 @@ def summary_table(summary: list[LoadSummary]) -> pd.DataFrame:
         {name: row.get(name) for name in columns} | {name: _shown(row, name) for name in FIGURES}
         for row in summary
     )
+    if any(row["sweep"] == "traffic" for row in summary):
+        table["prefix_hit_share"] = [_share(row["prefix_hit_share"]) for row in summary]
     for name in ("input_tokens", "output_tokens"):
         if any(row.get(name) is None for row in summary):
             table[name] = [str(row.get(name) or "unknown") for row in summary]
@@ -41,16 +43,58 @@ def beside_rows(found: list[Beside]) -> list[dict[str, str]]:
     ]
 
 
+def beside_prediction(summary: list[LoadSummary]) -> b.Document:
+    """The loads of a traffic sweep, each figure with the one that was predicted for it."""
+
+    def both(row: LoadSummary, name: str) -> str:
+        timed, predicted = figure_of(row, name), figure_of(row, f"predicted_{name}")
+        return ("unknown" if timed is None else f"{timed:,.1f}") + (
+            "" if predicted is None else f" ({predicted:,.1f})"
+        )
+
+    sent = [row for row in summary if row["sweep"] == "traffic"]
+    rows = [
+        {
+            "Variant": row["variant"],
+            "At once": f"{row['concurrency']:,}" if row["concurrency"] else "no cap",
+            "Found in the cache": _share(row["prefix_hit_share"])
+            + (
+                ""
+                if row["predicted_hit_share"] is None
+                else f" ({_share(row['predicted_hit_share'])})"
+            ),
+            "Output (tokens/s)": both(row, "output_tokens_per_s"),
+            "First token (ms)": both(row, "ttft_p50_ms"),
+            "Each token after (ms)": both(row, "tpot_p50_ms"),
+        }
+        for row in sent
+    ]
+    lead = "Measured, and in brackets predicted for the same requests on the server's own pool."
+    if any(row["predicted_tpot_p50_ms"] is None for row in sent):
+        lead += " Speed is predicted only for a model and a GPU that the planner knows."
+    return [b.Text(lead), b.Table(rows)] if rows else []
+
+
 def document(
-    experiment_id: str, origin: str, findings: list[str], cautions: list[str], table: pd.DataFrame
+    experiment_id: str,
+    origin: str,
+    findings: list[str],
+    cautions: list[str],
+    summary: list[LoadSummary],
 ) -> b.Document:
+    table = summary_table(summary)
     rows = [{str(k): str(v) for k, v in row.items()} for row in table.to_dict("records")]
     return [
         *map(b.Text, findings),
         b.Warnings(cautions),
         b.Text(f"Experiment {experiment_id}, {origin}. Medians of the repeats:"),
         b.Table(rows),
+        *beside_prediction(summary),
     ]
+
+
+def _share(share: float | None) -> str:
+    return "unknown" if share is None else f"{share:.0%}"
 
 
 def _shown(row: LoadSummary, name: str) -> str:
