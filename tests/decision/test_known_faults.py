@@ -1,6 +1,8 @@
 """What is known to break is never advised, and everything that describes a server names it."""
 
 import json
+import subprocess
+import sys
 from dataclasses import replace
 
 import pytest
@@ -185,6 +187,8 @@ def test_a_log_and_an_inspection_name_the_faults_of_their_server():
     traffic = inspection.traffic_in(LOG + STATISTICS, "log")
     assert inspection.inspection_of("log", traffic, "H200").to_dict()["known_faults"] == [fault]
     assert not inspection.inspection_of("log", traffic, "B200").known_faults
+    eager = inspection.traffic_in(LOG.replace("8, ", "8, 'enforce_eager': True, ") + STATISTICS, "")
+    assert not inspection.inspection_of("log", eager, "H200").known_faults
     [unsure] = inspection.inspection_of("log", traffic).to_dict()["known_faults"]
     assert not unsure["confirmed"] and "if the GPU is Hopper" in unsure["summary"]
 
@@ -196,6 +200,18 @@ def test_an_inspection_warns_before_an_fp8_cache_and_assumes_no_release():
     seen = replace(seen, model=R1, kv_cache_dtype="fp8")
     [fault] = inspection.inspection_of("metrics", Traffic([seen]), "H200").known_faults
     assert fault.reach == "possible" and "older than 0.19.0" in fault.note.text
+
+
+def test_speed_names_the_fault_of_the_cache_that_it_weighs():
+    assert "GSM8K" in str(workbench.speed(QWEN, "H100", input_len=500, output_len=50).to_dict())
+
+
+def test_a_plan_reads_the_faults_without_the_stores_libraries():
+    program = (
+        f"import sys, workbench; plan = workbench.plan({QWEN!r}, 'L4', kv_cache_dtype='fp8');"
+        "assert plan.to_dict()['known_faults'] and not {'duckdb', 'pandas'} & set(sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", program], check=True)
 
 
 def test_no_model_of_the_catalogue_has_a_fault_in_16_bits_on_the_newest_release():

@@ -23,7 +23,7 @@ from workbench.core.outside_text import quoted
 from workbench.decision.observed import fp8_cache_notes
 from workbench.engines.vllm.client import Client
 from workbench.engines.vllm.transport import Transport
-from workbench.memory.faults import Circumstances, Finding
+from workbench.memory.faults import Circumstances, Finding, settings_of
 from workbench.memory.logs.review import findable_name
 from workbench.memory.logs.startup_log import read_log
 from workbench.memory.settings import resolve
@@ -108,10 +108,11 @@ class Inspection(Shown):
         seen, flags = self.traffic.last, setup.flags
         if not is_plain(seen.kv_cache_dtype) and (dtype := find_dtype(seen.kv_cache_dtype)):
             flags = replace(flags, kv_cache_dtype=dtype.name)
-        flags = replace(flags, enforce_eager=flags.enforce_eager or seen.enforce_eager)
         gpu, tokens = setup.gpu if self.gpu_known else None, resolve(setup).max_model_len
         version = release_of(seen.vllm_version)
-        return Circumstances(setup.model, flags, gpu, version, seen.backend, tokens)
+        return Circumstances(
+            setup.model, flags, gpu, version, seen.backend, tokens, seen.fault_settings
+        )
 
     @property
     def warnings(self) -> list[Note]:
@@ -309,7 +310,7 @@ def traffic_in(content: str, name: str) -> Traffic:
             kv_tokens=kv_tokens,
             vllm_version=startup.vllm_version,
             backend=startup.backend,
-            enforce_eager=startup.flags.enforce_eager,
+            fault_settings=settings_of(startup.flags) if startup.flags.given() else None,
         )
         for each in snapshots
     )

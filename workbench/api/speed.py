@@ -124,8 +124,12 @@ def speed(
     variant, comparison = compare_caches(setup, load)
     comparison = corrected(comparison, evidence.timings if question.own_timings else ())
     crash = evidence.failed_start(this=comparison.rooflines[variant.name].plan.setup, given=setup)
-    found = evidence.known_faults(Circumstances.of(setup, load.longest_len))
-    faults = (each.note for each in found if each.reach == "within" and not each.stops)
+    # The answer says what another cache would gain, so it must also say what that one breaks.
+    servers = (
+        Circumstances.of(e.plan.setup, load.longest_len) for e in comparison.rooflines.values()
+    )
+    found = (each for server in servers for each in evidence.known_faults(server))
+    faults = dict.fromkeys(each.note for each in found if each.warns and not each.stops)
     return SpeedPrediction(
         **vars(comparison.speeds[variant.name]),
         variant=variant.name,

@@ -40,10 +40,15 @@ class Circumstances:
     version: Version | None = None
     backend: str | None = None  # where it was seen, and need not be predicted
     tokens: int | None = None  # of its longest request
+    seen_settings: tuple[str, ...] | None = None  # from a log, whose own flags are not kept
 
     @classmethod
     def of(cls, setup: Setup, tokens: int | None) -> "Circumstances":
         return cls(setup.model, setup.flags, setup.gpu, setup.version, tokens=tokens)
+
+    @functools.cached_property
+    def settings(self) -> tuple[str, ...]:
+        return settings_of(self.flags) if self.seen_settings is None else self.seen_settings
 
     @functools.cached_property
     def kv_dtype(self) -> str:
@@ -184,6 +189,10 @@ def _of_model(model: Model, table: tuple[KnownFault, ...]) -> list[KnownFault]:
     return [fault for fault in table if fault.covers_model(model)]
 
 
+def settings_of(flags: VllmFlags) -> tuple[str, ...]:
+    return tuple(name for name, holds in SETTINGS.items() if holds(flags))
+
+
 def covers_card(fault: KnownFault, gpu: Gpu) -> bool:
     capability = f"{gpu.compute_capability:.1f}" if gpu.compute_capability else ""
     words = (gpu.name, gpu.vendor, capability)
@@ -194,7 +203,7 @@ def _finding(fault: KnownFault, server: Circumstances) -> Finding | None:
     gpu, version, tokens = server.gpu, server.version, server.tokens
     if not (
         fault.covers_cache(server.kv_dtype)
-        and all(SETTINGS[name](server.flags) for name in fault.settings)
+        and all(name in server.settings for name in fault.settings)
         and (not gpu or covers_card(fault, gpu))
         and (tokens is None or tokens > fault.past_tokens)
         and (not version or _may_be_in(fault, version))

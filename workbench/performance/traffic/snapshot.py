@@ -33,7 +33,7 @@ class Snapshot:
     # Metrics hold none of these. A server tells its release, and a start-up log all three.
     vllm_version: str | None = None
     backend: str | None = None
-    enforce_eager: bool | None = None
+    fault_settings: tuple[str, ...] | None = None  # what its flags say, in known faults' terms
 
     @property
     def running(self) -> float:
