@@ -55,6 +55,13 @@ def test_halves_that_were_scored_apart_say_so():
     assert all(" alone: " in text for text in published("Qwen3-8B", "fp8/fp8").sentences)
 
 
+def test_the_familys_scores_for_both_come_before_this_models_for_one_half():
+    assert published("Qwen3-30B-A3B", "fp8/bf16").same_model
+    both = published("Qwen3-30B-A3B", "fp8/fp8")
+    assert not (both.same_model or both.in_halves) and {row.cache for row in both.scores} == {"fp8"}
+    assert published("Qwen2.5-72B", "fp8/fp8").in_halves
+
+
 def test_each_source_has_one_vote():
     first = published_scores()[0]._replace(baseline_score=50)
     changes = [("a", -9)] * 5 + [("b", 1), ("c", 2)]

@@ -149,12 +149,20 @@ def published_for(
     kin = [r for r in scores if r.family in (family, None) and (not r.fault or r.fault in shared)]
     own = [row for row in kin if name.same_source(_plain_name(row.model))]
     whole, halves = {(new_weights, cache)}, {(True, "unchanged"), (False, cache)}
+    partial = Published()
     for same_model, rows in ((True, own), (False, [row for row in kin if row.family])):
         for changes in [whole, *[halves] * (new_weights and new_cache)]:
-            found = [row for row in rows if (row.weights != "unchanged", row.cache) in changes]
-            if found:
-                return Published(_grouped(found, tokens), same_model, changes is halves)
-    return Published()
+            found = [row for row in rows if _change(row) in changes]
+            published = Published(_grouped(found, tokens), same_model, changes is halves)
+            if set(map(_change, found)) == changes:
+                return published
+            # One half alone would hide what the family lost to the other.
+            partial = partial or published
+    return partial or Published()
+
+
+def _change(row: PublishedScore) -> tuple[bool, str]:
+    return row.weights != "unchanged", row.cache
 
 
 @functools.lru_cache(maxsize=256)

@@ -136,8 +136,10 @@ def plain_verdict(why: Note, who: Subject, baseline: Subject, agreement: float |
         if standing == "drifts" and "kl" in causes:
             kl = _values(next(each for each in _clauses(why) if _topic(each) == "kl"))
             where = "" if kl["sent"] is None else f" {own_replies(kl['sent'], who.whose)}"
-            also = f", and {causes['clear_flips']}" if "clear_flips" in causes else ""
-            return f"{lead}{where} ({_against_margin(kl)}){also}.{_yardstick(who)}{rest}"
+            # By name, as "they" would now be the published ones.
+            rest = rest and f" {who.opening} {'pick' if who.plural else 'picks'} {same}."
+            also = f" {capital(causes['clear_flips'])}." if "clear_flips" in causes else ""
+            return f"{lead}{where} ({_against_margin(kl)}).{_yardstick(who)}{rest}{also}"
         return f"{lead}: {'; '.join(reversed(causes.values()))}.{rest}"
     text = f"{lead}: {who.it('pick')} {same}." if same else f"{lead}."
     if standing == "too_few" and same:

@@ -39,7 +39,7 @@ def show_statistics(result: Experiment, assessments: list[Assessment], margins: 
     st.markdown(f"**{plain(title)}**")
     st.plotly_chart(scale, key=title)
     st.caption(
-        "Published figures are from larger models and other text, so they give only the order of "
+        "Published figures are from other models and other text, so they give only the order of "
         "magnitude. Point at one for its model and source."
     )
     _chart_grid(dict(others))

@@ -117,8 +117,9 @@ def _in_force(setup: Setup, load: Load, kind: str, fleet: bool) -> None:
     given = setup.flags.given()
     searchable = {name: given[name] for name in SEARCHABLE_FLAGS if fleet and name in given}
     with st.container(horizontal=True, vertical_alignment="center"):
-        st.caption(
-            plain(f"{lead} {listed(load.request_words) if fleet else load.words}."), width="stretch"
+        # In a container of its own, a long caption wraps in place of the button beside it.
+        st.container().caption(
+            plain(f"{lead} {listed(load.request_words) if fleet else load.words}.")
         )
         if searchable:
             st.checkbox(

@@ -64,11 +64,12 @@ def evidence_blocks(variants: Sequence[Evaluation]) -> list[b.Block]:
         for row in each.rows
     ]
     known = b.Bullets([f"{listed(names)}: {text}" for text, names in faults.items()])
-    published: list[b.Block] = [b.Bullets(sentences), b.Text(_NO_PASS, "soft"), b.Table(rows)]
+    published: list[b.Block] = [b.Bullets(sentences), b.Text(_NO_PASS, "soft")]
     return [
         b.Section("Known faults", [known]),
         b.Section("Published scores", published if rows else []),
         b.Section("Sources of the scores", [b.Bullets(list(sources))]),
+        b.Section("Every score", [b.Table(rows)]),
     ]
 
 
