@@ -128,9 +128,9 @@ def _in_force(setup: Setup, load: Load, kind: str, fleet: bool) -> None:
                 "with other values too.",
                 **state.bound("keep_flags", bool(state.get("keep_flags")), lambda on: on or None),
             )
-    more = beside.popover(
-        "More of the question", type="tertiary", key="more_open", on_change="rerun"
-    )
+        more = st.popover(
+            "More of the question", type="tertiary", key="more_open", on_change="rerun"
+        )
     if more.open:
         with more, st.container(width=420):
             _more(setup, load, fleet)
