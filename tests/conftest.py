@@ -44,7 +44,7 @@ def vllm_python(name):
 
 @pytest.fixture(scope="session")
 def official_vllm():
-    """The Python of an environment with official vLLM 0.35."""
+    """The Python of an environment with official vLLM 0.36."""
     return vllm_python("OFFICIAL")
 
 

@@ -39,7 +39,7 @@ def host(gpu="H100", others_gib=0.0, mig=False, **tools):
     return Host((catalog.find_gpu(gpu),), (others_gib,), mig, replace(WITH_NVCC, **tools))
 
 
-def launcher(on, variants=("bf16/bf16", "bf16/fp8"), model="Qwen/Qwen3-8B", release="0.35", **spec):
+def launcher(on, variants=("bf16/bf16", "bf16/fp8"), model="Qwen/Qwen3-8B", release="0.36", **spec):
     request = EngineSpec(model=model, variants=[*map(str, variants)], **spec)
     return Launcher(
         request, ("vllm", "serve"), parse_version(release), catalog.load_model(model), on

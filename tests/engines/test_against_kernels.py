@@ -1,4 +1,4 @@
-"""Emulations and packed sizes against official vLLM 0.35, with Triton's interpreter for a GPU."""
+"""Emulations and packed sizes against official vLLM 0.36, with Triton's interpreter for a GPU."""
 
 import os
 import subprocess
@@ -21,7 +21,7 @@ SIZES = [
     (name, width)
     for name, row in KV_DTYPES.items()
     for width in ((576,) if row.sparse_latent else (64, 128, 256))
-    if not row.plain
+    if not (row.plain or row.recipe)
 ]
 SIZES += [(name, width) for name in TURBOQUANT for width in (72, 96)]
 

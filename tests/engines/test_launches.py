@@ -22,7 +22,7 @@ from workbench.memory.setup import Setup
 QUALITY = Needs(300, concurrency=8, top_k=20)
 
 
-def launches(variants, model="Qwen/Qwen3-8B", gpu="H100", release="0.35", load=QUALITY, **fields):
+def launches(variants, model="Qwen/Qwen3-8B", gpu="H100", release="0.36", load=QUALITY, **fields):
     spec = EngineSpec(model=model, variants=variants, **fields)
     known = catalog.load_model(model), Host((catalog.find_gpu(gpu),))
     launcher = Launcher(spec, ("vllm", "serve"), parse_version(release), *known)

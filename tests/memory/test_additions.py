@@ -18,7 +18,8 @@ LLAMA = "Llama-3.1-8B-Instruct"
 def test_one_row_adds_a_dtype_to_plans_logs_variants_and_the_page(monkeypatch):
     row = dtypes.KvDtype("int2_made_up", 0.25, 4, backend="MADE_UP", aliases=("uint2",))
     monkeypatch.setitem(dtypes.KV_DTYPES, row.name, row)
-    plan = workbench.plan(LLAMA, "H100", kv_cache_dtype=row.name)
+    # On an NVIDIA card, its backend would come from the table of a release that has it.
+    plan = workbench.plan(LLAMA, "MI300X", kv_cache_dtype=row.name)
     assert (plan.kv_bytes_per_token, plan.settings.backend) == (32 * 8 * 2 * (32 + 4), "MADE_UP")
     assert read_log("Using uint2 data type to store kv cache").kv_cache_dtype == row.name
     assert variant_of(plan.setup) == parse_variant("bf16/int2_made_up")

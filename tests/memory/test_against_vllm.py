@@ -1,4 +1,4 @@
-"""The layout of generated models against official vLLM 0.35's own planning functions."""
+"""The layout of generated models against official vLLM 0.36's own planning functions."""
 
 import json
 import os
@@ -112,7 +112,7 @@ def test_generated_shapes_get_the_block_counts_of_vllm(official_vllm):
     assert done.returncode == 0, done.stderr[-3000:]
     for case, theirs in zip(cases, json.loads(done.stdout.splitlines()[-1]), strict=True):
         model = model_from_config(case["config"], "generated")
-        plan = workbench.plan(model, "H200", vllm_version="0.35.0", **case["flags"])
+        plan = workbench.plan(model, "H200", vllm_version="0.36.0", **case["flags"])
         ours = {
             "block_size": plan.layout.block_size,
             "num_blocks": plan.num_blocks,

@@ -319,15 +319,15 @@ def test_latent_attention_is_not_offered_a_backend_that_cannot_run_it():
     [
         (LLAMA, "H100", "nvfp4", None),
         (LLAMA, "B200", "nvfp4_4over6", None),
-        (LLAMA, "H100", "nvfp4_4over6", "unread"),
-        (LLAMA, "T4", "nvfp4", "unread"),
-        ("gpt-oss-20b", "H100", "nvfp4", "unread"),
-        ("DeepSeek-V2-Lite", "B200", "nvfp4", "latent"),
+        (LLAMA, "H100", "nvfp4_4over6", "no_backend.none"),
+        (LLAMA, "T4", "nvfp4", "no_backend.none"),
+        ("gpt-oss-20b", "H100", "nvfp4", "no_backend.none"),
+        ("DeepSeek-V2-Lite", "B200", "nvfp4", "kv_dtype.latent"),
     ],
 )
 def test_an_nvfp4_cache_needs_flashinfers_kernels(model, gpu, kv_dtype, refusal):
     plan = workbench.plan(model, gpu, kv_cache_dtype=kv_dtype, vllm_version="0.35")
     if refusal:
-        assert [note.key for note in plan.refusals] == [f"nvfp4_backend.{refusal}"]
+        assert [note.key for note in plan.refusals] == [refusal]
     else:
         assert (plan.verdict, plan.settings.backend) == ("fits", "FLASHINFER")

@@ -236,7 +236,7 @@ def test_against_the_checks_of_vllm(official_vllm):
     theirs = json.loads(done.stdout.splitlines()[-1])
 
     def planned(shape, **flags):
-        return plan(shape, "H200", vllm_version="0.35.0", **flags)
+        return plan(shape, "H200", vllm_version="0.36.0", **flags)
 
     assert theirs["loads"] == [
         not planned(model(c["size"], FP8, c["experts"]), tensor_parallel_size=c["tp"]).refusals

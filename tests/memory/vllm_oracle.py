@@ -1,4 +1,4 @@
-"""Runs in official vLLM 0.35's environment: lays out the cases on standard input with its code.
+"""Runs in official vLLM 0.36's environment: lays out the cases on standard input with its code.
 
 It takes only a config's own fields, so that nothing here depends on the workbench's reading.
 """
@@ -67,7 +67,9 @@ def vllm_config(case):
         cache_config=cache,
         scheduler_config=Loose(),
         attention_config=Loose(),
-        parallel_config=Loose(tensor_parallel_size=tp, decode_context_parallel_size=1),
+        parallel_config=Loose(
+            tensor_parallel_size=tp, pipeline_parallel_size=pp, decode_context_parallel_size=1
+        ),
         max_in_flight_tokens=flags["max_num_batched_tokens"] * (pp + 1),
         num_reprefillable_tokens=0,
     )
@@ -200,7 +202,7 @@ def lay_out(case):
     with mock.patch.object(planning, "get_kv_cache_config_builder", lambda _: builder):
         groups = planning.get_global_kv_cache_groups(settings, stages)
         pools = [flags["kv_cache_memory_bytes"]] * pp
-        result = planning.get_kv_cache_configs(settings, stages, pools, groups)[0]
+        result = planning.plan_kv_cache(settings, stages, pools, groups)[0]
     return {
         "block_size": settings.cache_config.block_size,
         "num_blocks": result.num_blocks,

@@ -3,11 +3,6 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from workbench.core.releases import OLDEST, Version
-
-# The releases whose list of dtypes was read. What came between two of them is unknown.
-READ_RELEASES = (OLDEST, Version(0, 20), Version(0, 32), Version(0, 35))
-
 
 @dataclass(frozen=True)
 class KvDtype:
@@ -17,9 +12,8 @@ class KvDtype:
     scale_bytes: int = 0
     # For each token and layer, where a latent cache is packed in rows of a fixed size.
     latent_row_bytes: int = 0
-    # The first of `READ_RELEASES` that has it.
-    since: Version = OLDEST
-    # The one attention backend that reads it, if only one does.
+    # The one attention backend that reads it, if only one does. On NVIDIA cards, the backend
+    # table says what is accepted.
     backend: str | None = None
     # How the torch engine emulates it: a key of `engines.torch.rounding.ROUNDINGS`.
     rounding: str | None = None
@@ -31,8 +25,6 @@ class KvDtype:
     plain: bool = False
     # The number format of a quantized value, which decides the kernels that can read it.
     encoding: Literal["e4m3", "e5m2", "nvfp4", "integer", "packed"] | None = None
-    # Only the kernels for compute capability 10 write it.
-    blackwell_only: bool = False
     # The maker of the only cards that run it.
     vendor: str | None = None
     # For sparse latent attention alone.
@@ -41,19 +33,20 @@ class KvDtype:
     slot_step_bytes: int = 1
     # vLLM leaves this many layers unquantized at each end of a model that is not a hybrid.
     plain_edge_layers: int = 0
+    # Where the name stands for two dtypes: that of full layers, and that of sliding ones.
+    recipe: tuple[str, str] | None = None
 
     @property
     def short(self) -> str:
         return self.short_name or self.name
 
+    def in_layer(self, sliding: bool) -> str:
+        return self.recipe[sliding] if self.recipe else self.name
+
     def skipped_layers(self, layer_count: int, hybrid: bool) -> set[int]:
         """The layers that vLLM keeps in 16 bits without being asked."""
         edge = 0 if hybrid else min(self.plain_edge_layers, layer_count // 2)
         return {*range(edge), *range(layer_count - edge, layer_count)}
-
-    def missing_from(self, version: Version) -> bool:
-        """Whether this release, or a later one, was seen not to have it."""
-        return any(version[:2] <= read[:2] < self.since[:2] for read in READ_RELEASES)
 
 
 def _turboquant(preset: str, key_bits: int, value_bits: int) -> KvDtype:
@@ -64,7 +57,6 @@ def _turboquant(preset: str, key_bits: int, value_bits: int) -> KvDtype:
         f"turboquant_{preset}",
         (key_bits + value_bits) / 16,
         beside_bytes // 2,
-        since=Version(0, 20),
         backend="TURBOQUANT",
         rounding=f"turboquant_k{key_bits}v{value_bits}",
         encoding="packed",
@@ -81,7 +73,6 @@ def _octave(preset: str, value_bits: int, compact: bool = False) -> KvDtype:
         f"octave_{preset}",
         (key_bits + value_bits) / 16,
         2 if compact else 1,
-        since=Version(0, 35),
         backend="ROCM_OCTAVE",
         encoding="packed",
         vendor="amd",
@@ -89,10 +80,21 @@ def _octave(preset: str, value_bits: int, compact: bool = False) -> KvDtype:
     )
 
 
+def _with_fp8_windows(full: str) -> KvDtype:
+    return KvDtype(
+        f"{full}_swa_fp8",
+        0.5625,
+        encoding="nvfp4",
+        backend="FLASHINFER",
+        vendor="nvidia",
+        recipe=(full, "fp8"),
+    )
+
+
 _TRITON = "TRITON_ATTN"
 _ROWS = (
     KvDtype("bfloat16", 2, short_name="bf16", plain=True),
-    KvDtype("float16", 2, since=Version(0, 20), short_name="fp16", aliases=("half",), plain=True),
+    KvDtype("float16", 2, short_name="fp16", aliases=("half",), plain=True),
     KvDtype("float32", 4, short_name="fp32", aliases=("float",), plain=True),
     KvDtype("fp8", 1, encoding="e4m3", rounding="e4m3", aliases=("fp8_e4m3", "float8_e4m3fn")),
     KvDtype("fp8_e5m2", 1, encoding="e5m2", rounding="e5m2", aliases=("float8_e5m2",)),
@@ -102,7 +104,6 @@ _ROWS = (
         1,
         4,
         encoding="e4m3",
-        since=Version(0, 20),
         backend=_TRITON,
         rounding="e4m3_per_head",
     ),
@@ -110,7 +111,6 @@ _ROWS = (
         "int8_per_token_head",
         1,
         4,
-        since=Version(0, 20),
         backend=_TRITON,
         encoding="integer",
         rounding="int8",
@@ -121,7 +121,6 @@ _ROWS = (
         0.5,
         4,
         encoding="integer",
-        since=Version(0, 32),
         backend=_TRITON,
         rounding="int4",
     ),
@@ -129,7 +128,6 @@ _ROWS = (
         "nvfp4",
         0.5625,
         encoding="nvfp4",
-        since=Version(0, 20),
         backend="FLASHINFER",
         rounding="nvfp4",
         vendor="nvidia",
@@ -137,18 +135,17 @@ _ROWS = (
     KvDtype(
         "nvfp4_4over6",
         0.5625,
-        blackwell_only=True,
         encoding="nvfp4",
-        since=Version(0, 32),
         backend="FLASHINFER",
         vendor="nvidia",
     ),
+    _with_fp8_windows("nvfp4"),
+    _with_fp8_windows("nvfp4_4over6"),
     KvDtype(
         "fp8_ds_mla",
         1,
         encoding="e4m3",
         latent_row_bytes=656,
-        since=Version(0, 20),
         sparse_latent=True,
     ),
     KvDtype(
@@ -157,8 +154,6 @@ _ROWS = (
         encoding="nvfp4",
         latent_row_bytes=352,
         sparse_latent=True,
-        blackwell_only=True,
-        since=Version(0, 32),
         vendor="nvidia",
     ),
     _turboquant("k8v4", 8, 4),
@@ -168,7 +163,6 @@ _ROWS = (
     KvDtype(
         "ultraquant_4bit",
         0.5 + 1 / 32,
-        since=Version(0, 32),
         backend="ULTRAQUANT",
         encoding="packed",
         vendor="amd",
@@ -180,7 +174,6 @@ _ROWS = (
     KvDtype(
         "mxfp4_mla",
         0.5 + 1 / 32,
-        since=Version(0, 35),
         encoding="packed",
         vendor="amd",
         sparse_latent=True,

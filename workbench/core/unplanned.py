@@ -1,6 +1,6 @@
 """vLLM's flags that change GPU memory in ways that the planner does not follow.
 
-Source: 0.35's engine/arg_utils.py. They are carried as typed, so that no command loses them.
+Source: 0.36's engine/arg_utils.py. They are carried as typed, so that no command loses them.
 """
 
 import re

@@ -1,143 +1,161 @@
-"""The attention backends that vLLM accepts, in its order of preference.
+"""The attention backend that vLLM takes for each layer, read from the backend table."""
 
-Source: its platforms/cuda.py, and the `supports_*` methods under v1/attention/backends.
-"""
-
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
 
 from workbench.catalog import Gpu, Model
-from workbench.core import releases
-from workbench.core.dtypes import (
-    KvDtype,
-    find_dtype,
-    is_plain,
-)
+from workbench.catalog.backend_table import Row, Table, find_row, table_for
+from workbench.core import notes, releases
+from workbench.core.dtypes import find_dtype
+from workbench.core.flags import VllmFlags
+from workbench.core.notes import Note
 from workbench.core.releases import Version
+from workbench.memory.attention_needs import Ask, asks
+from workbench.memory.kernel_limits import kernel_failure
 
-_FLASHINFER_HEADS = {64, 128, 256, 512}
-# The backends that give image tokens to Triton, and text to a faster kernel.
-_COMPOSITE_HEADS = {256, 512}
-_FLASH_ATTENTION_4 = (9, 10, 11)
+NO_BACKEND = "no attention backend"
+_ADA = 8.9
 
 
 def generation(gpu: Gpu) -> int:
-    """The major compute capability. An unknown card is planned as Ampere or Ada."""
-    return int(gpu.compute_capability or 8)
+    """The major compute capability. An unknown card is planned as Ada."""
+    return int(gpu.compute_capability or _ADA)
 
 
 def needs_flashinfer(backend: str) -> bool:
     return "FLASHINFER" in backend
 
 
-def masks_images(model: Model | None, vision: bool) -> bool:
-    """Whether image tokens attend in both directions, which few kernels can do."""
-    if model is None or not vision:
-        return False
-    return bool(model.architecture.towers) and model.architecture.family in ("gemma3", "gemma4")
+class Pick(NamedTuple):
+    """What vLLM does for one kind of layer."""
 
+    ask: Ask
+    backend: str | None  # None where the selector passes none
+    failure: Note | None = None  # what stops that backend after the selector
 
-def default_backend(
-    gpu: Gpu, kv_dtype: str, version: Version, model: Model | None = None, vision: bool = True
-) -> str:
-    return accepted_backends(gpu, kv_dtype, version, model, vision)[0]
-
-
-def accepted_backends(
-    gpu: Gpu, kv_dtype: str, version: Version, model: Model | None = None, vision: bool = True
-) -> list[str]:
-    """What passes vLLM's selector, which does not ask whether a kernel can be built or run."""
-    major = generation(gpu)
-    if model and model.has_latent_attention:
-        return _latent(major, not is_plain(kv_dtype), model)
-    row = find_dtype(kv_dtype)
-    if row and row.backend:
-        return [row.backend]
-    if gpu.vendor != "nvidia" or major < 8 or (row and row.name == "float32"):
-        return ["TRITON_ATTN"]
-    family = model.architecture.family if model else ""
-    needs = _Needs(
-        major,
-        kv_dtype,
-        version,
-        head_dims={layer.head_dim for layer in model.layers if layer.kv_heads} if model else {128},
-        sinks=family == "gpt_oss",
-        images=masks_images(model, vision),
-    )
-    order = ["TRITON_FLASH_ATTN", "FLASH_ATTN", "FLASHINFER", "TRITON_ATTN"]
-    if major == 10:
-        order = ["TRITON_FLASHINFER", "FLASHINFER", "FLASH_ATTN", "TRITON_ATTN"]
-    any_width = major in _FLASH_ATTENTION_4 and version >= releases.COMPOSITE_BACKENDS
-    if len(needs.head_dims) > 1 and family == "gemma4" and not any_width:
-        # vLLM sets Triton for all layers, unless it is given a backend.
-        order = ["TRITON_ATTN", "FLASHINFER"]
-    return [backend for backend in order if needs.met_by(backend)]
-
-
-def reads_nvfp4(gpu: Gpu, row: KvDtype, model: Model | None) -> bool:
-    """Only FlashInfer does, and off compute capability 10 with kernels that take less."""
-    major = generation(gpu)
-    sinks = model is not None and model.architecture.family == "gpt_oss"
-    head_dims = {layer.head_dim for layer in model.layers if layer.kv_heads} if model else set()
-    if not head_dims <= _FLASHINFER_HEADS:
-        return False
-    narrow = 64 in head_dims
-    return major == 10 or (major in (8, 9, 12) and not (row.blackwell_only or sinks or narrow))
-
-
-def _latent(major: int, quantized: bool, model: Model) -> list[str]:
-    if model.has_compressed_attention:
-        return ["FLASHINFER_MLA_SPARSE_DSV4" if major == 12 else "FLASHMLA_SPARSE_DSV4"]
-    if model.architecture.latent.index_topk:
-        return ["FLASHINFER_MLA_SPARSE"] * (major == 10 and quantized) + ["FLASHMLA_SPARSE"]
-    hopper = ["FLASH_ATTN_MLA"] * (not quantized) + ["FLASHMLA"]
-    return [*{9: hopper, 10: ["FLASHINFER_MLA", "CUTLASS_MLA"]}.get(major, []), "TRITON_MLA"]
+    @property
+    def starts(self) -> bool:
+        return self.backend is not None and self.failure is None
 
 
 @dataclass(frozen=True)
-class _Needs:
-    major: int
-    kv_dtype: str
+class Selection:
+    """vLLM's choice of backends for a set-up. Get one from `settings.select_backends`."""
+
+    model: Model | None
+    gpu: Gpu
+    flags: VllmFlags
     version: Version
-    head_dims: set[int]
-    sinks: bool
-    images: bool  # image tokens attend in both directions
+    dtype: str
+    asked_kv_dtype: str  # by the flags or the checkpoint, and perhaps auto
 
-    def met_by(self, backend: str) -> bool:
-        composite = (
-            self.images
-            and self.head_dims <= _COMPOSITE_HEADS
-            and self.version >= releases.COMPOSITE_BACKENDS
+    @property
+    def in_table(self) -> bool:
+        """The table is of NVIDIA's selector, which DeepSeek-V4 and plug-ins' dtypes go round."""
+        known = self.asked_kv_dtype == "auto" or find_dtype(self.asked_kv_dtype) is not None
+        own_backends = self.model is not None and self.model.has_compressed_attention
+        return self.gpu.vendor == "nvidia" and known and not own_backends
+
+    @property
+    def table(self) -> Table:
+        return table_for(self.version)
+
+    @cached_property
+    def picks(self) -> list[Pick]:
+        every = asks(self.model, self.flags, self.version, self.asked_kv_dtype)
+        return [self.pick(ask) for ask in every] if self.in_table else []
+
+    @property
+    def blocked(self) -> Pick | None:
+        """The first kind of layer that keeps vLLM from starting."""
+        return next((pick for pick in self.picks if not pick.starts), None)
+
+    @property
+    def backend(self) -> str:
+        """The one that is named, else that of the layers which hold the most cache."""
+        if self.flags.attention_backend:
+            return self.flags.attention_backend
+        if not self.in_table:
+            return self._assumed_backend()
+        return (self.picks[0].backend if self.picks else None) or NO_BACKEND
+
+    @property
+    def kv_dtype(self) -> str:
+        """As vLLM rewrites it for the model and the backend. It may still be auto."""
+        rewritten = self._row(self.picks[0].ask).stored_as if self.picks else {}
+        row = find_dtype(rewritten.get(self.backend))
+        return row.name if row else self.asked_kv_dtype
+
+    @cached_property
+    def nameable(self) -> list[str]:
+        """The backends that start when `--attention-backend` names them, in vLLM's order."""
+        own = [pick.ask for pick in self.picks if not pick.ask.draft]
+        if not own:
+            return [self.backend] * (self.backend != NO_BACKEND)
+        row = self._row(own[0])
+        return [
+            name
+            for name in row.backends + row.by_name
+            if all(self.pick(ask._replace(named=name)).starts for ask in own)
+        ]
+
+    def pick(self, ask: Ask) -> Pick:
+        if ask.named in self.table.not_asked:
+            return Pick(ask, ask.named)
+        row = self._row(ask)
+        passing = [ask.named] if ask.named in row.backends + row.by_name else []
+        if not ask.named:
+            passing = [name for name in row.backends if self._is_tried_unasked(name)]
+        backend = next((name for name in passing if name and self._is_within_limits(name)), None)
+        if backend is None:
+            return Pick(ask, None)
+        failure = kernel_failure(backend, ask.need, self.gpu, self.version)
+        if not failure and backend in row.stopped:
+            failure = notes.stop(
+                "no_backend.stopped",
+                "On the {gpu}, vLLM {version} takes the {backend} backend, which stops with "
+                "“{words}”.",
+                gpu=self.gpu.name,
+                version=self.version,
+                backend=backend,
+                words=row.stopped[backend],
+            )
+        return Pick(ask, backend, failure)
+
+    def on_capability(self, capability: float) -> "Selection":
+        return replace(self, gpu=replace(self.gpu, compute_capability=capability))
+
+    def _row(self, ask: Ask) -> Row:
+        return find_row(self.table, self.gpu.compute_capability or _ADA, ask.need)
+
+    def _is_tried_unasked(self, backend: str) -> bool:
+        """Before its selector had a list of backends to go through, vLLM fell back on Triton."""
+        if self.version >= releases.BACKEND_FLAG:
+            return True
+        return backend != "FLEX_ATTENTION" and (
+            backend != "FLASHINFER" or generation(self.gpu) == 10
         )
-        return {
-            "TRITON_FLASH_ATTN": composite and self.major == 9 and self._flash_attention_reads(),
-            "TRITON_FLASHINFER": composite,
-            "FLASH_ATTN": self._flash_attention_reads() and self._flash_attention_masks(),
-            "FLASHINFER": self._flashinfer_reads() and self._flashinfer_masks(),
-        }.get(backend, True)
 
-    def _flash_attention_reads(self) -> bool:
-        widest = 512 if self.major == 9 and self.version >= releases.COMPOSITE_BACKENDS else 256
-        if any(dim % 8 or dim > widest for dim in self.head_dims):
-            return False
-        if self.sinks and self.major not in (9, 10):
-            return False
-        row = find_dtype(self.kv_dtype)
-        e4m3 = row is not None and row.encoding == "e4m3"
-        reads_fp8 = self.major == 9 or (
-            self.major == 10 and self.version >= releases.FLASH_ATTENTION_4_READS_FP8
-        )
-        return is_plain(self.kv_dtype) or (e4m3 and reads_fp8)
+    def _is_within_limits(self, backend: str) -> bool:
+        limits, size = self.table.limits[backend], self._block_size()
+        divides = size is None or any(size % step == 0 for step in limits.block_steps)
+        return divides and self.dtype in limits.dtypes
 
-    def _flash_attention_masks(self) -> bool:
-        return not self.images or (self.major == 10 and self.version >= releases.COMPOSITE_BACKENDS)
+    def _block_size(self) -> int | None:
+        """`--block-size`, unless the release replaces it for this model before the selector."""
+        model, version = self.model, self.version
+        if model and model.has_latent_attention and version < releases.ANY_BLOCK_SIZE:
+            return None
+        if model and model.has_recurrent_layers and version < releases.STATE_BLOCK_AFTER_SELECTOR:
+            return None
+        return self.flags.block_size
 
-    def _flashinfer_reads(self) -> bool:
-        if self.major != 10 and self.version < releases.BACKEND_FLAG:
-            return False
-        # These kernels come from NVIDIA's server. Out of its reach, vLLM takes the next backend.
-        with_sinks = (9, 10, 12) if self.version >= releases.COMPOSITE_BACKENDS else (10,)
-        return self.head_dims <= _FLASHINFER_HEADS and (not self.sinks or self.major in with_sinks)
-
-    def _flashinfer_masks(self) -> bool:
-        native = self.version >= releases.FLASHINFER_IMAGES and self.major != 10
-        return not self.images or (native and self.kv_dtype != "fp8_e5m2")
+    def _assumed_backend(self) -> str:
+        model, row = self.model, find_dtype(self.asked_kv_dtype)
+        if model and model.has_compressed_attention:
+            sm120 = generation(self.gpu) == 12
+            return "FLASHINFER_MLA_SPARSE_DSV4" if sm120 else "FLASHMLA_SPARSE_DSV4"
+        if model and model.has_latent_attention:
+            return "FLASHMLA_SPARSE" if model.architecture.latent.index_topk else "TRITON_MLA"
+        return row.backend if row and row.backend else "TRITON_ATTN"

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from workbench.core import notes, releases
 from workbench.core.notes import Note
 from workbench.memory import speculation
+from workbench.memory.backend_refusals import unchecked_backends
 from workbench.memory.setup import GIB
 from workbench.memory.sizing import Sizing
 from workbench.memory.support import support_caveats
@@ -140,7 +141,7 @@ def assumptions(plan: Sizing) -> Iterator[Note]:
         yield notes.info(
             "extensible_cache",
             "This plan relies on the extensible cache, the default from vLLM 0.34. It follows the "
-            "source, but was checked against only one public 0.34 log, and no 0.35 log.",
+            "source, but was checked against only one public 0.34 log, and no later one.",
         )
     if not releases.OLDEST <= setup.version._replace(patch=0) <= releases.NEWEST:
         nearest = min(max(setup.version, releases.OLDEST), releases.NEWEST)
@@ -150,6 +151,8 @@ def assumptions(plan: Sizing) -> Iterator[Note]:
             version=setup.version,
             nearest=nearest,
         )
+    if unchecked := unchecked_backends(setup.model, gpu, setup.flags, setup.version):
+        yield unchecked
     if speculation.method(setup) == "assumed":
         yield notes.info(
             "assumed_draft",

@@ -14,9 +14,8 @@ from workbench.core.flags import VllmFlags
 from workbench.core.notes import Note
 from workbench.core.releases import Version
 from workbench.core.words import listed
-from workbench.memory.backends import accepted_backends
 from workbench.memory.refusals import refusals
-from workbench.memory.settings import resolve, resolve_kv_dtype
+from workbench.memory.settings import resolve, resolve_kv_dtype, select_backends
 from workbench.memory.setup import Setup
 
 # later: past the last release reported, with no fix known. possible: part of the scope is unknown.
@@ -108,8 +107,8 @@ class Finding:
         server, gpu, version = self.server, self.server.gpu, self.server.version
         if not (self.fault.backends and self.warns and version and gpu and gpu.vendor == "nvidia"):
             return ()
-        vision, found = not server.flags.language_model_only, []
-        for name in accepted_backends(gpu, server.kv_dtype, version, server.model, vision):
+        found = []
+        for name in select_backends(server.model, gpu, server.flags, version).nameable:
             flags = replace(server.flags, attention_backend=name)
             reported = any(e.warns for e in findings(replace(server, flags=flags, backend=None)))
             if not (reported or refusals(server.model, gpu, flags, version)):

@@ -73,7 +73,8 @@ def cache_layers(setup: Setup) -> tuple[CacheLayer, ...]:
             ]
             continue
         skip = str(index) in skipped or (layer.kind == "sliding" and "sliding_window" in skipped)
-        dtype = settings.dtype if skip else settings.kv_dtype
+        own = KV_DTYPES[settings.kv_dtype].in_layer(layer.kind == "sliding")
+        dtype = settings.dtype if skip else own
         # Past one KV head for each GPU, tensor parallelism copies heads instead of dividing them.
         heads = max(1, layer.kv_heads // settings.tp)
         size = token_bytes(layer, heads, dtype)

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from workbench.catalog.architecture import DELTA_NET, KIMI_DELTA
 from workbench.core import releases
+from workbench.core.dtypes import KV_DTYPES
 from workbench.memory.compressed import group_counts
 from workbench.memory.layers import CacheLayer, cache_layers, stage_layers, token_bytes
 from workbench.memory.settings import Settings, resolve
@@ -51,6 +52,8 @@ class Layout:
     state_blocks: int | None  # for each request and group; None where every block keeps a state
     tokens_in_flight: int
     unequal_pages: bool
+    # The bytes of a page that does not divide the largest, and of the largest.
+    undivided_pages: tuple[int, int] | None
 
     def group_blocks(self, table: Table, tokens: int) -> int:
         """The most blocks of one group that a request of this length holds at once."""
@@ -83,13 +86,15 @@ def cache_layout(setup: Setup) -> Layout:
     settings, caches = resolve(setup), cache_layers(setup)
     block_size, shared_page = _block_size(setup, settings, caches)
     pages = [_page(setup, cache, block_size, shared_page) for cache in caches]
-    unequal = False
+    unequal, undivided = False, None
     if len({page.table for page in pages}) == 1:
         groups, padding = [Group(pages[0].table, tuple(pages))], 0
     elif setup.model.has_compressed_attention:
         groups, padding = _packed_groups(pages), 0
     else:
-        unequal = len({page.size_bytes for page in pages}) > 1
+        *smaller, largest = sorted({page.size_bytes for page in pages})
+        unequal = bool(smaller)
+        undivided = next(((size, largest) for size in smaller if largest % size), None)
         groups, padding = _groups(setup, _equalized(pages))
     return Layout(
         groups=tuple(groups),
@@ -99,6 +104,7 @@ def cache_layout(setup: Setup) -> Layout:
         state_blocks=None if _keeps_every_state(setup) else _state_blocks(setup, settings),
         tokens_in_flight=settings.tokens_in_flight,
         unequal_pages=unequal,
+        undivided_pages=undivided,
     )
 
 
@@ -117,10 +123,11 @@ def _block_size(
         if _keeps_every_state(setup):
             step = math.lcm(step, setup.model.architecture.state.chunk or 1)
         block = max(block, step * _divide_up(state_bytes, step * per_token))
-    plain_per_token = token_bytes(first.layer, first.kv_heads, settings.dtype)
-    skips = setup.flags.kv_cache_dtype_skip_layers and plain_per_token > per_token
-    if skips and setup.version >= releases.SKIPPED_PAGE_ALIGNMENT:
-        block *= _divide_up(plain_per_token * _KERNEL_BLOCK, block * per_token)
+    in_windows = KV_DTYPES[settings.kv_dtype].in_layer(sliding=True)
+    widest = settings.dtype if setup.flags.kv_cache_dtype_skip_layers else in_windows
+    widest_per_token = token_bytes(first.layer, first.kv_heads, widest)
+    if widest_per_token > per_token and setup.version >= releases.SKIPPED_PAGE_ALIGNMENT:
+        block *= _divide_up(widest_per_token * _KERNEL_BLOCK, block * per_token)
         return block, block * per_token
     return block, block * per_token if state_bytes else 0
 

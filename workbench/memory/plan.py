@@ -7,6 +7,8 @@ from typing import Any
 from workbench.core import notes
 from workbench.core.notes import Note
 from workbench.memory import suggest
+from workbench.memory.backend_refusals import CODES
+from workbench.memory.backends import NO_BACKEND
 from workbench.memory.caveats import assumptions, memory_warnings
 from workbench.memory.command import serve_command
 from workbench.memory.faults import Finding
@@ -41,6 +43,13 @@ class Plan(Start):
     @cached_property
     def suggestions(self) -> list[suggest.Suggestion]:
         return suggest.suggestions(self)
+
+    @property
+    def dead_end(self) -> str:
+        """What to say where there is no suggestion."""
+        if any(note.code in CODES for note in self.refusals):
+            return "No change of flags fits. Try another GPU or another model."
+        return "No change of three flags or fewer fits. Try a larger GPU or a smaller model."
 
     @property
     def command(self) -> str:
@@ -134,7 +143,7 @@ class Plan(Start):
             "max_concurrency_range": list(self.max_concurrency_range),
             "longest_context": self.longest_context(),
             "request_gib": self.request_gib,
-            "attention_backend": settings.backend,
+            "attention_backend": None if settings.backend == NO_BACKEND else settings.backend,
             "block_size": self.layout.block_size,
             "block_gib": self.block_bytes / GIB,
             "num_blocks": self.num_blocks,

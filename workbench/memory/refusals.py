@@ -4,13 +4,12 @@ from collections.abc import Iterator
 
 from workbench.catalog import Gpu, Model
 from workbench.core import notes, releases
-from workbench.core.dtypes import PLAIN_DTYPES, find_dtype, is_fp8
+from workbench.core.dtypes import PLAIN_DTYPES
 from workbench.core.flags import VllmFlags, option
 from workbench.core.notes import Note
 from workbench.core.releases import Version
-from workbench.memory.backends import default_backend, generation, reads_nvfp4
+from workbench.memory.backend_refusals import backend_refusal
 from workbench.memory.context_limit import context_limit
-from workbench.memory.dtype_support import dtype_refusals
 from workbench.memory.format_refusals import format_refusals
 from workbench.memory.layout import cache_layout
 from workbench.memory.settings import (
@@ -25,7 +24,10 @@ from workbench.memory.support import support_refusals
 
 _OLD_BLOCK_SIZES = (1, 8, 16, 32, 64, 128, 256)
 _GEMMA4_VIDEO_TOKENS = 32 * 78  # frames, and the tokens of each
-_BACKENDS_OF_16 = ("FLASH_ATTN", "FLASHINFER", "TRITON_ATTN")
+# Formats whose attention layers load scales, which vLLM takes for a sign of an FP8 checkpoint.
+_WITH_CACHE_SCALES = ("fp8", "modelopt", "quark", "compressed-tensors")
+# Refusals of a dtype that the selector is never asked about.
+_BEFORE_THE_SELECTOR = ("kv_mismatch", "no_bfloat16")
 
 
 def refusals(model: Model, gpu: Gpu | None, flags: VllmFlags, version: Version) -> list[Note]:
@@ -34,20 +36,15 @@ def refusals(model: Model, gpu: Gpu | None, flags: VllmFlags, version: Version) 
         *split_refusals(model, flags, version),
         *_length(model, flags, version),
         *_batch(model, gpu, flags, version),
-        *_block_size(model, gpu, flags, version),
+        *_block_size(flags, version),
         *_release(flags, version),
         *format_refusals(model, gpu, flags, version),
-        *dtype_refusals(model, gpu, flags, version),
         *_dtypes(model, gpu, flags, version),
     ]
-    return found + (backend_refusals(model, gpu, flags, version) if gpu else [])
-
-
-def backend_refusals(
-    model: Model | None, gpu: Gpu, flags: VllmFlags, version: Version
-) -> list[Note]:
-    """Those that another attention backend might not meet."""
-    return list(_backend(model, gpu, flags, version)) if gpu.vendor == "nvidia" else []
+    if any(note.code in _BEFORE_THE_SELECTOR for note in found):
+        return found
+    refused = backend_refusal(model, gpu, flags, version)
+    return [*found, refused] if refused else found
 
 
 def _length(model: Model, flags: VllmFlags, version: Version) -> Iterator[Note]:
@@ -121,26 +118,13 @@ def _reads_whole_videos(model: Model, flags: VllmFlags, version: Version) -> boo
     return larger and checked and not turned_off
 
 
-def _block_size(
-    model: Model, gpu: Gpu | None, flags: VllmFlags, version: Version
-) -> Iterator[Note]:
-    if not (size := flags.block_size):
-        return
-    # Some releases fall back to FlexAttention, and recurrent state enlarges the block anyway.
-    falls_back = releases.BACKEND_FLAG <= version < releases.FLEX_BLOCKS_OF_16
-    pinned = not falls_back or flags.attention_backend in _BACKENDS_OF_16
-    nvidia = gpu is not None and gpu.vendor == "nvidia"
-    if version < releases.ANY_BLOCK_SIZE and size not in _OLD_BLOCK_SIZES:
+def _block_size(flags: VllmFlags, version: Version) -> Iterator[Note]:
+    size = flags.block_size
+    if size and version < releases.ANY_BLOCK_SIZE and size not in _OLD_BLOCK_SIZES:
         yield notes.stop(
             "block_size.unlisted",
             "vLLM {version} has no --block-size {size}. Use 16, 32, 64 or 128.",
             version=version,
-            size=size,
-        )
-    elif size % 16 and nvidia and pinned and not model.has_recurrent_layers:
-        yield notes.stop(
-            "block_size.uneven",
-            "The attention backend needs a multiple of 16, not --block-size {size}.",
             size=size,
         )
 
@@ -162,12 +146,12 @@ def _dtypes(model: Model, gpu: Gpu | None, flags: VllmFlags, version: Version) -
             asked=asked,
             dtype=dtype,
         )
-    fp8_weights = model.checkpoint_quantization == "fp8" or (
-        flags.online_fp8 and version < releases.E5M2_WITH_ONLINE_FP8
-    )
-    if kv_dtype == "fp8_e5m2" and fp8_weights:
+    if kv_dtype == "fp8_e5m2" and (weights := _weights_against_e5m2(model, flags, version)):
         yield notes.stop(
-            "e5m2.refused", "vLLM refuses an fp8_e5m2 cache with FP8 weights. Use fp8."
+            "e5m2.refused",
+            "vLLM {version} refuses an fp8_e5m2 cache with {weights} weights. Use fp8.",
+            version=version,
+            weights=weights,
         )
     if dtype == "float16" and model.architecture.family in NO_FLOAT16_FAMILIES:
         yield notes.stop(
@@ -189,54 +173,12 @@ def _dtypes(model: Model, gpu: Gpu | None, flags: VllmFlags, version: Version) -
         )
 
 
-def _backend(model: Model | None, gpu: Gpu, flags: VllmFlags, version: Version) -> Iterator[Note]:
-    asked, vision = flags.kv_cache_dtype, not flags.language_model_only
-    kv_dtype = resolve_kv_dtype(model, gpu, flags, version) if model else asked or "auto"
-    backend = flags.attention_backend or default_backend(gpu, kv_dtype, version, model, vision)
-    hopper = generation(gpu) == 9
-    old = version < releases.BACKEND_FLAG and not hopper
-    triton = backend == "TRITON_ATTN" and version < releases.TRITON_TAKES_BFLOAT16
-    if asked == "bfloat16" == kv_dtype and (old or triton):
-        yield notes.stop(
-            "bfloat16_rejected",
-            "vLLM {version} rejects --kv-cache-dtype bfloat16 with {backend} on this GPU. Use "
-            "auto, which gives the same cache.",
-            version=version,
-            backend=backend,
-        )
-    row = find_dtype(kv_dtype)
-    nvfp4 = row and row.encoding == "nvfp4" and not row.latent_row_bytes
-    if row and nvfp4 and version >= releases.NVFP4_CACHE_LIMITS:
-        if model and model.has_latent_attention:
-            yield notes.stop(
-                "nvfp4_backend.latent",
-                "vLLM refuses an {kv_dtype} cache with latent attention. Use fp8.",
-                kv_dtype=kv_dtype,
-            )
-        elif not reads_nvfp4(gpu, row, model):
-            yield notes.stop(
-                "nvfp4_backend.unread",
-                "No attention backend reads an {kv_dtype} cache for this model on the {gpu}. Use "
-                "auto, or fp8 where the card allows it.",
-                kv_dtype=kv_dtype,
-                gpu=gpu.name,
-            )
-    if not is_fp8(kv_dtype):
-        return
-    if backend.startswith("TRITON") and not gpu.has_fp8:
-        yield notes.stop(
-            "fp8_backend.triton",
-            "The {gpu} has no FP8 arithmetic, which Triton needs for an FP8 cache: it fails with "
-            "“type fp8e4nv not supported”. Keep a 16-bit cache, or where the card and model allow "
-            "it, use FlashInfer on a recent release.",
-            gpu=gpu.name,
-        )
-    flash_reads_fp8 = hopper or (
-        generation(gpu) == 10 and version >= releases.FLASH_ATTENTION_4_READS_FP8
-    )
-    if backend == "FLASH_ATTN" and (kv_dtype == "fp8_e5m2" or not flash_reads_fp8):
-        yield notes.stop(
-            "fp8_backend.flash_attention",
-            "FlashAttention cannot read a {kv_dtype} cache here. Use FLASHINFER.",
-            kv_dtype=kv_dtype,
-        )
+def _weights_against_e5m2(model: Model, flags: VllmFlags, version: Version) -> str | None:
+    """The format that rules an e5m2 cache out. Source: `_init_kv_cache_quant` in attention.py."""
+    stored = model.architecture.quantization
+    if stored is None:
+        return "FP8" if flags.online_fp8 and version < releases.E5M2_WITH_ONLINE_FP8 else None
+    if stored.method == "compressed-tensors" and version >= releases.E5M2_WITH_COMPRESSED_TENSORS:
+        return stored.method if stored.kv_fp8 else None
+    named = "FP8" if stored.method == "fp8" else stored.method
+    return named if stored.method.startswith(_WITH_CACHE_SCALES) else None

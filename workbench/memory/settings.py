@@ -11,7 +11,7 @@ from workbench.core import releases
 from workbench.core.dtypes import PLAIN_DTYPES
 from workbench.core.flags import VllmFlags
 from workbench.core.releases import Version
-from workbench.memory.backends import default_backend, generation
+from workbench.memory.backends import Selection
 from workbench.memory.context_limit import ContextLimit, context_limit
 from workbench.memory.setup import Setup
 
@@ -57,7 +57,7 @@ def resolve(setup: Setup) -> Settings:
         dp=flags.data_parallel_size or 1,
         dtype=resolve_dtype(model, gpu, flags),
         kv_dtype=kv_dtype,
-        backend=flags.attention_backend or default_backend(gpu, kv_dtype, version, model, vision),
+        backend=select_backends(model, gpu, flags, version).backend,
         utilization=flags.gpu_memory_utilization or utilization,
         limit=limit,
         max_model_len=max(flags.max_model_len or 0, 0) or limit.default_tokens,
@@ -86,30 +86,39 @@ def default_utilization(version: Version) -> float:
     return 0.92 if version >= releases.HIGHER_UTILIZATION else 0.9
 
 
-def resolve_dtype(model: Model, gpu: Gpu | None, flags: VllmFlags) -> str:
+def resolve_dtype(model: Model | None, gpu: Gpu | None, flags: VllmFlags) -> str:
     if flags.dtype not in (None, "auto"):
         return str(flags.dtype)
     # vLLM serves a float32 checkpoint in 16 bits.
-    if model.architecture.family in NO_FLOAT16_FAMILIES:
+    if model and model.architecture.family in NO_FLOAT16_FAMILIES:
         return "float32" if gpu and not gpu.has_bf16 else "bfloat16"
-    return "float16" if model.dtype == "float16" or (gpu and not gpu.has_bf16) else "bfloat16"
+    stored_half = model is not None and model.dtype == "float16"
+    return "float16" if stored_half or (gpu and not gpu.has_bf16) else "bfloat16"
 
 
 def resolve_kv_dtype(model: Model, gpu: Gpu | None, flags: VllmFlags, version: Version) -> str:
+    selection = select_backends(model, gpu, flags, version) if gpu else None
+    kv_dtype = selection.kv_dtype if selection else _asked_kv_dtype(model, flags, version)
+    if model.architecture.latent.index_topk:
+        # Where the table does not say how, sparse attention packs its cache as on Hopper.
+        unsaid = not (selection and selection.in_table) or selection.blocked
+        always = version < releases.BACKEND_FLAG
+        if (kv_dtype == "fp8" and unsaid) or (kv_dtype == "auto" and always):
+            return "fp8_ds_mla"
+    return resolve_dtype(model, gpu, flags) if kv_dtype == "auto" else kv_dtype
+
+
+@functools.lru_cache(maxsize=1024)
+def select_backends(model: Model | None, gpu: Gpu, flags: VllmFlags, version: Version) -> Selection:
+    """The attention backends that this release gives these flags. The model may be unknown."""
+    dtype = resolve_dtype(model, gpu, flags)
+    return Selection(model, gpu, flags, version, dtype, _asked_kv_dtype(model, flags, version))
+
+
+def _asked_kv_dtype(model: Model | None, flags: VllmFlags, version: Version) -> str:
     asked = {"fp8_e4m3": "fp8", None: "auto"}.get(flags.kv_cache_dtype, flags.kv_cache_dtype or "")
     overruled = asked in PLAIN_DTYPES.values() and version < releases.EXPLICIT_BFLOAT16_WINS
-    if model.checkpoint_kv_fp8 and (asked == "auto" or overruled):
-        asked = "fp8"
-    if model.has_compressed_attention and asked == "fp8":
-        return "fp8_ds_mla"
-    if model.architecture.latent.index_topk:
-        major = generation(gpu) if gpu else 9
-        always = version < releases.BACKEND_FLAG or (
-            major == 12 and version >= releases.PACKED_LATENT_ON_SM120
-        )
-        if (asked == "fp8" and major != 10) or (asked == "auto" and always):
-            return "fp8_ds_mla"
-    return resolve_dtype(model, gpu, flags) if asked == "auto" else asked
+    return "fp8" if model and model.checkpoint_kv_fp8 and (asked == "auto" or overruled) else asked
 
 
 def _batch_defaults(gpu: Gpu, version: Version) -> tuple[int, int]:

@@ -179,6 +179,17 @@ class Sizing:
                 "vLLM {version} cannot mix layers whose cache pages differ in size.",
                 version=setup.version,
             )
+        elif (pages := self.layout.undivided_pages) and setup.version < releases.PADDED_PAGES:
+            yield notes.stop(
+                "undivided_pages",
+                "With the {kv_dtype} cache, this model's layers have pages of {small_bytes:,} and "
+                "{large_bytes:,} bytes, and vLLM {version} needs one to divide the other. Choose "
+                "another KV dtype.",
+                kv_dtype=self.settings.kv_dtype,
+                small_bytes=pages[0],
+                large_bytes=pages[1],
+                version=setup.version,
+            )
         free_at_start = budget.total_gib - setup.others_gib - budget.overhead.context_gib
         if not self.settings.extensible and budget.requested_gib > free_at_start:
             yield notes.stop(

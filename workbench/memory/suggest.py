@@ -11,8 +11,10 @@ from workbench.core.dtypes import is_plain
 from workbench.core.flags import FlagOptions, VllmFlags, option
 from workbench.core.notes import Note
 from workbench.core.releases import Version
+from workbench.memory.backend_refusals import CODES, ways_out
 from workbench.memory.command import serve_command
 from workbench.memory.faults import Circumstances, Finding, findings
+from workbench.memory.settings import select_backends
 from workbench.memory.setup import Setup
 from workbench.memory.splitting import splits
 from workbench.memory.start import Start
@@ -115,10 +117,8 @@ def _repairs(start: Start) -> list[Start]:
     setup, settings = start.setup, start.settings
     other_splits = _other_splits(start)
     whole_block: Changes = {"max_num_batched_tokens": 2 ** start.layout.block_size.bit_length()}
-    other_backend: list[Changes] = []
-    # FLASHINFER takes no latent attention, and its latent kernels need Blackwell.
-    if setup.gpu.has_bf16 and not setup.model.has_latent_attention:
-        other_backend = [{"attention_backend": "FLASHINFER"}]
+    selection = select_backends(setup.model, setup.gpu, setup.flags, setup.version)
+    other_backends = ways_out(selection) if selection.blocked else []
     ways: dict[str, list[Changes]] = {
         "tensor_parallel": other_splits,
         "cut_scales": other_splits,
@@ -141,12 +141,12 @@ def _repairs(start: Start) -> list[Start]:
         "unknown_flag": [_known_flags(setup)],
         "kv_dtype": [{"kv_cache_dtype": None}],
         "kv_mismatch": [{"kv_cache_dtype": None}],
-        "bfloat16_rejected": [{"kv_cache_dtype": None}],
         "e5m2": [{"kv_cache_dtype": "fp8"}],
         "no_float16": [{"dtype": "bfloat16" if setup.gpu.has_bf16 else "float32"}],
         "no_bfloat16": [{"dtype": "float16"}],
-        "fp8_backend": [{"kv_cache_dtype": None}, *other_backend],
-        "nvfp4_backend": [{"kv_cache_dtype": None}],
+        **dict.fromkeys(CODES, other_backends),
+        "no_draft_method": [{"speculative_config": None}],
+        "undivided_pages": [{"kv_cache_dtype": "fp8"}, {"kv_cache_dtype": None}],
         "utilization": [{"gpu_memory_utilization": 0.95}],
         "over_the_card": [{"kv_cache_memory_bytes": None, "num_gpu_blocks_override": None}],
     }

@@ -16,7 +16,7 @@ from workbench.memory.backends import generation
 _CUDA_13 = Version(0, 20)
 _OLDEST_CARD = 7.5
 # The release whose planner the layout of compressed caches is held to.
-_COMPRESSED_LAYOUT = Version(0, 35)
+_COMPRESSED_LAYOUT = Version(0, 36)
 _FIRST_RELEASE = {
     "mimo_v2_flash": Version(0, 14),
     "step3p5": Version(0, 16),

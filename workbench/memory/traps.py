@@ -9,10 +9,10 @@ from workbench.core.dtypes import is_fp8, is_plain
 from workbench.core.flags import VllmFlags
 from workbench.core.notes import Note
 from workbench.core.releases import Version
-from workbench.memory.backends import default_backend
+from workbench.memory.backends import NO_BACKEND
 from workbench.memory.overhead import overhead
 from workbench.memory.refusals import refusals
-from workbench.memory.settings import resolve_dtype, resolve_kv_dtype
+from workbench.memory.settings import resolve_dtype, resolve_kv_dtype, select_backends
 from workbench.memory.setup import GIB, Setup
 
 # Above this share of the card, a published RTX 5090 comparison advises a ready FP8 checkpoint.
@@ -103,10 +103,10 @@ def _card(model: Model, gpu: Gpu, flags: VllmFlags, version: Version) -> Iterato
             "The memory is saved, but errors and speed differ from newer cards'.",
             gpu=gpu.name,
         )
-    vision = not flags.language_model_only
-    plain = default_backend(gpu, resolve_dtype(model, gpu, flags), version, model, vision)
-    chosen = default_backend(gpu, kv_dtype, version, model, vision)
-    if chosen != plain and not flags.attention_backend:
+    unquantized = replace(flags, kv_cache_dtype=resolve_dtype(model, gpu, flags))
+    plain = select_backends(model, gpu, unquantized, version).backend
+    chosen = select_backends(model, gpu, flags, version).backend
+    if chosen != plain and NO_BACKEND not in (chosen, plain):
         yield notes.warning(
             "backend_changes",
             "On this GPU a {kv_dtype} cache also changes the attention backend, from {plain} to "

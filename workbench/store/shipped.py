@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
+from workbench.catalog.backend_table import checked_releases, table_for
 from workbench.catalog.evidence_faults import known_faults
 from workbench.catalog.evidence_scores import published_kl, published_scores
 from workbench.core.releases import Version
@@ -15,7 +16,9 @@ _TYPES = {
     "VARCHAR": pa.string(),
     "VARCHAR[]": pa.list_(pa.string()),
     "INTEGER": pa.int32(),
+    "INTEGER[]": pa.list_(pa.int32()),
     "DOUBLE": pa.float64(),
+    "DOUBLE[]": pa.list_(pa.float64()),
     "BOOLEAN": pa.bool_(),
 }
 
@@ -43,7 +46,54 @@ def _fault_rows() -> Iterable[Mapping[str, object]]:
         yield row | {"confirmed": fault.confirmed}
 
 
+def _backend_rows() -> Iterable[Mapping[str, object]]:
+    for release in checked_releases():
+        for (cards, [attention], sizes, nope_dims, dtypes, *needs), row in table_for(release).rows():
+            either = [values[0] if len(values) == 1 else None for values in needs]
+            yield {
+                "release": str(release),
+                "capabilities": cards,
+                "attention": attention,
+                "head_sizes": sizes,
+                "nope_dims": nope_dims,
+                "kv_dtypes": dtypes,
+                **dict(zip(_NEEDS, either, strict=True)),
+                "backends": row.backends,
+                "by_name": row.by_name,
+                "stopped": [f"{name}: {words}" for name, words in row.stopped.items()],
+                "stored_as": [f"{name}: {dtype}" for name, dtype in row.stored_as.items()],
+                "source": f"the code of vllm=={release}",
+            }
+
+
+_NEEDS = {
+    "sinks": "the layer has attention sinks",
+    "sliding_window": "the layer has a sliding window",
+    "images": "image tokens attend in both directions",
+    "non_causal": "as in a DFlash draft",
+    "few_heads": "sparse attention with at most 16 query heads on a GPU",
+}
 TABLES = (
+    ShippedTable(
+        "backends",
+        "The attention backends that each vLLM release accepts on NVIDIA cards. A row holds for "
+        "every value in its lists, and an empty need holds either way.",
+        _backend_rows,
+        (
+            ("release", "VARCHAR", "of vLLM"),
+            ("capabilities", "DOUBLE[]", "compute capabilities"),
+            ("attention", "VARCHAR", "standard, mixed (as in Gemma 4), latent or sparse"),
+            ("head_sizes", "INTEGER[]", ""),
+            ("nope_dims", "INTEGER[]", "the part of a latent query that has no positions, else 0"),
+            ("kv_dtypes", "VARCHAR[]", "as --kv-cache-dtype takes them"),
+            *((name, "BOOLEAN", note) for name, note in _NEEDS.items()),
+            ("backends", "VARCHAR[]", "those that the selector passes, best first"),
+            ("by_name", "VARCHAR[]", "those that it passes only when they are named"),
+            ("stopped", "VARCHAR[]", "those whose constructor then refuses, with its words"),
+            ("stored_as", "VARCHAR[]", "those that keep the cache in another dtype, with it"),
+            ("source", "VARCHAR", ""),
+        ),
+    ),
     ShippedTable(
         "known_faults",
         "Other people's reports of quantization that breaks, crashes or slows a model. An empty "

@@ -7,8 +7,9 @@ from workbench.core import remedies
 from workbench.core.dtypes import is_plain
 from workbench.core.flags import VllmFlags
 from workbench.core.releases import Version
-from workbench.memory.backends import accepted_backends, needs_flashinfer
-from workbench.memory.refusals import backend_refusals
+from workbench.memory.backend_refusals import backend_refusal
+from workbench.memory.backends import Selection, needs_flashinfer
+from workbench.memory.settings import select_backends
 
 
 @dataclass(frozen=True)
@@ -44,8 +45,8 @@ class Backends:
             wanted = replace(self, flashinfer_obstacle=None).pin(flags, [])
             if wanted:
                 return self.obstacle(replace(flags, attention_backend=wanted))
-        refused = backend_refusals(self.model, self.gpu, flags, self.release)
-        return refused[0].text if refused else None
+        refused = backend_refusal(self.model, self.gpu, flags, self.release)
+        return refused.text if refused else None
 
     def note(self, flags: VllmFlags, asked: VllmFlags) -> str | None:
         """Says so where `flags` run on another backend than the user's own flags would."""
@@ -61,25 +62,14 @@ class Backends:
         return f"ran on {used}, where vLLM in production would choose {usual}. {why}"
 
     def default(self, flags: VllmFlags) -> str:
-        return self._accepted(flags)[0]
+        return self._unnamed(flags).backend
 
-    def _accepted(self, flags: VllmFlags) -> list[str]:
-        kv_dtype = flags.kv_cache_dtype or "auto"
-        if kv_dtype == "auto":
-            forced = self.model is not None and self.model.checkpoint_kv_fp8
-            kv_dtype = "fp8" if forced else flags.dtype or "auto"
-        vision = not flags.language_model_only
-        return accepted_backends(self.gpu, kv_dtype, self.release, self.model, vision)
+    def _unnamed(self, flags: VllmFlags) -> Selection:
+        unnamed = replace(flags, attention_backend=None)
+        return select_backends(self.model, self.gpu, unnamed, self.release)
 
     def _usable(self, flags: VllmFlags) -> list[str]:
-        return [
-            name
-            for name in self._accepted(flags)
-            if not self._lacks_kernels(name)
-            and not backend_refusals(
-                self.model, self.gpu, replace(flags, attention_backend=name), self.release
-            )
-        ]
+        return [name for name in self._unnamed(flags).nameable if not self._lacks_kernels(name)]
 
     def _lacks_kernels(self, backend: str) -> bool:
         return self.flashinfer_obstacle is not None and needs_flashinfer(backend)

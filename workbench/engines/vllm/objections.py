@@ -10,7 +10,7 @@ from workbench.engines.spec import EngineSpec
 from workbench.engines.vllm.host import Host
 from workbench.engines.vllm.launches import Launcher
 from workbench.engines.vllm.variant_flags import with_extra_flags
-from workbench.memory.dtype_support import dtype_refusals
+from workbench.memory.backend_refusals import dtype_refusal
 from workbench.memory.plan import Plan
 
 _MOST_OFFERS = 3
@@ -57,8 +57,8 @@ def _cause(launcher: Launcher, variant: Variant, needs: Needs) -> str | None:
     launch = launcher.launch(variant, needs)
     # Not left to the plan, as there is none on a CPU, under MIG or with unusual arguments.
     model, flags = launcher.model, launch.all_flags
-    if model and (refused := dtype_refusals(model, launcher.host.gpu, flags, launcher.release)):
-        return refused[0].text
+    if refused := dtype_refusal(model, launcher.host.gpu, flags, launcher.release):
+        return refused.text
     plan = launcher.plan(launch)
     causes = [plan.problems[0].text] if plan and plan.verdict == "fails" else []
     if launcher.backends and (obstacle := launcher.backends.obstacle(launch.all_flags)):

@@ -12,6 +12,7 @@ from workbench.core.errors import InputError
 from workbench.core.model_id import ModelId
 from workbench.core.notes import Note
 from workbench.memory.faults import Circumstances, Finding
+from workbench.memory.backend_refusals import backend_refusal
 from workbench.memory.logs import against_log
 from workbench.memory.logs.startup_log import Startup
 from workbench.memory.plan import Plan
@@ -61,6 +62,7 @@ def compare(startup: Startup, card: Gpu | None, model: Model) -> Review:
     rows = tuple(against_log.differences(setup, startup, gpu_known=card is not None))
     if card is None:
         return Review(startup, None, setup, rows, notes=tuple(said))
+    startup = _with_backend_remedy(startup, setup)
     weights_gib = startup.weights_gib or Plan(setup).weights_gib
     overheads = shift = doubt = None
     if startup.kv_pool_gib is not None:
@@ -81,6 +83,15 @@ def compare(startup: Startup, card: Gpu | None, model: Model) -> Review:
     # Without a line for the weights, an error in their estimate would be learnt as overhead.
     overheads = overheads if startup.weights_gib else None
     return Review(startup, card, setup, rows, overheads, tuple(fixes), tuple(said))
+
+
+def _with_backend_remedy(startup: Startup, setup: Setup) -> Startup:
+    """The log says only that no backend was found. The backend table says what would mend it."""
+    failure = startup.failure
+    if not failure or failure.code not in ("backend", "fp8_backend"):
+        return startup
+    refused = backend_refusal(setup.model, setup.gpu, setup.flags, setup.version)
+    return replace(startup, failure=replace(failure, remedy_note=refused)) if refused else startup
 
 
 def setup_of(startup: Startup, card: Gpu, model: Model) -> Setup:

@@ -49,7 +49,7 @@ def ways_out(plan: Plan) -> None:
         st.markdown("**Changes that fit**, each checked by planning again")
         offer(plan.suggestions)
     else:
-        st.info("No change of three flags or fewer fits. Try a larger GPU or a smaller model.")
+        st.info(plan.dead_end)
 
 
 def offer(suggestions: Sequence[Suggestion], key: str = "apply") -> None:

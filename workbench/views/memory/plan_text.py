@@ -79,10 +79,7 @@ def plan_lines(plan: Plan) -> list[str]:
                 break_on_hyphens=False,
             )
     if plan.verdict == "fails" and not plan.suggestions:
-        lines += [
-            "",
-            "No change of three flags or fewer fits. Try a larger GPU or a smaller model.",
-        ]
+        lines += ["", plan.dead_end]
     if folded:
         lines += ["", f"--json adds {counted(len(folded), 'note')} on how this was estimated."]
     return [*lines, "", plan.command]
