@@ -246,7 +246,9 @@ def answer(layer, candidates):
     plain = layer._replace(images=False, non_causal=False)
     built = {each.name: build(plain, each) for each in passed + by_name}
     stopped = {name: why for name, (why, _) in built.items() if why}
-    kept = {name: dtype for name, (_, dtype) in built.items() if dtype not in (None, layer.kv_dtype)}
+    kept = {
+        name: dtype for name, (_, dtype) in built.items() if dtype not in (None, layer.kv_dtype)
+    }
     return json.dumps([[b.name for b in passed], [b.name for b in by_name], stopped, kept])
 
 

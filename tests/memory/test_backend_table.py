@@ -102,7 +102,14 @@ FP8 = {"kv_cache_dtype": "fp8"}
         ("DeepSeek-V2-Lite", "L40S", FP8, "0.16", "latent attention with the fp8", "0.20"),
         (LLAMA, "L40S", FP8 | {"speculative_config": DFLASH}, "0.20", "non-causal draft", "0.36"),
         (LLAMA, "H100", {"speculative_config": DFLASH}, "0.19", "method of speculation", "0.20"),
-        (GEMMA4, "H100", {"kv_cache_dtype": "int8_per_token_head"}, "0.23", "16,512 and 33,280", "0.24"),
+        (
+            GEMMA4,
+            "H100",
+            {"kv_cache_dtype": "int8_per_token_head"},
+            "0.23",
+            "16,512 and 33,280",
+            "0.24",
+        ),
         (LLAMA, "H100", {"attention_backend": "FLASH"}, "0.36", "backend named FLASH", None),
         (LLAMA, "A100 80GB", FP8 | {"attention_backend": "FLASH_ATTN"}, "0.36", "not take", None),
         (
@@ -213,9 +220,12 @@ def test_sql_reads_the_table():
 
 def test_no_fleet_has_a_card_without_a_backend():
     load = {"input_len": 1000, "output_len": 100, "request_rate": 0.1}
-    goal = {"ttft_ms": 20_000, "tpot_ms": 500, "prices": {"A100 80GB": 0.01}}
-    with_sparse = workbench.size(SPARSE, **load, **goal)
-    assert "no attention backend for sparse attention" in json.dumps(with_sparse.to_dict())
+    goal = {"ttft_ms": 20_000, "tpot_ms": 500}
+    sparse, dense = (
+        workbench.size(m, "A100 80GB", **load, **goal) for m in (SPARSE, "DeepSeek-R1")
+    )
+    assert dense.options and not sparse.options
+    assert "no attention backend for sparse attention" in json.dumps(sparse.to_dict())
 
 
 def run_in_vllm(python, *arguments, questions=None):

@@ -31,7 +31,7 @@ def test_every_table_is_explained_and_every_measure_names_its_unit():
         "scale",
     }
     pure_numbers |= {"gpu_memory_utilization", "max_concurrency", "predicted_max_concurrency"}
-    pure_numbers |= {"format_correlation", "behaviour_correlation", "cache_use"}
+    pure_numbers |= {"format_correlation", "behaviour_correlation", "cache_use", "capabilities"}
     pure_numbers |= {"baseline_score", "score"}  # named as in the JSON's `published`
     for table in reference.tables().values():
         assert table.note

@@ -179,7 +179,6 @@ def _unselected(selection: Selection, pick: Pick) -> Note:
             version=selection.version,
             backend=named,
         )
-    values = {"version": selection.version, "gpu": selection.gpu.name}
     what = _in_words(selection, pick)
     if named:
         return notes.stop(
@@ -187,13 +186,15 @@ def _unselected(selection: Selection, pick: Pick) -> Note:
             "In vLLM {version}, the {backend} backend does not take {what} on the {gpu}.",
             backend=named,
             what=what,
-            **values,
+            version=selection.version,
+            gpu=selection.gpu.name,
         )
     return notes.stop(
         "no_backend.none",
         "vLLM {version} has no attention backend for {what} on the {gpu}.",
         what=what,
-        **values,
+        version=selection.version,
+        gpu=selection.gpu.name,
     )
 
 

@@ -48,7 +48,9 @@ def _fault_rows() -> Iterable[Mapping[str, object]]:
 
 def _backend_rows() -> Iterable[Mapping[str, object]]:
     for release in checked_releases():
-        for (cards, [attention], sizes, nope_dims, dtypes, *needs), row in table_for(release).rows():
+        for (cards, [attention], sizes, nope_dims, dtypes, *needs), row in table_for(
+            release
+        ).rows():
             either = [values[0] if len(values) == 1 else None for values in needs]
             yield {
                 "release": str(release),

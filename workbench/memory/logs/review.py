@@ -11,8 +11,8 @@ from workbench.core.dtypes import is_fp8, is_plain
 from workbench.core.errors import InputError
 from workbench.core.model_id import ModelId
 from workbench.core.notes import Note
-from workbench.memory.faults import Circumstances, Finding
 from workbench.memory.backend_refusals import backend_refusal
+from workbench.memory.faults import Circumstances, Finding
 from workbench.memory.logs import against_log
 from workbench.memory.logs.startup_log import Startup
 from workbench.memory.plan import Plan
