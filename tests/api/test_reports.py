@@ -334,3 +334,13 @@ def test_the_bound_on_kl_is_never_negative():
     copy_of_demo(one_differs)
     pair = compare_runs("demo-0", "copy-0")
     assert "(0 to " in pair.summary and "(-" not in repr(pair)
+
+
+def test_a_confirmed_fault_outranks_an_emulated_pass_and_published_scores_are_listed():
+    def unnamed(rows):
+        rows["runs"]["served_model"] = None
+
+    copy_of_demo(unnamed, model="Qwen/Qwen2.5-7B-Instruct")
+    made = report("copy")
+    assert "a known fault rules out" in made.advice.sentence and "GSM8K" in made.risk
+    assert not made.advice.commands and "Red Hat's model cards" in made.markdown()

@@ -8,11 +8,13 @@ import pytest
 
 # Each run is a fresh process, as a command is, so that reading the tables counts. Imports do not.
 PROGRAM = """
-import time
+import gc, time
 import workbench.api.advice
 from workbench.decision import evidence
 from workbench.memory import faults
 
+# As in timeit: a collection of the whole heap is charged to whichever call it falls in.
+gc.disable()
 spent_s, depth = 0, 0
 
 def timed(function):

@@ -21,7 +21,9 @@ class Start(Sizing):
 
     def _obstacles(self) -> Iterator[Note]:
         yield from super()._obstacles()
-        yield from self._known_stops
+        # A refusal that is worked out may be the same fault, with this set-up's own figures.
+        if not self.refusals:
+            yield from self._known_stops
 
     @cached_property
     def _known_stops(self) -> list[Note]:
