@@ -49,7 +49,7 @@ C=(vllm serve a/b "${A[@]}" "${NONE[@]}")
     "trimming": "P=/x/a/b.tar; M=${P#/x/}; D=FP8\nvllm serve ${M%.*} --max-model-len 6000 "
     "--kv-cache-dtype ${D,,}",
     "joined words": 'A=6; B=0\nvllm serve a/\\\nb --max-model-len "$A"0$B$B >/dev/stdout -tp 2',
-    "a subshell": "L=6000; (L=1); L=2 true\ncd / && export T=2 && vllm serve a/b -tp $T "
+    "a subshell": "L=6000; (L=1); L=2 true; : | L=3\ncd / && export T=2 && vllm serve a/b -tp $T "
     "--max-model-len $L",
     "an inner shell": "L=1; export T=2\nbash -c 'vllm serve a/b -tp $T --max-model-len ${L:-6000}'",
     "JSON": 'N=2\nvllm serve a/b --max-model-len 6000 -sc "{\\"method\\": \\"mtp\\", '
@@ -107,6 +107,7 @@ def test_what_cannot_be_followed_is_named(before, cause):
         'A=(-tp 2); [ "$F" = 1 ] && A+=(--kv-cache-dtype fp8)\nvllm serve a/b "${A[@]}"',
         'A="-tp 2"; if [ "$F" = 1 ]; then A="$A --kv-cache-dtype=fp8"; fi\nvllm serve a/b $A',
         "vllm serve a/b --kv-cache-dtype auto ${F:+--kv-cache-dtype fp8} -tp 2",
+        "services:\n a:\n  command: vllm serve a/b -tp 2 ${F:+--kv-cache-dtype fp8}",
     ],
 )
 def test_a_flag_that_may_be_there_is_unknown(script):
@@ -199,6 +200,8 @@ def test_nothing_in_a_script_is_run(tmp_path):
             "envsubst < a > c.yml\nvllm serve --config c.yml",
             "c.yml depends on the command on line 1",
         ),
+        ("timeout 5 pgrep -f vllm.entrypoints.openai.api_server", "starts no vLLM server"),
+        ("cp fix.py lib/vllm/entrypoints/openai/api_server.py", "starts no vLLM server"),
         ("pkill -f 'vllm serve'; vllm serve --help", "starts no vLLM server"),
     ],
 )

@@ -8,7 +8,7 @@ from yaml import Node
 
 from workbench.memory.deployments import containers, launches
 from workbench.memory.deployments.nodes import at, fields, items, placed, text_at
-from workbench.memory.deployments.placed import Text
+from workbench.memory.deployments.placed import Text, doubted
 from workbench.memory.deployments.scope import File, Scope
 from workbench.memory.deployments.server import Server, count
 
@@ -88,7 +88,9 @@ def _filled(text: Text, host: Scope) -> Text:
         reference, name = text[found.start() : found.end()], braced or bare
         value = reference[1:] if dollar else host.text(name)
         missing = value is None or (bool(colon) and not value)
-        if sign == ("-" if missing else "+"):
+        if sign == "+" and value is None:  # which the environment may still set
+            value = doubted(_filled(text[found.start(5) : found.end(5)], host), name)
+        elif sign == ("-" if missing else "+"):
             value = _filled(text[found.start(5) : found.end(5)], host)
         elif missing:
             value = Text() if sign == "+" else Text.unknown(name)

@@ -20,12 +20,13 @@ NAMES_VLLM = re.compile(
     r"""vllm\S{0,40}\s+(?:\\\s+)?serve\b|vllm[./]entrypoints[./]|/vllm[\w-]{0,40}[:@\s]"""
 )
 _VLLM = re.compile(r"vllm(\.exe|\.entrypoints\.cli\.main|(@|==).*)?|\$\{\w*vllm\w*\}", re.I)
-_API_SERVER = re.compile(r"vllm[./]entrypoints[./](openai[./])?api_server(\.py)?$")
+_API_SERVER = re.compile(r"(\S*/)?vllm[./]entrypoints[./](openai[./])?api_server(\.py)?")
+_BEFORE_A_MODULE = re.compile(r"|-\w?[mu]|python[\d.]*(\.exe)?|\$\{\w+\}")
 _SHELL = re.compile(r"(ba|da|z|a|k)?sh")
-# These only speak of a command.
-_MENTIONS = re.compile(
-    r"echo|printf|[pe]?grep|pkill|kill(all)?|pidof|ps|rg|sed|awk|cat|man|which|type|test|alias"
-    r"|log(ger|_\w+)?|info|warn|error|die|trap"
+# These only speak of a command. The second kind are too plain a word to be known further on.
+_MENTIONS = re.compile(r"echo|printf|[pe]?grep|pkill|killall|pidof|rg|sed|awk")
+_MENTIONS_FIRST = re.compile(
+    r"kill|ps|cat|man|which|type|test|alias|log\w*|info|warn|error|die|trap"
 )
 # These take a whole command as one word.
 _RUNS_A_LINE = ("ssh", "tmux", "screen", "su", "runuser", "watch", "sbatch", "flock", "script")
@@ -85,13 +86,14 @@ def in_command(words: Sequence[Word], scope: Scope, given: Text | None = None) -
     runs_a_line = False
     for index, (word, name) in enumerate(zip(words, names, strict=True)):
         following = names[index + 1 : index + 3]
-        if _MENTIONS.fullmatch(name) and (not index or names[index - 1] in ("sudo", "!", "exec")):
+        before = names[index - 1] if index else ""
+        if _MENTIONS.fullmatch(name) or (not index and _MENTIONS_FIRST.fullmatch(name)):
             return []
         if re.match(r"(--env=)?[A-Za-z_]\w*=", word.value):
             scope.export_pair(word.text[len("--env=") * word.value.startswith("--env=") :])
         elif _VLLM.fullmatch(name) and following[:1] == ["serve"]:
             return _started(words[index + 2 :], scope, words[index + 1])
-        elif _API_SERVER.search(word.value) and not re.search(r"\s", word.value):
+        elif _API_SERVER.fullmatch(word.value) and _BEFORE_A_MODULE.fullmatch(before):
             return _started(words[index + 1 :], scope, word)
         elif name in _ENGINES and (following[:1] == ["run"] or following == ["container", "run"]):
             return _docker_run(words[index + 2 + following.index("run") :], scope)

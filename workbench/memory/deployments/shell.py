@@ -102,16 +102,25 @@ class _Shell(Expander):
             case "subshell":
                 self.substitute(node)
             case "pipeline" | "test_command":
-                for part in parts:
-                    self.statement(part, "", redirects if part == parts[-1] else ())
+                # The grammar counts a whole `a && b` before a pipe as its first part.
+                self._block(parts[:1])
+                for part in parts[1:]:
+                    with self._subshell():
+                        self.statement(part, "", redirects if part == parts[-1] else ())
                 return Doubt(f"the condition on {self.source(node).where}")
             case _:
                 return self._block(parts)
         return True
 
     def substitute(self, node: Node) -> None:
+        with self._subshell():
+            self._block(node.named_children)
+
+    @contextmanager
+    def _subshell(self) -> Iterator[None]:
+        """Only the files that it writes outlast it."""
         variables, folder, exited = self._copy(), self.scope.folder, self.run.exited
-        self._block(node.named_children)
+        yield
         written = {k: v for k, v in self.scope.variables.items() if k.startswith("file:")}
         self.scope.variables, self.scope.folder = variables | written, folder
         self.run.exited = exited

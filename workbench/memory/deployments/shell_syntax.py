@@ -34,7 +34,7 @@ def parsed(script: Text) -> tuple[Text, Node]:
     if (error := _first_error(root)) is not None:
         start = min(error.start_byte, len(script) - 1)
         line_start = script.value.replace("\\\n", "  ").rfind("\n", 0, start) + 1
-        if re.search("vllm|api_server", script.value[line_start:]):
+        if re.search(r"vllm\S{0,40}\s+serve|api_server|/vllm", script.value[line_start:]):
             raise InputError(_explained(script, error, start))
     return script, root
 

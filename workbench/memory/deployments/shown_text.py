@@ -28,8 +28,9 @@ _RUN = re.compile(rf"""{re.escape(HIDDEN)}(?:[^\w\n"':\[]*{re.escape(HIDDEN)})+"
 def shown_lines(text: str, known: Collection[str | None]) -> list[str]:
     """Line for line. `known` are values that were read as settings, wherever they stand."""
     owner = ""  # the flag, key or variable whose value comes next
-    # A word that is both assigned and referred to is a variable, whatever it is called.
+    # A word that is both assigned and referred to is a variable, as is a `${NAME}`.
     variables = {*re.findall(r"\$\{?(\w+)", text)} & {*re.findall(r"\b(\w+)\+?=", text)}
+    variables |= {*re.findall(r"\$\{([A-Z][A-Z\d_]{0,40})[:}]", text)}
 
     def is_name(name: str) -> bool:
         return name in variables or _is_name(name)

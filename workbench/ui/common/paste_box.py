@@ -269,7 +269,8 @@ def _deployment(loaded: _Loaded) -> None:
             said.append(f"Check the {listed(missing)}, which could not be told from it.")
         st.markdown(plain(" ".join(said)))
     else:
-        st.markdown(plain(f"Nothing is filled in from {name} until this is answered."))
+        waits = f"Nothing is filled in from {name} until this is answered."
+        st.markdown(plain(f"{waits} The page below is still about the earlier set-up."))
     if not deployment:
         return
     for note in deployment.notes:
