@@ -49,7 +49,7 @@ def test_reloading_moves_the_prompts_cache():
 
 
 def test_the_reuse_rate_at_which_caching_pays():
-    presets = price_presets().presets
+    presets = price_presets()
     storage = presets["Gemini 3.8 Flash"].break_even_requests_per_hour
     assert storage == pytest.approx(0.5 / (0.75 - 0.075), abs=1e-5)
     assert presets["GPT-5.6 Sol"].break_even_requests_per_hour == 0

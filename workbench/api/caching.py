@@ -3,7 +3,7 @@
 import functools
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import TypedDict, Unpack
 
@@ -21,13 +21,6 @@ from workbench.decision.reloading import SSD_GB_S as SSD_GB_S
 from workbench.decision.reloading import Reload, reload_cost
 from workbench.memory.setup import Setup
 from workbench.performance.predict.comparison import compare_pairs
-
-
-@dataclass(frozen=True)
-class PricePresets:
-    recorded: str  # the date
-    source: str
-    presets: dict[str, CachePrices]
 
 
 class PriceOptions(TypedDict, total=False):
@@ -48,10 +41,10 @@ def reloads(setup: Setup, tokens: int, cpu_gb_s: float, ssd_gb_s: float) -> dict
 
 
 @functools.cache
-def price_presets() -> PricePresets:
+def price_presets() -> dict[str, CachePrices]:
+    """Examples to start from. They were checked against no price list."""
     data = json.loads((DATA_DIR / "prices.json").read_text(encoding="utf-8"))
-    presets = {name: CachePrices(**prices) for name, prices in data["presets"].items()}
-    return PricePresets(data["recorded"], data["source"], presets)
+    return {name: CachePrices(**prices) for name, prices in data["presets"].items()}
 
 
 def api_caching(
@@ -65,7 +58,7 @@ def api_caching(
     """An hour's input bill with and without prompt caching.
 
     Args:
-        preset: Whose prices to start from, such as "GPT-5.6 Sol".
+        preset: Unchecked example prices to start from, such as "GPT-5.6 Sol".
         prefix_tokens: Tokens that every request starts with.
         fresh_tokens: Tokens after them that are new in each request.
         requests_per_hour: Requests that share the prefix, arriving at random.
@@ -79,7 +72,7 @@ def api_caching(
     Raises:
         InputError: The preset or a price's name is unknown, or a figure is below zero.
     """
-    presets = price_presets().presets
+    presets = price_presets()
     if preset not in presets:
         raise InputError(f"There is no preset {preset!r}. Choose one of: {', '.join(presets)}.")
     if unknown := sorted(prices.keys() - vars(presets[preset]).keys()):

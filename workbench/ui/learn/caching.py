@@ -13,7 +13,7 @@ from workbench.ui.common import pickers, state
 from workbench.ui.common.access import read_only
 from workbench.ui.common.blocks import lead
 from workbench.ui.common.fields import number
-from workbench.ui.common.text import cited, plain
+from workbench.ui.common.text import plain
 from workbench.ui.common.uploads import prompt_upload
 from workbench.views.decision import caching_charts as charts
 
@@ -53,23 +53,23 @@ def show_api_caching() -> None:
     presets = api.price_presets()
     with st.sidebar:
         chosen = state.get("preset")
-        name = chosen if chosen in presets.presets else next(iter(presets.presets))
+        name = chosen if chosen in presets else next(iter(presets))
         binding = state.bound("preset", name, clears=tuple(_PRICE_FIELDS))
-        st.selectbox("Prices", list(presets.presets), **binding)
+        st.selectbox("Example to start from", list(presets), **binding)
         prefix_tokens = number("Shared prefix (tokens)", "prefix_tokens", 8000, 0, MAX_TOKENS)
         fresh_tokens = number("New in each request (tokens)", "fresh_tokens", 500, 0, MAX_TOKENS)
         rate = number("Requests an hour", "requests_per_hour", 60.0, 0.0, 1e9)
-        with st.expander("Edit the prices"):
-            prices = _edited(presets.presets[name])
-    bill = api.caching_bill(prices, prefix_tokens, fresh_tokens, rate)
-    lead(bill.sentence)
-    st.plotly_chart(charts.caching_figure(prices, prefix_tokens, fresh_tokens), key="cost-chart")
-    st.caption(
-        cited(
-            f"At this rate {bill.hit_rate:.0%} of requests hit, if they arrive at random. Preset "
-            f"recorded on {presets.recorded}. Source: {presets.source}"
-        )
+    answer = st.container()
+    st.markdown(
+        "**Enter your provider's prices.** The examples were checked against no price list."
     )
+    with st.container(horizontal=True):
+        prices = _edited(presets[name])
+    bill = api.caching_bill(prices, prefix_tokens, fresh_tokens, rate)
+    with answer:
+        lead(bill.sentence)
+    st.plotly_chart(charts.caching_figure(prices, prefix_tokens, fresh_tokens), key="cost-chart")
+    st.caption(f"At this rate {bill.hit_rate:.0%} of requests hit, if they arrive at random.")
 
 
 def _edited(preset: api.CachePrices) -> api.CachePrices:
