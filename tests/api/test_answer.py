@@ -58,7 +58,7 @@ def test_a_price_counts_every_gpu():
     [
         (verdict("within_margin"), "Passes"),
         (verdict("within_margin", tokens=100), "Passed, but not for this case"),
-        (verdict("degraded"), "Output got worse"),
+        (verdict("degraded"), "Outside your margins"),
         (verdict("within_margin", model=finding_out.STAND_IN), "Published for this model"),
     ],
 )

@@ -38,8 +38,8 @@ def test_a_trace_takes_under_a_tenth_of_the_time_of_vllms_scheduler(official_vll
         env=os.environ | {"VLLM_TARGET_DEVICE": "cpu", "HF_HUB_OFFLINE": "1"},
         capture_output=True,
         text=True,
-        check=True,
     )
+    assert done.returncode == 0, done.stderr[-3000:]
     [real] = json.loads(done.stdout.splitlines()[-1])
     start_s = time.process_time()
     requests = [Request(each.prompt, each.output, each.text) for each in calls]

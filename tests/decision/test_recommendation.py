@@ -240,5 +240,5 @@ def test_it_shows_as_a_table_and_in_a_notebook():
     frame = found.to_frame().set_index("variant")
     assert frame.index[frame["ruled_out"].notna()].tolist() == ["bf16/fp8", "fp8/fp8"]
     html = found._repr_html_()
-    assert html.count("<tr>") == 5 and "Output got worse" in html
+    assert html.count("<tr>") == 5 and "Outside your margins" in html
     assert repr(found).startswith(found.sentence) and repr(found).endswith(found.command)

@@ -12,7 +12,7 @@ from workbench.views.theme import variant_colour
 
 _VERDICTS = {
     "within_margin": "Passes",
-    "degraded": "Output got worse",
+    "degraded": "Outside your margins",
     "inconclusive": "Too close to call",
 }
 _OBSTACLES = {
@@ -154,7 +154,7 @@ def _quality(decision: Decision, each: Evaluation) -> Cell:
     if not (quality := each.quality):
         if each.degraded:
             half = in_words(str(each.degraded.values["half"]))
-            return Cell("Not tested", f"output got worse with {half}")
+            return Cell("Not tested", f"outside your margins with {half}")
         if worst:
             return fault_cell(worst)
         if each.published:
