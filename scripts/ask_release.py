@@ -236,12 +236,11 @@ def answer(layer, candidates):
     if not (reading := readers(layer.capability, CONFIG.cache_config.cache_dtype, candidates)):
         return json.dumps([[], [], {}, {}])
     forced = CONFIG.attention_config.backend
-    passed, failed = select(layer)
-    # Gemma 4's hook does less when a backend is named.
-    others = [each for each in reading if each not in failed or layer.attention == "mixed"]
+    passed, _ = select(layer)
     if forced:
         passed = [forced] if passes_by_name(layer, forced) else []
-    by_name = [each for each in others if each not in passed and passes_by_name(layer, each)]
+    # Some backends take more when they are named, and Gemma 4's hook does less.
+    by_name = [each for each in reading if each not in passed and passes_by_name(layer, each)]
     # A constructor is told of neither.
     plain = layer._replace(images=False, non_causal=False)
     built = {each.name: build(plain, each) for each in passed + by_name}

@@ -153,6 +153,14 @@ def test_an_e5m2_cache_with_compressed_tensors(version, codes, tmp_path):
     assert [note.code for note in plan.refusals] == codes
 
 
+def test_a_backend_may_take_more_when_it_is_named():
+    unnamed, named = (
+        planned("gemma-3-27b-it", "B200", "0.36", attention_backend=name)
+        for name in (None, "FLASHINFER")
+    )
+    assert unnamed.settings.backend != "FLASHINFER" and named.verdict == "fits"
+
+
 def test_the_cache_is_sized_in_the_dtype_that_vllm_rewrites_it_to():
     def stored(gpu, **flags):
         return planned(SPARSE, gpu, "0.36", **flags).settings.kv_dtype
@@ -270,7 +278,9 @@ CARDS = ("RTX 3090", "RTX 4090", "H100", "B200", "RTX 5090")
 @pytest.mark.slow
 def test_plans_get_the_backend_that_vllm_gives_their_command(official_vllm):
     """By another way than the script's: through the parser, and the call that a layer makes."""
-    names = [name for name, row in KV_DTYPES.items() if not (row.plain or row.recipe)]
+    # These models have no latent cache, though FlashInfer passes any name that starts with nvfp4.
+    others = (name for name, row in KV_DTYPES.items() if not row.sparse_latent)
+    names = [name for name in others if not (KV_DTYPES[name].plain or KV_DTYPES[name].recipe)]
     backends = (None, "FLASH_ATTN", "FLASHINFER", "TRITON_ATTN")
     ours, questions = {}, []
     for case in product(SHAPES, CARDS, ["auto", *names], backends):
