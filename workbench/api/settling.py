@@ -14,7 +14,7 @@ from workbench.api.launch import default_engine, run_job
 from workbench.api.measurements import speed_spec
 from workbench.api.quality_request import quality_spec
 from workbench.core.flags import VllmFlags
-from workbench.core.words import in_words, listed
+from workbench.core.words import in_words
 from workbench.decision import check_times
 from workbench.decision.checks import Check, at_its_length
 from workbench.engines.spec import EngineSpec
@@ -38,8 +38,10 @@ class Step:
 
     @property
     def title(self) -> str:
-        variants = listed(map(in_words, self.check.variants[1:]))
-        against = f"{variants} against " * bool(variants) + in_words(self.check.variants[0])
+        baseline, *others = map(in_words, self.check.variants)
+        if len(others) > 1:
+            others = [f"{len(others)} other precisions"]
+        against = " against ".join([*others, baseline])
         if isinstance(self.spec, QualitySpec):
             how = "emulated in torch" if self.spec.engine == "torch" else "measured on vLLM"
             return f"Quality of {against}, on {self.spec.workload}, {how}"
@@ -53,7 +55,7 @@ class Step:
             return f"{self.title}: experiment {self.experiment_id}."
         if self.spec:
             return f"{self.title}: about {check_times.in_words(self.expected_s)}."
-        return f"{self.title} cannot be tested here. {self.check.obstacle}"
+        return f"{self.title}: not tested. {self.check.obstacle}"
 
     def to_dict(self) -> dict[str, object]:
         return {
@@ -85,7 +87,7 @@ class Settling:
         if not self.specs:
             return "This machine can run none of the tests, so nothing is measured."
         total = check_times.in_words(sum(step.expected_s for step in self.steps))
-        return f"Testing takes about {total}, and any download. That is a rough estimate."
+        return f"Testing takes about {total}, plus any download. That is a rough estimate."
 
     def run(self, on_note: Callable[[str], object]) -> "Settling":
         """Says first what it will do and how long that takes."""
