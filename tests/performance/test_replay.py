@@ -106,7 +106,9 @@ def test_a_timing_of_conversations_settles_that_load_and_no_other(serve):
     result = bench("talk", servers, concurrency=2, requests_per_client=1, **TALK)
     assert [row["completed_requests"] for row in result.rows] == [6, 6]
     assert all(row["predicted_tpot_p50_ms"] > 0 for row in result.rows)
-    assert "in brackets predicted" in repr(result) and result.figures()
+    assert "in brackets predicted" in repr(result)
+    drawn = {trace.name for figure in result.figures() for trace in figure.data}
+    assert {"FP8 cache, measured", "FP8 cache, predicted"} <= drawn
 
     def origin(**load):
         answer = workbench.recommend("Qwen3-8B", "H100", **{"concurrency": 2} | load)

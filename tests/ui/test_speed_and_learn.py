@@ -130,7 +130,8 @@ def test_the_speed_forms_choices_come_back_from_its_url():
     first.number_input(key="widget_bench_gpus").set_value(4).run()
     second.query_params.update(first.query_params)
     spec = second.run().button[0].click().run().session_state["spec"]
-    assert (spec.concurrencies, spec.contexts, spec.repeats, spec.gpu_count) == ([2, 4], [], 5, 4)
+    assert (spec.concurrencies, spec.contexts, spec.repeats) == ([2, 4], [], 5)
+    assert spec.gpu_count(spec.parsed_variants[0]) == 4
 
 
 @pytest.mark.parametrize(

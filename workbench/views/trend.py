@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 
 import plotly.graph_objects as go
 
@@ -40,6 +40,9 @@ def trend_figure(readings: list[Reading], y_title: str) -> go.Figure:
         showlegend=True,
         height=300,
     )
+    if len({each.at for each in readings}) == 1:
+        # Left to itself, the axis would span a millisecond.
+        drawn.update_xaxes(range=[readings[0].at + timedelta(days=days) for days in (-1, 1)])
     for at, release in release_changes(readings):
         drawn.add_vline(at, line={"color": NEUTRAL, "dash": "dot", "width": 1})
         drawn.add_annotation(

@@ -63,7 +63,7 @@ def load_figures(
 
     queries, hits = growth("prefix_cache_queries_total"), growth("prefix_cache_hits_total")
     # These count each prompt once. Some releases count a query again at each try to admit it.
-    if (cached := growth("prompt_tokens_cached_total")) is not None and queries:
+    if (cached := growth("prompt_tokens_cached_total")) is not None:
         queries, hits = growth("prompt_tokens_total"), cached
     return {
         # A load always holds some cache, so 0 means that it ended between two samples.

@@ -176,20 +176,6 @@ class Traffic:
             return "cache", notes.warning(
                 "traffic.preempted", _preempted, times=preemptions, requests=requests
             )
-        dropped = [
-            after
-            for before, after in pairwise(seen)
-            if after not in starved and any(map(_was_dropped, before.engines, after.engines))
-        ]
-        if dropped and 2 * len(dropped) >= len(queued) - len(starved):
-            return "cache", notes.warning(
-                "traffic.dropped",
-                "The KV cache is the bottleneck. It filled to {use:.1%}, and {times:count time} a "
-                "running request then went back to waiting: vLLM drops such a request, and reads "
-                "its prompt again.",
-                times=len(dropped),
-                use=use,
-            )
         if len(starved) >= often:
             return "cache", notes.warning(
                 "traffic.starved",
@@ -199,10 +185,10 @@ class Traffic:
                 use=use,
             )
         drops = sum(_dropped(*pair) for pair in pairwise(seen))
-        if drops and drops + len(starved) >= min(often, _REPEATED_DROPS):
+        if drops and drops >= min((len(queued) - len(starved)) / 2, _REPEATED_DROPS):
             return "cache", notes.warning(
                 "traffic.dropped",
-                "The KV cache is the bottleneck. It filled to {use:.0%}, and {times:count time} a "
+                "The KV cache is the bottleneck. It filled to {use:.1%}, and {times:count time} a "
                 "running request was dropped from it, and went back to the queue to be read "
                 "again.{stuck}",
                 use=use,
@@ -274,17 +260,10 @@ def _dropped(before: Snapshot, after: Snapshot) -> bool:
     return not restarted(before, after) and any(
         then.running > now.running
         and then.waiting < now.waiting
-        and then.cache_use > now.cache_use
         # A reading may miss the moment when it was full. With no output, nothing has finished.
         and (then.cache_use >= _FULL or not (wrote or now.running))
         for then, now in zip(before.engines, after.engines, strict=False)
     )
-
-
-def _was_dropped(before: EngineState, after: EngineState) -> bool:
-    """Many releases log no preemptions, so one shows only as a full cache that gives way."""
-    went_back = after.running < before.running and after.waiting > before.waiting
-    return before.cache_use >= _FULL and went_back
 
 
 def _preempted(times: int, requests: int) -> str:

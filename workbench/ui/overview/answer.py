@@ -26,6 +26,7 @@ def show(setup: Setup) -> None:
     found = asked.answer(asked.question(paste_box.with_own_arguments(setup)))
     decision, viewed = found.decision, asked.in_view(found)
     today = variant_of(replace(setup, flags=deployment.flags)).name if deployment else None
+    measure.progress()
     blocks.show(parts.figures(decision, viewed, today))
     # Above the command, whose length varies, so that they stay on a laptop's first screen.
     with st.container(horizontal=True, vertical_alignment="center"):
@@ -34,7 +35,6 @@ def show(setup: Setup) -> None:
         _report(found)
         _pick_option(found, viewed)
         _links(found, viewed)
-    measure.progress()
     if viewed:
         if viewed is not found.best:
             st.caption(plain(f"This is for {_title(found, viewed)}, which is not the one advised."))

@@ -143,7 +143,30 @@ def measured_figures(points: list[TimedPoint]) -> list[go.Figure]:
             figures.append(
                 overlay(series, _CONCURRENCY, title, xaxis=axis, yaxis_rangemode="tozero")
             )
+    talks = [row for row in _load_rows(points) if row["traffic_json"]]
+    # One chart has one shape of traffic. Any other is left to the bars.
+    if talks := [row for row in talks if row["traffic_json"] == talks[0]["traffic_json"]]:
+        drawn += talks
+        figures += _traffic_figures(talks)
     return figures + _bars([row for row in merge_repeats(points) if row not in drawn])
+
+
+def _traffic_figures(rows: list[LoadSummary]) -> list[go.Figure]:
+    """Against concurrency, each figure over the one that was predicted for the same requests."""
+    figures, axis = [], _log_axis(sorted({*map(_concurrency, rows)}))
+    columns = {
+        "prefix_hit_share": "Prompt tokens found in the cache",
+        **dict(LOAD_FIGURES.values()),
+    }
+    for column, title in columns.items():
+        is_share = column == "prefix_hit_share"
+        predicted = _series(rows, _concurrency, f"predicted_{column.removeprefix('prefix_')}")
+        series = _series(rows, _concurrency, column)
+        series += [replace(each, origin="predicted") for each in predicted]
+        scale = {"range": [0, 1.02], "tickformat": ".0%"} if is_share else {"rangemode": "tozero"}
+        layout = {f"yaxis_{name}": value for name, value in scale.items()}
+        figures += [overlay(series, _CONCURRENCY, title, xaxis=axis, **layout)] * bool(series)
+    return figures
 
 
 def _bars(rows: list[LoadSummary]) -> list[go.Figure]:
@@ -232,7 +255,7 @@ def _series(
 ) -> list[Series]:
     groups = defaultdict(list)
     for row in sorted(rows, key=x_of):
-        if figure_of(row, column):
+        if figure_of(row, column) is not None:
             groups[row["variant"], row["origin"]].append(row)
     return [
         Series(
