@@ -107,7 +107,7 @@ def test_a_timing_of_conversations_settles_that_load_and_no_other(serve):
     assert [row["completed_requests"] for row in result.rows] == [6, 6]
     assert all(row["predicted_tpot_p50_ms"] > 0 for row in result.rows)
     assert "in brackets predicted" in repr(result)
-    drawn = {trace.name for figure in result.figures() for trace in figure.data}
+    drawn = {t.name for figure in result.figures() for t in figure.data if "markers" in t.mode}
     assert {"FP8 cache, measured", "FP8 cache, predicted"} <= drawn
 
     def origin(**load):

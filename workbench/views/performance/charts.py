@@ -165,7 +165,11 @@ def _traffic_figures(rows: list[LoadSummary]) -> list[go.Figure]:
         series += [replace(each, origin="predicted") for each in predicted]
         scale = {"range": [0, 1.02], "tickformat": ".0%"} if is_share else {"rangemode": "tozero"}
         layout = {f"yaxis_{name}": value for name, value in scale.items()}
-        figures += [overlay(series, _CONCURRENCY, title, xaxis=axis, **layout)] * bool(series)
+        figure = overlay(series, "Conversations or requests at once", title, xaxis=axis, **layout)
+        # A line through one load would not show.
+        ring = {"symbol": "circle-open", "size": 14}
+        figure.update_traces(mode="lines+markers", marker=ring, selector={"mode": "lines"})
+        figures += [figure] * bool(series)
     return figures
 
 
