@@ -108,6 +108,7 @@ def test_the_example_is_a_stored_output_and_a_lost_answer_comes_first():
     assert "right to wrong" in made.example.caption and "1 went wrong" in made.risk
 
 
+@pytest.mark.slow
 def test_the_saving_is_what_size_finds_among_the_pairs_that_passed():
     copy_of_demo(model="Qwen/Qwen3-8B")
     made = report("copy", "H100", price=2, **LOAD)

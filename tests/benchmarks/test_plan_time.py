@@ -17,7 +17,7 @@ from workbench.catalog import load_model, model_names
 from workbench.memory import weights
 
 COMMAND = ("-m", "workbench", "plan", "Qwen3-8B", "--gpu", "H100")
-# The costliest model takes half of this, and half of the target of 5 ms.
+# It stands in for the target of 5 ms, which a test cannot time.
 MOST_CALLS = 10_000
 
 

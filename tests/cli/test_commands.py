@@ -134,7 +134,7 @@ def test_an_export_is_imported_whole_on_another_machine(shell, home, tmp_path, m
         (["diagnose", SMALL_MODEL, "--prompts=nowhere"], "neither a file nor a set"),
         (["calibrate", SMALL_MODEL, "scaled", "--prompts=nowhere"], "neither a file nor a set"),
         (["jobs", "--cancel=unknown"], "no job 'unknown'"),
-        (["export", "unknown"], "no experiment 'unknown'"),
+        (["export", "unknown"], "chat or inspection 'unknown'"),
     ],
 )
 def test_bad_input_exits_2_with_its_cause_and_queues_nothing(shell, words, cause):

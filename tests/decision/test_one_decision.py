@@ -118,6 +118,7 @@ def test_targets_that_cannot_be_met_get_the_nearest_that_can(capsys):
     assert near["variant"] in fewest_gpus(met)
 
 
+@pytest.mark.slow
 def test_the_rate_that_owned_gpus_carry_needs_no_more_of_them():
     asked = {"input_len": 2000, "output_len": 100, "ttft_ms": 1000, "tpot_ms": 50}
     owned = workbench.size("Qwen3-8B", "L40S", fleet_gpus=6, **asked)

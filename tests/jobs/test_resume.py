@@ -185,7 +185,8 @@ def test_keys_that_version_1_stored_are_removed():
     [
         ({"urls": ["http://127.0.0.1:1"] * 4}, "not trusted"),
         ({"trust_remote_code": True}, "not trusted"),
-        ({"extra_args": ["--middleware", "evil.module"]}, "not allowed here"),
+        ({"extra_args": ["--middleware", "evil.module"]}, "a value that was not kept"),
+        ({"extra_args": ["--trust-remote-code"]}, "not allowed here"),
         ({}, None),
     ],
 )

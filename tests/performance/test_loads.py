@@ -213,6 +213,7 @@ def test_own_timings_correct_the_prediction_for_that_card(tmp_path, capsys):
     assert correction_for(make_setup(LLAMA, "L40S"), stored_points()) is None
 
 
+@pytest.mark.slow
 def test_the_shipped_constants_fit_the_shipped_evidence():
     runs = [run for source in speed_sources() if not source.doubt for run in source.runs]
     found = misses([run for run in runs if not run.load.request_rate], FITTED)

@@ -147,7 +147,7 @@ def test_only_a_draft_layer_costs_time_to_draft(method, drafts):
 def test_run_takes_every_variant_that_speed_prints(model, kv_dtype):
     model = "nvidia/GLM-5.1-NVFP4" if kv_dtype.endswith("_mla") else model
     prediction = predicted(model, "B200", kv_cache_dtype=kv_dtype)
-    assert f"({prediction.variant})" in repr(prediction)
+    assert f"Your set-up is {prediction.variant}." in repr(prediction)
     assert len(prediction.comparison.variants) == 2
     for name, variant in prediction.comparison.variants.items():
         assert parse_variant(name) == variant

@@ -97,7 +97,7 @@ def test_sets_have_the_sizes_that_they_state_and_both_languages():
         ([], {}, "no prompts"),
         ("needles,depths=2", {}, "depths"),
         ("quick", {"max_tokens": 0}, "max_tokens"),
-        ("quick", {"margins": {"kl_nats": -1}}, "margins.kl_nats"),
+        ("quick", {"margins": {"kl_nats": -1}}, "kl_nats: Input should be greater"),
         ("quick", {"max_tokenz": 3}, "max_tokenz"),
         ("quick", {"variants": ["bf16/fp4"]}, "bf16/fp4"),
         ("quick", {"urls": ["http://127.0.0.1:1"]}, "one URL for each variant"),

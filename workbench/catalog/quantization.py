@@ -4,12 +4,12 @@ import fnmatch
 import functools
 import re
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from workbench.core.errors import InputError
 
 
-@dataclass(frozen=True)
-class Format:
+class Format(NamedTuple):
     name: str  # plain, fp8, int8, int4 (any width below 8), mxfp4 or nvfp4
     bits: float = 16  # for each weight, with its share of scales and zero points
     activation_bits: int = 16
