@@ -5,6 +5,10 @@
 
 Only the Python files of a release's wheel are used, in front of the official test environment,
 which supplies torch and FlashInfer.
+
+So every release meets those, and not the ones that it pins. A stand-in takes the card's place: it
+needs no GPU, and under a minute. The answers come from the model's config hook, the selector, and
+each backend's class and constructor.
 """
 
 import argparse

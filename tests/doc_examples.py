@@ -31,7 +31,7 @@ NOT_RUN = {
     "--distributed-executor-backend ray": "It needs a Ray cluster",
     "uv run pytest": "It is this test suite",
     "jupyter lab": "It waits for a person. test_notebooks.py runs the notebooks",
-    "--extra vllm streamlit": "It installs vLLM, and is otherwise the line above it",
+    "--extra vllm streamlit": "It installs vLLM, and is otherwise the README's line",
 }
 SUBSTITUTIONS = {
     "lengths=8192+max": "lengths=1536",  # The tiny model has 2,048 positions.

@@ -2,6 +2,7 @@
 
 import json
 import re
+import runpy
 import shutil
 
 import pytest
@@ -12,6 +13,7 @@ from tests.doc_examples import NOT_RUN, SUBSTITUTIONS, Reader, arguments, exampl
 from tests.stand_ins import RECORDED, save_tiny_model
 from tests.support import ROOT
 from workbench.cli import build_parser, main
+from workbench.core.releases import NEWEST
 from workbench.performance import refit
 
 DOCS = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -45,6 +47,26 @@ def test_every_command_has_an_example_and_a_row_and_every_example_parses():
     assert {words[0] for words in given} == commands
     table = REFERENCE.partition("## Commands")[2].partition("\n## ")[0]
     assert commands <= set(re.findall(r"`([\w-]+)[ `]", table))
+
+
+def test_the_command_reference_is_current_and_has_every_flag():
+    generated = runpy.run_path(str(ROOT / "scripts/command_reference.py"))["markdown"]()
+    assert (ROOT / "docs/commands.md").read_text("utf-8") == generated + "\n"
+    for command in build_parser()._subparsers._group_actions[0].choices.values():
+        for action in command._actions[1:]:
+            assert action.help, (command.prog, action.dest)
+            assert all(re.search(f"`{flag}[ `]", generated) for flag in action.option_strings)
+
+
+def test_the_readme_quotes_what_its_example_prints(capsys):
+    readme = ROOT / "README.md"
+    [words] = [words for _, text in examples(readme) if (words := arguments(text))]
+    # The README is of a machine without vLLM, where the newest release is the default.
+    assert main([*words, f"--vllm-version={NEWEST}"]) == 0
+    printed = capsys.readouterr().out.splitlines()
+    quoted = re.search(r"(?s)```text\n(.*?)```", readme.read_text("utf-8"))[1].splitlines()
+    assert quoted[0] == printed[0]
+    assert [line for line in quoted if line not in [*printed, "…"]] == []
 
 
 def test_examples_are_written_one_way():

@@ -92,7 +92,7 @@ def test_noise_alone_rarely_fails_and_a_real_slowdown_is_caught(loads, repeats):
 
 
 def test_the_manuals_nightly_job_is_short_and_its_commands_parse():
-    job = re.search(r"(?s)#!/bin/bash.*?```", (ROOT / "docs/results.md").read_text("utf-8"))[0]
+    job = re.search(r"(?s)#!/bin/bash.*?```", (ROOT / "docs/ci.md").read_text("utf-8"))[0]
     commands = [shlex.split(line) for line in re.findall(r"\bkv ([^|;\n]+)", job)]
     assert job.count("\n") <= 10 and len(commands) == 5
     assert [*map(build_parser().parse_args, commands)][-1].fail_on_slower == "10%"

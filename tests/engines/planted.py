@@ -1,4 +1,4 @@
-"""Faults planted in a stand-in for vLLM, each with a sound twin. docs/quality.md lists them."""
+"""Faults planted in a stand-in for vLLM, each with a sound twin. docs/accuracy.md lists them."""
 
 import functools
 import json

@@ -28,8 +28,8 @@ def test_a_fault_is_caught_and_its_twin_passes(name):
 
 
 def test_the_manual_lists_every_fault():
-    rows = [line.split("|") for line in (ROOT / "docs/quality.md").read_text("utf-8").splitlines()]
-    listed = {row[1].strip(): row[3].strip() for row in rows if len(row) == 5}
+    rows = [line.split("|") for line in (ROOT / "docs/accuracy.md").read_text("utf-8").splitlines()]
+    listed = {row[1].strip(): row[2].strip() for row in rows if len(row) == 4}
     assert {name: listed.get(name) for name in FAULTS} == {
         name: IN_THE_MANUAL[fault.verdict] for name, fault in FAULTS.items()
     }

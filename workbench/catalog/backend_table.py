@@ -2,6 +2,10 @@
 
 data/backends has a file for each release. Its first line describes the release. Each other line is
 a row, which lists for every key the values that share its answer.
+
+A release without a file takes the last one before it, and one before 0.16 takes 0.16's. The answers
+are those of a machine that can build FlashInfer's kernels and reach NVIDIA's kernel server. A named
+backend that the selector never considers by itself is taken to start.
 """
 
 import functools

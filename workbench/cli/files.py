@@ -12,15 +12,15 @@ EXPERIMENT_HELP = "an experiment's id, latest or demo"
 def register(commands: Commands) -> None:
     summary = "Keep an export, a vLLM start-up log or a benchmark result."
     parser = add_command(commands, "import", import_, summary)
-    parser.add_argument("file", metavar="FILE")
+    parser.add_argument("file", metavar="FILE", help="its kind is detected")
     parser.add_argument("--encoding", metavar="NAME", help="such as cp949 (default: detect it)")
     labels = parser.add_argument_group("what a log or a benchmark result may not record")
-    labels.add_argument("--gpu", metavar="NAME")
+    labels.add_argument("--gpu", metavar="NAME", help="the card that it ran on")
     labels.add_argument("--gpu-memory-gib", type=float, metavar="G", help="of a log's unlisted GPU")
     labels.add_argument("--gpu-count", metavar="N", help="behind the server (default: assume 1)")
     labels.add_argument("--variant", metavar="V", help="such as bf16/fp8")
-    labels.add_argument("--model")
-    labels.add_argument("--vllm-version", metavar="V")
+    labels.add_argument("--model", help="the checkpoint, where its own name cannot be found")
+    labels.add_argument("--vllm-version", metavar="V", help="the release that it ran on")
 
     summary = "Write an experiment, a chat or an inspection to one file."
     parser = add_command(commands, "export", export, summary)

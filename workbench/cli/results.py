@@ -29,9 +29,9 @@ def register(commands: Commands) -> None:
 
     parser = add_command(commands, "label", label, "Name, tag or annotate an experiment.", False)
     parser.add_argument("experiment", metavar="EXPERIMENT", help="an id, or latest")
-    parser.add_argument("--name")
+    parser.add_argument("--name", help="what to call it")
     parser.add_argument("--tag", action="append", help="once for each; they replace the old ones")
-    parser.add_argument("--note")
+    parser.add_argument("--note", help="any text to keep with it")
 
     parser = add_command(commands, "delete", delete, "Delete an experiment for good.", False)
     parser.add_argument("experiment", metavar="EXPERIMENT", help="an id, or latest")

@@ -49,11 +49,18 @@ def register(commands: Commands) -> None:
 
     summary = "Write a copy of a model with FP8 cache scales, using llm-compressor."
     calibrate = add_command(commands, "calibrate", _calibrate, summary)
-    calibrate.add_argument("model", metavar="MODEL")
+    calibrate.add_argument("model", metavar="MODEL", help="a Hugging Face id or folder")
     calibrate.add_argument("folder", metavar="FOLDER", help="a new folder for the checkpoint")
     calibrate.add_argument("--prompts", metavar="FILE", help="default: the shipped calibration set")
-    calibrate.add_argument("--granularity", choices=["tensor", "head"], default="tensor")
-    calibrate.add_argument("--trust-remote-code", action="store_true")
+    calibrate.add_argument(
+        "--granularity",
+        choices=["tensor", "head"],
+        default="tensor",
+        help="one scale for each (default: tensor)",
+    )
+    calibrate.add_argument(
+        "--trust-remote-code", action="store_true", help="run the model's own code"
+    )
 
 
 def _add_workload_arguments(parser: argparse.ArgumentParser, default_set: str) -> None:

@@ -14,13 +14,13 @@ def register(commands: Commands) -> None:
     summary = "List imported start-up logs, or correct or delete one."
     parser = add_command(commands, "startups", _startups, summary)
     action = parser.add_mutually_exclusive_group()
-    action.add_argument("--correct", metavar="ID", help="change what it ran on")
+    action.add_argument("--correct", metavar="ID", help="change what it ran on; it gets a new id")
     action.add_argument("--delete", metavar="ID", help="remove it from the store")
     labels = parser.add_argument_group("with --correct")
-    labels.add_argument("--gpu", metavar="NAME")
+    labels.add_argument("--gpu", metavar="NAME", help="the card that it ran on")
     labels.add_argument("--gpu-memory-gib", type=float, metavar="G", help="CUDA's total")
-    labels.add_argument("--model")
-    labels.add_argument("--vllm-version", metavar="V")
+    labels.add_argument("--model", help="the checkpoint, where its own name cannot be found")
+    labels.add_argument("--vllm-version", metavar="V", help="the release that it ran on")
 
 
 def _startups(args: argparse.Namespace) -> None:

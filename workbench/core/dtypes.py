@@ -1,4 +1,9 @@
-"""One row for each dtype that a cache can have. Source: vLLM's config/cache.py."""
+"""One row for each dtype that a cache can have. Source: vLLM's config/cache.py.
+
+tests/engines/test_against_kernels.py holds the sizes to vLLM's own cache specs. Those of the two
+`_swa_fp8` dtypes were only read from the source. For TurboQuant, vLLM may choose a larger block
+than a plan shows.
+"""
 
 from dataclasses import dataclass
 from typing import Literal

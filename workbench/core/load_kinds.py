@@ -1,4 +1,10 @@
-"""Usual kinds of load. docs/app.md gives the source of each figure, or says that it is assumed."""
+"""Usual kinds of load.
+
+Chat has about the mean lengths of the first 2,000 requests of Azure's 2023 conversation trace:
+1,105 tokens in and 265 out. The agent has the medians of 739 sessions in kv-cache-tester, whose
+median session has 48 turns and ends at 137,529 tokens. All else is assumed. docs/traffic.md credits
+both sources.
+"""
 
 from dataclasses import dataclass
 

@@ -100,7 +100,10 @@ def _vision(setup: Setup) -> Estimate:
 
 
 def _compilation(setup: Setup) -> Estimate:
-    """A first start times the embedding kernel on a copy of its table. A warm start does not."""
+    """A first start times the embedding kernel on a copy of its table. A warm start does not.
+
+    This is inferred from the gap between cold and warm starts.
+    """
     settings = resolve(setup)
     embeds_outside = settings.vision and setup.model.architecture.towers
     if settings.eager or embeds_outside or setup.version < releases.COMPILE_BENCHMARKS:

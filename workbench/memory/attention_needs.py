@@ -1,6 +1,9 @@
 """What a model's layers ask of vLLM's attention selector, in the terms of the backend table.
 
 Source: vLLM's model_executor/layers/attention, config/model.py and v1/spec_decode.
+
+Assumed: every DFlash or DSpark draft is non-causal, only gpt-oss has sinks, and latent attention of
+other dimensions is treated as DeepSeek-V3's.
 """
 
 import functools

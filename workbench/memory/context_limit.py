@@ -1,4 +1,8 @@
-"""How long a context vLLM accepts. Source: `_get_and_verify_max_len` in its config/model.py."""
+"""How long a context vLLM accepts. Source: `_get_and_verify_max_len` in its config/model.py.
+
+A config's YaRN limit is its original length times its factor, as releases before 0.30 read it.
+Later ones take `max_position_embeddings` as it stands, which is followed only for `--hf-overrides`.
+"""
 
 from typing import NamedTuple
 

@@ -1,6 +1,9 @@
 """What passes vLLM's selector and a backend's constructor, and then fails in its first kernel.
 
 The backend table cannot hold these, since only a GPU runs a kernel.
+
+They were read from the source. For 0.22 to 0.25, FlashInfer's limit on wide heads is inferred from
+later builds.
 """
 
 from workbench.catalog import Gpu

@@ -1,6 +1,7 @@
 """The memory that is neither weights nor cache. vLLM measures it, so a plan must estimate it.
 
-docs/accuracy-memory.md gives each term's reason, and says which are fitted to published start-ups.
+`activations` has the peak, and `constants` what is fitted to published start-ups. Non-torch memory
+is library handles, what profiling the graphs leaves, and all-reduce buffers.
 """
 
 from collections.abc import Iterator
@@ -68,7 +69,8 @@ def _non_torch(setup: Setup, constants: Constants) -> Iterator[Estimate]:
         # All-reduce buffers. Only Hopper and later map them across an NVLink switch.
         switched = setup.gpu.nvlink and generation(setup.gpu) >= 9
         if switched and setup.version >= releases.OLDEST:
-            # Every start-up behind this figure had the workspace that vLLM has since replaced.
+            # Every start-up behind this figure had the workspace that vLLM has since replaced:
+            # FlashInfer's `trtllm`, by `mnnvl`, whose size is unknown.
             size_gib = constants.switched_all_reduce_gib
             replaced = setup.version >= releases.MNNVL_ALL_REDUCE
             yield Estimate(size_gib, size_gib if replaced else 1.2, 0.4)
@@ -91,6 +93,7 @@ def _thin_evidence(setup: Setup) -> Iterator[Estimate]:
         yield Estimate(0, 0, 2.5)
     if setup.model.architecture.latent.index_topk:
         # Sparse attention keeps workspaces for its index, and for the tokens that it picks.
+        # The allowance was sized to hold the one published start-up.
         yield Estimate(0, 0, 4.0)
     if setup.version < releases.OLDEST:
         yield Estimate(0, 0.4, 1.0)

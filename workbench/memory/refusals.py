@@ -1,4 +1,8 @@
-"""Settings that vLLM refuses, however much memory is left for the cache."""
+"""Settings that vLLM refuses, however much memory is left for the cache.
+
+Each was read from the source of the releases that it names. A slow test holds FP8 blocks, formats
+and the context limit to vLLM's own functions.
+"""
 
 from collections.abc import Iterator
 

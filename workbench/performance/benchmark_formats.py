@@ -1,4 +1,7 @@
-"""The fields that are read from the JSON of `vllm bench`, guidellm and aiperf."""
+"""The fields that are read from the JSON of `vllm bench`, guidellm and aiperf.
+
+guidellm 0.3 and 0.8 are tested. aiperf's fields were read from the source of 0.13.
+"""
 
 import re
 from typing import Annotated, Any, Literal

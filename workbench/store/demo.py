@@ -1,4 +1,12 @@
-"""The experiment that ships with the product. It never enters the user's store."""
+"""The experiment that ships with the product. It never enters the user's store.
+
+To make it again, on a CPU:
+
+    kv-workbench run HuggingFaceTB/SmolLM2-135M-Instruct --engine torch --prompts quick \\
+      --variant bf16/bf16 --variant bf16/fp8 --variant fp8/bf16 --variant fp8/fp8 \\
+      --top-k 10 --name "Demo: four pairs on SmolLM2-135M"
+    kv-workbench export latest -o data/demo.kvwb
+"""
 
 import functools
 import threading

@@ -1,4 +1,8 @@
-"""Users' SQL, run in a process of its own that can be killed. See `sandbox` for the other side."""
+"""Users' SQL, run in a process of its own that can be killed. See `sandbox` for the other side.
+
+Functions such as `sleep_ms` and `repeat` ignore DuckDB's own deadline and memory limit. Off Linux,
+that limit is the only one on memory.
+"""
 
 import os
 import pickle

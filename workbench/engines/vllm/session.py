@@ -20,6 +20,7 @@ from workbench.engines.vllm.server import Server
 # A replay returns top logprobs for every prompt token too, which is kilobytes a token once parsed.
 _TOKENS_IN_FLIGHT = 2**16
 # In vLLM 0.35's v1/attention/backends, these attend to a chunk's own keys and values as computed.
+# That was read, and not run, and AMD's other backends were not read.
 _PREFILL_WITHOUT_CACHE = ("TURBOQUANT", "ULTRAQUANT", "ROCM_OCTAVE", "ROCM_ATTN", "ROCM_AITER_FA")
 DECODED_INSTEAD = (
     "vLLM's replay does not read the cache and would under-report. Decoded tokens are judged "

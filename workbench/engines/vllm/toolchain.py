@@ -1,4 +1,9 @@
-"""What the environment that vLLM runs in can load and compile. It need not be our own."""
+"""What the environment that vLLM runs in can load and compile. It need not be our own.
+
+A build of FlashInfer also takes a host compiler that nvcc accepts, libcudart and ninja. With nvcc
+12.6, FlashInfer 0.7.6's sampler and its FP8 decoding kernel for an A100 were built, and not run.
+FlashInfer itself supports 12.9 and later.
+"""
 
 import json
 import os

@@ -1,4 +1,8 @@
-"""Editing vLLM's arguments where they stand: in a shell's line, or in a YAML list."""
+"""Editing vLLM's arguments where they stand: in a shell's line, or in a YAML list.
+
+A flag that stands in another file, or that another server shares, is given again at the end of the
+command, since vLLM takes the last.
+"""
 
 import json
 import re

@@ -1,4 +1,8 @@
-"""Files that give vLLM's settings without a command: Helm values, KServe, Ray Serve, `--config`."""
+"""Files that give vLLM's settings without a command: Helm values, KServe, Ray Serve, `--config`.
+
+The charts' templates are not rendered. With a `vllmConfig` that lacks `enablePrefixCaching`,
+production-stack turns caching off, so an edit that adds the block keeps it on.
+"""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence

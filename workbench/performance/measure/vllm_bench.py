@@ -1,4 +1,8 @@
-"""Sends a load with vLLM's own `vllm bench serve`."""
+"""Sends a load with vLLM's own `vllm bench serve`.
+
+vLLM's Rust client is not used for conversations: in 0.35 it starts them all at once instead of
+replacing one that has ended, and its chat template lengthens the prompts.
+"""
 
 import json
 import re

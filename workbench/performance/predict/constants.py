@@ -1,6 +1,8 @@
 """The constants of the speed model that are fitted to published runs.
 
 `kv-workbench refit speed` prints them again from data/evidence/speeds.toml.
+
+The cost of an eager launch rests on one A100 host. One source shows about 5 ms for `request_s`.
 """
 
 from dataclasses import dataclass

@@ -1,4 +1,9 @@
-"""What one layer does in a step: the cache that it reads, and the kernels that it runs."""
+"""What one layer does in a step: the cache that it reads, and the kernels that it runs.
+
+The counts of kernels are estimates, not traces. An FP8 cache's are from published intercepts on an
+H100, a B200 and an L4. Those of FP8 weights are from RTX 5090 and H100 runs, and assumed for block
+scales. The slowdown of wide heads is from vLLM's blog on FP8 caches, of 2026-04-22.
+"""
 
 import math
 from dataclasses import dataclass

@@ -1,4 +1,7 @@
-"""How far a real run may be from a prediction, and why that is further for some set-ups."""
+"""How far a real run may be from a prediction, and why that is further for some set-ups.
+
+Only the widths are fitted. How they grow with thin evidence and toward saturation is assumed.
+"""
 
 import math
 from collections.abc import Mapping

@@ -1,6 +1,6 @@
 """How long one engine step takes: the bytes that it moves, its arithmetic, and its kernels.
 
-docs/speed.md gives the evidence for each constant.
+`constants` has those that are fitted. The others say where they come from.
 """
 
 import math
@@ -26,7 +26,7 @@ from workbench.performance.predict.layer_work import (
 from workbench.performance.predict.rates import Rates, sustained_rates
 
 # The cache is read one head's row at a time, and each row costs as much as this many more bytes,
-# so FP8 and small heads get less out of the bandwidth.
+# so FP8 and small heads get less out of the bandwidth. It is from published slopes.
 _ROW_COST_BYTES = 18
 # Norms, activations and residuals read and write about 30 16-bit values a hidden unit and layer.
 _ACTIVATION_BYTES_PER_UNIT = 60

@@ -20,7 +20,7 @@ from workbench.performance.traffic.snapshot import (
 
 Bottleneck = Literal["cache", "other", "none", "unknown"]
 
-# These are judgements, not measurements. docs/inspect.md states them.
+# These are judgements, not measurements.
 _FULL = 0.9
 _PREEMPTED_SHARE = 0.005
 _OFTEN_SHARE = 0.1

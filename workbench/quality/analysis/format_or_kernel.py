@@ -2,6 +2,9 @@
 
 It needs only the logprob of each replayed token, so it does not matter how many top tokens a
 server returned. The thresholds are judgements, not fitted values.
+
+Truncation is tested on logprobs from vLLM 0.32's CPU build. An FP8 query is tested only on an
+emulated kernel, where the format still explains 65% to 80% of the error.
 """
 
 import math

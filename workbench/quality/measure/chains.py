@@ -1,4 +1,8 @@
-"""Cases that one replay can score together: the turns of a transcript that extend each other."""
+"""Cases that one replay can score together: the turns of a transcript that extend each other.
+
+A template that rewrites earlier turns, such as one that drops old reasoning, needs a replay for
+each such turn.
+"""
 
 import itertools
 from collections.abc import Sequence

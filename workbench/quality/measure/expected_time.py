@@ -1,4 +1,7 @@
-"""How long a large comparison will take, from a short timed sample on the baseline's engine."""
+"""How long a large comparison will take, from a short timed sample on the baseline's engine.
+
+It leaves out start-up, and contexts longer than the sample are slower than it.
+"""
 
 import time
 from collections.abc import Callable

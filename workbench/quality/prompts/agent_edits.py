@@ -1,4 +1,8 @@
-"""An agent's transcript: many files are read, and then edits must quote earlier lines exactly."""
+"""An agent's transcript: many files are read, and then edits must quote earlier lines exactly.
+
+KL is measured on the right edit's tokens, so it is informative even for a model that cannot write
+the edit.
+"""
 
 import json
 import random

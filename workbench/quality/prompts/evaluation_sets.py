@@ -1,4 +1,8 @@
-"""What is particular to the Berkeley function-calling set (BFCL) and to MT-Bench."""
+"""What is particular to the Berkeley function-calling set (BFCL) and to MT-Bench.
+
+MT-Bench's second turn answers a reply that the file lacks, and its references are for a judge, so
+neither is used.
+"""
 
 from typing import Any
 

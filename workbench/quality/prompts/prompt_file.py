@@ -1,4 +1,8 @@
-"""A file of prompts in any of the forms that people save: which form it is, and its limits."""
+"""A file of prompts in any of the forms that people save: which form it is, and its limits.
+
+Blanks around a line or a one-line cell are trimmed. Text is not otherwise normalized, since that
+would change its tokens.
+"""
 
 import io
 import re
