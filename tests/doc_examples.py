@@ -205,10 +205,18 @@ def _workers_in_this_process():
     def alive(tag):
         return queue.worker_file(tag, "pid").exists()
 
+    def serve(tag):
+        serving = worker.Worker(tag)
+        try:
+            serving.serve()
+        finally:
+            # The system frees a process's lock on the device. A thread's would block the next job.
+            serving.device.release(force=True)
+
     def start(tag):
         if not alive(tag):
             queue.worker_file(tag, "pid").write_text("0")
-            threads.append(threading.Thread(target=worker.Worker(tag).serve, daemon=True))
+            threads.append(threading.Thread(target=serve, args=[tag], daemon=True))
             threads[-1].start()
 
     with pytest.MonkeyPatch.context() as patch:
