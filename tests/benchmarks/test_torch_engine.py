@@ -19,6 +19,7 @@ from workbench.quality.prompts.prompt_sets import prompt_set
 pytestmark = pytest.mark.benchmark
 PROMPTS = prompt_set("writing")[:16]
 OUTPUT_TOKENS = 64
+LARGER_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 
 
 def seconds(work):
@@ -112,6 +113,40 @@ def test_a_prompt_of_8000_tokens():
     print(f"\n{tokens} tokens: {elapsed_s:.0f} s, peak {peak_gb:.2f} GB")
     assert tokens >= 8000
     assert peak_gb < 4
+
+
+FOUR_VARIANTS = """
+import re, sys
+from workbench.api.quality import quality_spec
+from workbench.core.progress import Progress
+from workbench.core.variants import FOUR_PAIRS
+from workbench.engines.warm.pool import EnginePool
+from workbench.engines.warm.stage import Stage
+from workbench.quality.live.runner import TurnRunner
+from workbench.quality.live.spec import LiveSpec
+from workbench.quality.measure.runner import run_quality
+model, kind = sys.argv[1:]
+prompts = ["Write a story about a cat.", "Name three rivers."]
+settings = {"variants": list(FOUR_PAIRS), "engine": "torch", "max_tokens": 4}
+if kind == "chat":
+    spec = LiveSpec(model=model, message=prompts[0], **settings)
+    stage = Stage(spec, EnginePool().engine(spec), Progress())
+    assert TurnRunner(spec, stage, Progress()).run().has_text
+else:
+    spec = quality_spec(model, prompts, **settings)
+    run_quality("four", spec, EnginePool().engine(spec), Progress())
+print(re.search("VmHWM:(.*)kB", open("/proc/self/status").read())[1])
+"""
+
+
+@pytest.mark.parametrize("kind", ["experiment", "chat"])
+def test_four_variants_of_a_larger_model_peak_near_its_checkpoint(kind):
+    folder = fetch(LARGER_MODEL, weights=True)
+    checkpoint_bytes = sum(file.stat().st_size for file in folder.glob("*.safetensors"))
+    output, _ = output_and_seconds([sys.executable, "-c", FOUR_VARIANTS, LARGER_MODEL, kind])
+    peak_bytes = int(output) * 1024
+    print(f"\n{kind}: peak {peak_bytes / 1e9:.2f} GB, {peak_bytes / checkpoint_bytes:.2f}× the files")
+    assert peak_bytes <= 2.2 * checkpoint_bytes
 
 
 def test_ten_times_the_prompts():

@@ -34,6 +34,8 @@ class Needs:
     has_turns: bool = False
     # vLLM's name for the parser that a launched server needs for `ChatSession.chat`.
     tool_call_parser: str | None = None
+    # Whether the variants write at the same time, as in a chat, and not one after another.
+    side_by_side: bool = False
 
 
 @dataclass(frozen=True)

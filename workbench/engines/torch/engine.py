@@ -24,6 +24,8 @@ from workbench.engines.torch.session import TorchSession
 from workbench.engines.torch.support import Blueprint, best_device, fallback_warning
 
 _RANDOM_TOKENS = 512
+# A smaller model keeps both kinds of packed weights, which saves packing them for every job.
+_LARGE_PARAMETER_COUNT = 500_000_000
 
 
 class TorchEngine:
@@ -75,6 +77,8 @@ class TorchEngine:
         self, variant: Variant, needs: Needs, progress: Progress, position: int = 0
     ) -> TorchSession:
         network = self._loaded(variant.model_dtype, progress)
+        if not needs.side_by_side and self.blueprint.parameter_count >= _LARGE_PARAMETER_COUNT:
+            network.weights.keep_only(self.blueprint.converts(variant))
         rounding = self.rounding(variant, needs, progress)
         arithmetic = str(network.dtype).removeprefix("torch.")
         resolved = Resolved(

@@ -17,6 +17,8 @@ _EXPONENT_BITS = 0x7F800000
 _SMALLEST_NORMAL = 2.0**-6
 # Adding this many times a float32's power of two pushes all but three mantissa bits out.
 _SHIFT = 1.5 * 2**20
+# Weights are converted this many at a time, so that no matrix is copied whole in float32.
+_WEIGHTS_AT_ONCE = 2**19
 
 
 def nearest_e4m3(scaled: Tensor) -> Tensor:
@@ -64,8 +66,13 @@ class Fp8Weight:
     @classmethod
     def online(cls, weight: Tensor, fused_with: Sequence[Tensor]) -> "Fp8Weight":
         """As `--quantization fp8` converts it, with one scale for the fused matrix."""
-        scale = dynamic_scale(torch.stack([part.abs().max() for part in fused_with]).max())
-        return cls(nearest_e4m3(weight.float() / scale).to(torch.float8_e4m3fn), scale)
+        extremes = torch.stack([extreme for part in fused_with for extreme in part.aminmax()])
+        scale = dynamic_scale(extremes.abs().max())
+        codes = weight.new_empty(weight.shape, dtype=torch.float8_e4m3fn)
+        rows = max(1, _WEIGHTS_AT_ONCE // weight.shape[1])
+        for source, target in zip(weight.split(rows), codes.split(rows), strict=True):
+            target.copy_(nearest_e4m3(source.float() / scale))
+        return cls(codes, scale)
 
     def values(self) -> Tensor:
         """In float32."""

@@ -18,6 +18,11 @@ def _onednn_multiplies(dtype: torch.dtype) -> bool:
     return dtype == torch.float32 or bool(native_bf16)
 
 
+def holds_float16() -> bool:
+    """Whether this CPU can multiply float32 rows by weights that stay in 16 bits."""
+    return torch.backends.quantized.engine in ("x86", "fbgemm")
+
+
 class Matrix:
     def __init__(self, weight: Tensor, dtype: torch.dtype) -> None:
         self.dtype = dtype
@@ -28,8 +33,7 @@ class Matrix:
         if not weight.is_cpu:
             return
         wide = (widen(weight) if weight.itemsize == 1 else weight).to(dtype)
-        has_fbgemm = torch.backends.quantized.engine in ("x86", "fbgemm")
-        if dtype == torch.float32 and weight.itemsize < 4 and has_fbgemm:
+        if dtype == torch.float32 and weight.itemsize < 4 and holds_float16():
             # FBGEMM keeps weights in float16 and computes in float32, so a decoding step reads
             # half as much. Moved to the top of float16's range, a BF16 weight is held exactly
             # unless it is under 2^-31 of the largest.

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from workbench.core.errors import WorkbenchError
 from workbench.core.scores import common_prefix_length
@@ -13,6 +13,7 @@ from workbench.engines.base import Tick
 from workbench.engines.torch import attention, linear, recurrent
 from workbench.engines.torch.attention import Cache, Span, Step
 from workbench.engines.torch.loading import load
+from workbench.engines.torch.mapped import MappedWeights
 from workbench.engines.torch.matrix import Matrix
 from workbench.engines.torch.support import Blueprint, arithmetic_dtype, torch_dtype
 
@@ -57,13 +58,18 @@ class Network:
         self.stop_ids = _stop_ids(model)
         self.head = Head(model, blueprint.text_config, self.dtype)
         self.decoder = model.get_decoder()
+        # An FP8 checkpoint's layers hold their codes, and the decoder only has stand-ins.
+        mapped = MappedWeights(() if stored else (w.detach() for w in self.decoder.parameters()))
         self.weights = linear.install(self.decoder, self.dtype, stored)
+        self.weights.mapped = mapped
         if stored:
             raise blueprint.refusal(f"no layer takes its FP8 weights layers.{min(stored)}")
+        tables = _widen_after_lookup(self.decoder, self.dtype)
         for part in (self.decoder, model.get_output_embeddings()):
             part.to(device)
-            for parameter in part.parameters():
-                parameter.data = parameter.data.to(self.dtype)
+            for module in {*part.modules()} - tables:
+                for parameter in module.parameters(recurse=False):
+                    parameter.data = parameter.data.to(self.dtype)
         probed = self._take_over_attention(model, blueprint)
         self.cache_bytes_per_token = _bytes(probed.layers) // probed.length_tokens
         # Of one sequence, whatever its length.
@@ -150,6 +156,18 @@ class Network:
         if sorted(cache.layers) != blueprint.attention_layers or not error_nats < tolerance_nats:
             raise blueprint.refusal("our attention does not reproduce the model's own")
         return cache
+
+
+def _widen_after_lookup(decoder: nn.Module, dtype: torch.dtype) -> set[nn.Module]:
+    """The embedding tables that can stay as they are stored, since they only look rows up."""
+    tables: set[nn.Module] = set()
+    for module in decoder.modules():
+        if type(module) is nn.Embedding and module.weight.dtype != dtype:
+            # Its own parameter, as a tied output head is widened.
+            module.weight = nn.Parameter(module.weight.detach(), requires_grad=False)
+            module.register_forward_hook(lambda _module, _ids, rows: rows.to(dtype))
+            tables.add(module)
+    return tables
 
 
 def _bytes(by_layer: dict[int, tuple[Tensor, Tensor]]) -> int:

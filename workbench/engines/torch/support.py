@@ -1,6 +1,7 @@
 """What this machine and this engine can run, judged from a model's config alone."""
 
 import os
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,7 @@ from workbench.core.variants import CHECKPOINT_WEIGHTS, Variant
 from workbench.engines.hub import load_errors
 from workbench.engines.torch import experts, recurrent
 from workbench.engines.torch.checkpoint import Fp8Scheme, format_name, fp8_scheme
+from workbench.engines.torch.matrix import holds_float16
 from workbench.engines.torch.rounding import obstacle
 
 ARITHMETIC_VARIABLE = "KV_WORKBENCH_ARITHMETIC"
@@ -91,6 +93,7 @@ class Blueprint:
         with load_errors(name):
             self.config: Any = AutoConfig.from_pretrained(folder, trust_remote_code=remote_code)
         self.text_config = self.config.get_text_config()
+        self._stored_dtype = self.config.dtype
         self.fp8, self.has_kv_scales = self._take_quantization()
         self._check_cache()
         self.auto_class = _auto_class(self.config)
@@ -107,6 +110,7 @@ class Blueprint:
         text_side = {*decoder.parameters(), *model.get_output_embeddings().parameters()}
         self.parameter_count: int = sum(weight.numel() for weight in text_side)
         self._can_round_experts = experts.can_round(decoder)
+        self._dense = self._can_round_experts and not any(map(experts.is_experts, decoder.modules()))
 
     def refusal(self, cause: str) -> InputError:
         return InputError(
@@ -200,6 +204,15 @@ class Blueprint:
             # Embeddings and the output head are not FP8.
             tables = 2 * self.text_config.vocab_size * self.text_config.hidden_size
             return int(self.parameter_count * bytes_each + tables * working + _WORKING_BYTES)
+        if device.type == "cpu" and self._dense:
+            # A chat holds 16-bit and FP8 weights at once. The check of the attention packs 16-bit.
+            kinds = 2 if any(variant.weights == "fp8" for variant in variants) else 1
+            packed = stored if holds_float16() else working
+            as_stored = all(torch_dtype(v.model_dtype) == self._stored_dtype for v in variants)
+            bytes_each = kinds * packed + (0 if as_stored and sys.platform == "linux" else stored)
+            # While it loads, the output head is also held in the arithmetic's dtype.
+            head = self.text_config.vocab_size * self.text_config.hidden_size
+            return int(self.parameter_count * bytes_each + head * working + _WORKING_BYTES)
         bytes_each = stored + (working if working > stored or device.type == "cpu" else 0)
         if any(variant.weights == "fp8" for variant in variants):
             bytes_each += 1 if device.type == "cuda" else working

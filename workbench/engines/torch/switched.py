@@ -2,15 +2,17 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property
 
 import torch
 from torch import Tensor, nn
 
 from workbench.engines.torch.fp8_weights import Activations, Fp8Weight
+from workbench.engines.torch.mapped import MappedWeights
 from workbench.engines.torch.matrix import Matrix
 
 Rounded = tuple[Tensor, Tensor | float]
+# A product, the scale of its weights, and how its input is rounded.
+Fp8Product = tuple[Callable[[Tensor], Tensor], Tensor | float, Activations]
 
 
 @dataclass
@@ -21,6 +23,8 @@ class WeightsSwitch:
     dtype: torch.dtype
     fp8: bool = False
     round_inputs: bool = True
+    layers: list["SwitchedLinear"] = field(default_factory=list, repr=False)
+    mapped: MappedWeights = field(default_factory=MappedWeights)
     # The last input and its rounding, because fused layers get the same one.
     _last: tuple[Tensor, Activations, Rounded] | None = field(default=None, repr=False)
 
@@ -30,6 +34,11 @@ class WeightsSwitch:
         if self._last is None or self._last[0] is not rows or self._last[1] != activations:
             self._last = rows, activations, activations.rounded(rows)
         return self._last[2]
+
+    def keep_only(self, fp8: bool) -> None:
+        """Free the other kind of packed weights. They are packed again if they are needed."""
+        for layer in self.layers:
+            layer.keep_only(fp8)
 
 
 class SwitchedLinear(nn.Module):
@@ -46,6 +55,10 @@ class SwitchedLinear(nn.Module):
         self.offset = None if bias is None else bias.to(switch.dtype)
         self.switch = switch
         self.fused_with = fused_with
+        # Each is packed when it is first used.
+        self._plain: Matrix | None = None
+        self._fp8: Fp8Product | None = None
+        switch.layers.append(self)
 
     @property
     def rounds(self) -> bool:
@@ -53,20 +66,27 @@ class SwitchedLinear(nn.Module):
 
     def forward(self, rows: Tensor) -> Tensor:
         if self.rounds:
+            if self._fp8 is None:
+                self._fp8 = self._packed_fp8()
+                self.switch.mapped.release()
             multiply, weight_scale, activations = self._fp8
             values, scale = self.switch.rounded(rows, activations)
             product = multiply(values).float().mul_(scale * weight_scale).to(self.switch.dtype)
         else:
+            if self._plain is None:
+                assert isinstance(self.stored, Tensor)
+                self._plain = Matrix(self.stored, self.switch.dtype)
+                self.switch.mapped.release()
             product = self._plain(rows)
         return product if self.offset is None else product.add_(self.offset)
 
-    @cached_property
-    def _plain(self) -> Matrix:
-        assert isinstance(self.stored, Tensor)
-        return Matrix(self.stored, self.switch.dtype)
+    def keep_only(self, fp8: bool) -> None:
+        if self.fused_with and fp8:
+            self._plain = None
+        elif self.fused_with:
+            self._fp8 = None
 
-    @cached_property
-    def _fp8(self) -> tuple[Callable[[Tensor], Tensor], Tensor | float, Activations]:
+    def _packed_fp8(self) -> Fp8Product:
         if isinstance(self.stored, Fp8Weight):
             weight = self.stored
         else:

@@ -92,6 +92,7 @@ class TurnRunner:
             temperature=self.spec.temperature,
             # As in a comparison, so that a full verdict finds these servers warm.
             shares_prefixes=True,
+            side_by_side=True,
         )
 
     def _perform(self, sessions: dict[int, Session], max_tokens: int) -> None:
