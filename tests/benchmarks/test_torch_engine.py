@@ -74,7 +74,7 @@ def test_four_pairs_against_four_plain_generate_loops(tmp_path):
         f"\n{engine.device}: {plain_s:.0f} s plain, {ours_s:.1f} s ours, {plain_s / ours_s:.1f}×; "
         f"matrix-multiply limit {plain_s / limit_s:.1f}×"
     )
-    assert plain_s / ours_s >= 3
+    assert plain_s / ours_s >= 5
 
 
 MEASURE = """
@@ -145,7 +145,9 @@ def test_four_variants_of_a_larger_model_peak_near_its_checkpoint(kind):
     checkpoint_bytes = sum(file.stat().st_size for file in folder.glob("*.safetensors"))
     output, _ = output_and_seconds([sys.executable, "-c", FOUR_VARIANTS, LARGER_MODEL, kind])
     peak_bytes = int(output) * 1024
-    print(f"\n{kind}: peak {peak_bytes / 1e9:.2f} GB, {peak_bytes / checkpoint_bytes:.2f}× the files")
+    print(
+        f"\n{kind}: peak {peak_bytes / 1e9:.2f} GB, {peak_bytes / checkpoint_bytes:.2f}× the files"
+    )
     assert peak_bytes <= 2.2 * checkpoint_bytes
 
 

@@ -9,9 +9,10 @@ import torch
 from tests.engines.test_torch_models import LOAD, PROMPTS, ignore, tiny_model
 from workbench.core.progress import Progress
 from workbench.core.variants import FOUR_PAIRS, parse_variant
+from workbench.engines.torch import network
 from workbench.engines.torch.decoding import Sampler
 from workbench.engines.torch.engine import TorchEngine
-from workbench.engines.torch.side_by_side import side_by_side
+from workbench.engines.torch.streaming import stream
 
 SEEDS = [3, 4, 2**40]
 
@@ -81,7 +82,41 @@ def test_variants_share_the_noise(engine):
 
 def test_side_by_side_writes_what_each_variant_writes_alone(engine):
     sessions = [sampling(engine, name) for name in FOUR_PAIRS]
-    steps = list(side_by_side(sessions, PROMPTS[2], 6, seed=5))
-    written = [[step[index][0] for step in steps if index in step] for index in range(4)]
-    assert written == [each.generate(PROMPTS[2:], 6, ignore, [5])[0].token_ids for each in sessions]
-    assert len({logprob for _, logprob in steps[0].values()}) == 4
+    grown = [each for step in stream(sessions, PROMPTS[2], 6, seed=5) for each in step]
+    for place, session in enumerate(sessions):
+        [alone] = session.generate(PROMPTS[2:], 6, ignore, [5])
+        own = [each for each in grown if each.place == place]
+        assert [each.token_ids for each in own] == [[token_id] for token_id in alone.token_ids]
+        assert [each.finish_reason for each in own] == [None] * (len(own) - 1) + [
+            alone.finish_reason
+        ]
+
+
+@pytest.mark.parametrize("seeds", [None, SEEDS])
+@pytest.mark.parametrize("replays_first", [False, True])
+def test_variants_in_one_batch_get_the_results_that_they_get_alone(
+    engine, monkeypatch, seeds, replays_first
+):
+    # Passes that end inside a variant's slots, and passes that hold two variants.
+    monkeypatch.setitem(network._STEP_TOKENS, "cpu", 23)
+    references = sampling(engine, "fp32/fp32").generate(PROMPTS, 8, ignore, seeds)
+    sessions = [sampling(engine, "fp32/fp32") for _ in range(3)]
+    for factor, session in enumerate(sessions, start=1):
+        # A real rounding would turn float noise into a jump now and then.
+        session.roundings = [lambda layer, q, k, v, factor=factor: (q * factor, k / 2, v / factor)]
+
+    def results(session):
+        ticks = []
+        replayed = session.replay(PROMPTS, references, ticks.append) if replays_first else []
+        written = session.generate(PROMPTS, 8, ticks.append, seeds)
+        assert sum(ticks) == pytest.approx(len(replayed) + len(written))
+        return replayed, written
+
+    together, apart = results(sessions[0].joined(sessions[1:])), [*map(results, sessions)]
+    assert len({text.logprobs[0] for text in together[1]}) == len(PROMPTS) * len(sessions)
+    for part, ours in enumerate(together):
+        for text, alone in zip(ours, (s for each in apart for s in each[part]), strict=True):
+            assert (text.token_ids, text.finish_reason) == (alone.token_ids, alone.finish_reason)
+            np.testing.assert_allclose(text.logprobs, alone.logprobs, atol=2e-3)
+            if alone.kl_nats is not None:
+                np.testing.assert_allclose(text.kl_nats, alone.kl_nats, atol=2e-3)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Protocol, runtime_checkable
+from typing import Protocol, Self, runtime_checkable
 
 from workbench.core.chat import ChatRequest, Reply
 from workbench.core.origin import Origin
@@ -88,6 +88,14 @@ class ChatSession(Protocol):
     def chat(
         self, requests: list[ChatRequest], max_tokens: int, tick: Tick, seeds: list[int] | None
     ) -> list[Reply]: ...
+
+
+@runtime_checkable
+class JoiningSession(Session, Protocol):
+    """A session that can share its batches with those of other variants on the same weights."""
+
+    def joined(self, others: Sequence[Self]) -> Session:
+        """Its calls return this variant's result for each prompt, and then each other's in turn."""
 
 
 class Engine(Protocol):

@@ -4,7 +4,8 @@ transformers gets one row of tokens from many sequences, without padding, and ca
 each layer after the rotary embedding. That is where vLLM writes its cache too.
 """
 
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
@@ -33,14 +34,22 @@ class Span:
 
 
 class Cache:
-    """Keys and values by layer, each slots × heads × length × head size."""
+    """Keys and values by layer, each slots × heads × length × head size.
+
+    Each variant has a rounding and a run of slots, one for each prompt.
+    """
 
     def __init__(
-        self, slots: int, length_tokens: int, rounding: Rounding, fp8_weights: bool = False
+        self,
+        prompt_count: int,
+        length_tokens: int,
+        roundings: Sequence[Rounding],
+        fp8_weights: bool = False,
     ) -> None:
-        self.slots = slots
+        self.prompt_count = prompt_count
+        self.slots = prompt_count * len(roundings)
         self.length_tokens = length_tokens
-        self.rounding = rounding
+        self.roundings = roundings
         # Which weights fill it.
         self.fp8_weights = fp8_weights
         self.layers: dict[int, tuple[Tensor, Tensor]] = {}
@@ -56,13 +65,15 @@ class Cache:
         return keys, values
 
     def share_prefix(self, length_tokens: int) -> None:
-        """Copy the start of slot 0 to every other slot."""
+        """Copy the start of each variant's first slot to its others."""
         for pair in self.layers.values():
             for tensor in pair:
-                tensor[1:, :, :length_tokens] = tensor[:1, :, :length_tokens]
+                for own in tensor.split(self.prompt_count):
+                    own[1:, :, :length_tokens] = own[:1, :, :length_tokens]
         for pair in self.states.values():
             for tensor in pair:
-                tensor[1:] = tensor[:1]
+                for own in tensor.split(self.prompt_count):
+                    own[1:] = own[:1]
 
     def _empty(self, like: Tensor) -> Tensor:
         # Zeros, because a masked NaN still spoils a weighted sum.
@@ -70,7 +81,7 @@ class Cache:
 
 
 class Step:
-    """The tokens of one forward pass, and where each belongs in the cache."""
+    """The tokens of one forward pass, and where each belongs in the cache. Spans go by slot."""
 
     def __init__(self, cache: Cache, spans: list[Span], device: torch.device) -> None:
         self.cache = cache
@@ -83,6 +94,18 @@ class Step:
         self.slots, self.positions, self.token_ids = torch.tensor(rows, device=device).T
         self.decoding = len(rows) == len(spans)
         self._masks: dict[tuple[int, int | None], Tensor] = {}
+        self._rows_by_variant = Counter(slot // cache.prompt_count for slot, _, _ in rows)
+
+    def rounded(self, layer: int, *heads: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """A layer's query, key and value, with each token rounded as its variant does."""
+        roundings = [self.cache.roundings[variant] for variant in self._rows_by_variant]
+        if len(roundings) == 1:
+            return roundings[0](layer, *heads)
+        counts = [*self._rows_by_variant.values()]
+        pieces = zip(roundings, *(each.split_with_sizes(counts, 1) for each in heads), strict=True)
+        done = [rounding(layer, *piece) for rounding, *piece in pieces]
+        query, key, value = (torch.cat(parts, dim=1) for parts in zip(*done, strict=True))
+        return query, key, value
 
     def mask(self, span: Span | None, window: int | None, like: Tensor) -> Tensor:
         """The additive mask of one span, or without one, of a decoding step over all slots."""
@@ -106,9 +129,14 @@ def attend(
     module: Any, query: Tensor, key: Tensor, value: Tensor, mask: None, **options: Any
 ) -> tuple[Tensor, None]:
     step = current_step.get()
-    query, key, value = step.cache.rounding(module.layer_idx, query[0], key[0], value[0])
+    query, key, value = step.rounded(module.layer_idx, query[0], key[0], value[0])
     keys, values = step.cache.write(module.layer_idx, step, key, value)
     window = options.get("sliding_window")
+    if step.decoding and len(step.spans) == step.cache.slots:
+        queries = query.transpose(0, 1).unsqueeze(2).contiguous()
+        return _mix(queries, keys, values, step.mask(None, window, query), options).movedim(
+            2, 0
+        ), None
     if step.decoding:
         # Idle slots get an empty query, which costs less than gathering the busy ones' keys.
         queries = query.new_zeros(step.cache.slots, query.shape[0], 1, query.shape[2])

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import Literal
 
 import numpy as np
 import torch
@@ -36,6 +37,7 @@ class Text:
 
     prompt: list[int]
     sampler: Sampler | None = None
+    finish_reason: Literal["stop", "length"] | None = None
     token_ids: list[int] = field(default_factory=list)
     logprobs: list[float] = field(default_factory=list)
     hidden: list[Tensor] = field(default_factory=list)
@@ -71,18 +73,22 @@ class Decoder:
     max_tokens: int
     top_k: int
 
-    def stopped(self, text: Text) -> bool:
-        return text.token_ids[-1] in self.network.stop_ids
-
-    def finished(self, text: Text) -> bool:
-        return len(text.token_ids) >= self.max_tokens or self.stopped(text)
+    def append(
+        self, text: Text, hidden: Tensor, logprobs: Tensor | None, best: tuple[Tensor, Tensor]
+    ) -> None:
+        """Choose the text's next token, and note whether it is the last."""
+        text.append(hidden, logprobs, best)
+        if text.token_ids[-1] in self.network.stop_ids:
+            text.finish_reason = "stop"
+        elif len(text.token_ids) >= self.max_tokens:
+            text.finish_reason = "length"
 
     @torch.inference_mode()
     def extend(self, texts: list[Text], hidden: Tensor) -> None:
         logprobs = self.network.head(hidden)
         bests = zip(*top(logprobs, self.top_k), strict=True)
         for text, state, row, best in zip(texts, hidden, logprobs, bests, strict=True):
-            text.append(state, row, best)
+            self.append(text, state, row, best)
 
     @torch.inference_mode()
     def steps(self, cache: Cache, texts: list[Text]) -> Iterator[list[int]]:
@@ -90,7 +96,7 @@ class Decoder:
         while spans := [
             Span(slot, len(text.prompt) + len(text.token_ids) - 1, text.token_ids[-1:])
             for slot, text in enumerate(texts)
-            if not self.finished(text)
+            if not text.finish_reason
         ]:
             self.extend([texts[span.slot] for span in spans], self.network.forward(cache, spans))
             yield [span.slot for span in spans]

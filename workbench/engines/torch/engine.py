@@ -93,7 +93,7 @@ class TorchEngine:
             speculation="off",
             warnings=(self._fallback,) if self._fallback else (),
         )
-        return TorchSession(network, rounding, self.blueprint.converts(variant), resolved, needs)
+        return TorchSession(network, [rounding], self.blueprint.converts(variant), resolved, needs)
 
     def rounding(self, variant: Variant, needs: Needs, progress: Progress) -> CacheRounding:
         scales = self._calibrated(variant, needs, progress) if variant.calibrated else {}
@@ -111,7 +111,7 @@ class TorchEngine:
         """Show the watcher every query, key and value of these sequences."""
         network = self._loaded(variant.model_dtype, progress)
         for token_ids in sequences:
-            cache = Cache(1, len(token_ids), watcher, self.blueprint.converts(variant))
+            cache = Cache(1, len(token_ids), [watcher], self.blueprint.converts(variant))
             network.prefill(cache, [token_ids], [len(token_ids)], lambda _: progress.advance())
 
     def close(self) -> None:

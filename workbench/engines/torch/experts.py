@@ -45,7 +45,7 @@ class SwitchedExperts(nn.Module):
                 weight = weight.T if self.inner.is_transposed else weight
                 biases = getattr(self.inner, f"{name}_bias") if self.inner.has_bias else None
                 bias = None if biases is None else biases.detach()[index]
-                self.experts[-1].append(SwitchedLinear(weight, bias, self.switch, [weight]))
+                self.experts[-1].append(SwitchedLinear([weight], bias, self.switch, [weight]))
 
     def take(self, path: str, stored: dict[str, Fp8Weight]) -> bool:
         """Remove these experts' weights from a checkpoint's, if it has them all."""

@@ -10,7 +10,7 @@ from transformers.pytorch_utils import Conv1D
 from workbench.engines.torch.checkpoint import layer_path
 from workbench.engines.torch.experts import SwitchedExperts, SwitchedRouter, is_experts
 from workbench.engines.torch.fp8_weights import Fp8Weight, fuse
-from workbench.engines.torch.switched import SwitchedLinear, WeightsSwitch
+from workbench.engines.torch.switched import StackedPart, SwitchedLinear, WeightsSwitch
 
 # vLLM loads each of these groups as one matrix, so its members share a scale.
 _GROUPS = [
@@ -50,16 +50,27 @@ def install(
         elif stored is None and type(module).__name__ in _CONVERTED_ROUTERS:
             decoder.set_submodule(path, SwitchedRouter(module, switch))
     for (_, name), members in groups.items():
-        weights: dict[str, Tensor | Fp8Weight] = {p: _weight(m) for p, m in members.items()}
-        converted = stored is None and name not in _NEVER_CONVERTED
-        fused_with = [*map(_weight, members.values())] if converted else None
+        plain = [*map(_weight, members.values())]
+        biases = {path: None if m.bias is None else m.bias.detach() for path, m in members.items()}
+        fused_with = plain if stored is None and name not in _NEVER_CONVERTED else None
+        if stored is None and _stacks(plain):
+            whole, widths = SwitchedLinear(plain, None, switch, fused_with), [*map(len, plain)]
+            for index, path in enumerate(members):
+                decoder.set_submodule(path, StackedPart(whole, widths, index, biases[path]))
+            continue
+        weights: dict[str, list[Tensor] | Fp8Weight] = {p: [_weight(m)] for p, m in members.items()}
         if stored and (paths := [path for path in members if layer_path(path) in stored]):
             parts = fuse([stored.pop(layer_path(path)) for path in paths])
             weights.update(zip(paths, parts, strict=True))
-        for path, module in members.items():
-            bias = None if module.bias is None else module.bias.detach()
-            decoder.set_submodule(path, SwitchedLinear(weights[path], bias, switch, fused_with))
+        for path, weight in weights.items():
+            decoder.set_submodule(path, SwitchedLinear(weight, biases[path], switch, fused_with))
     return switch
+
+
+def _stacks(weights: list[Tensor]) -> bool:
+    """A CPU packs a copy of the weights anyway. A GPU would need memory for a stacked one."""
+    alike = len({(weight.shape[1], weight.dtype) for weight in weights}) == 1
+    return len(weights) > 1 and alike and weights[0].is_cpu
 
 
 def _weight(layer: nn.Module) -> Tensor:

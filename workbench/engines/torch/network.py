@@ -18,7 +18,7 @@ from workbench.engines.torch.matrix import Matrix
 from workbench.engines.torch.support import Blueprint, arithmetic_dtype, torch_dtype
 
 # Tokens in one forward pass. This bounds activations and masks, however long a prompt is.
-_STEP_TOKENS = {"cpu": 512, "cuda": 2048}
+_STEP_TOKENS = {"cpu": 256, "cuda": 2048}
 _PROBE_TOKEN_IDS = [11, 12, 13, 14, 15, 16]
 
 
@@ -43,7 +43,8 @@ class Head:
             logits *= self.scale
         if self.softcap:
             logits = torch.tanh(logits / self.softcap) * self.softcap
-        return logits.log_softmax(-1)
+        # In place on a CPU, where fresh pages for the result cost twice as much as computing it.
+        return torch.log_softmax(logits, -1, out=logits if logits.is_cpu else None)
 
 
 class Network:
@@ -98,16 +99,13 @@ class Network:
         sequences: list[list[int]],
         keep_from: list[int],
         tick: Tick,
-        share: bool = True,
     ) -> list[Tensor]:
-        """Fill the cache. Returns each sequence's hidden states from its `keep_from` on.
-
-        `share` computes a common start once, which needs every slot to round alike.
-        """
+        """Fill the cache. Returns each sequence's hidden states from its `keep_from` on."""
         # Prompts often start alike, with the chat template's system turn.
         alike = [common_prefix_length(sequences[0], other) for other in sequences[1:]]
-        shared = min(*alike, *keep_from) if alike and share else 0
-        for spans in self._passes([Span(0, 0, sequences[0][:shared])]):
+        shared = min(*alike, *keep_from) if cache.prompt_count > 1 else 0
+        firsts = range(0, cache.slots, cache.prompt_count)
+        for spans in self._passes([Span(slot, 0, sequences[0][:shared]) for slot in firsts]):
             self.forward(cache, spans)
             tick(0)
         cache.share_prefix(shared)
@@ -144,7 +142,7 @@ class Network:
         expected = model(probe, use_cache=False).logits[0].float().log_softmax(-1)
         model.set_attn_implementation(attention.IMPLEMENTATION)
         recurrent.install(self.decoder)
-        cache = Cache(1, len(_PROBE_TOKEN_IDS), lambda layer, *tensors: tensors)
+        cache = Cache(1, len(_PROBE_TOKEN_IDS), [lambda layer, *tensors: tensors])
         # Two passes, so that the second depends on our cache and on the positions that we give.
         self.forward(cache, [Span(0, 0, _PROBE_TOKEN_IDS[:3])])
         got = self.head(self.forward(cache, [Span(0, 3, _PROBE_TOKEN_IDS[3:])]))

@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 import torch
@@ -11,7 +12,7 @@ from torch import Tensor
 
 from workbench.core.errors import InputError
 from workbench.core.variants import Variant
-from workbench.engines.torch.rounding import format_of
+from workbench.engines.torch.rounding import Format, format_of
 from workbench.engines.torch.support import torch_dtype
 
 # By layer and by "q", "k" or "v": one number, or one for each head.
@@ -27,15 +28,24 @@ class CacheRounding:
     variant: Variant
     skipped_layers: set[int]
     scales: Scales
+    # By layer and part. Looking them up at every step would cost as much as the rounding.
+    _known: dict[tuple[int, str], tuple[Format, Tensor]] = field(default_factory=dict, repr=False)
+
+    @cached_property
+    def _quantized(self) -> bool:
+        return self.variant.kv_quantized
+
+    @cached_property
+    def _plain(self) -> torch.dtype:
+        return torch_dtype(self.variant.model_dtype if self._quantized else self.variant.kv)
 
     def __call__(
         self, layer: int, query: Tensor, key: Tensor, value: Tensor
     ) -> tuple[Tensor, Tensor, Tensor]:
         variant = self.variant
         # In float32 arithmetic, keys and values still arrive as a 16-bit model would hand them on.
-        plain = torch_dtype(variant.model_dtype if variant.kv_quantized else variant.kv)
-        key, value = key.to(plain).to(query.dtype), value.to(plain).to(query.dtype)
-        if not variant.kv_quantized or layer in self.skipped_layers:
+        key, value = key.to(self._plain).to(query.dtype), value.to(self._plain).to(query.dtype)
+        if not self._quantized or layer in self.skipped_layers:
             return query, key, value
         return (
             self._round(query, layer, "q") if variant.query else query,
@@ -53,11 +63,12 @@ class CacheRounding:
         return torch.full([head_count], fixed)
 
     def _round(self, heads: Tensor, layer: int, part: str) -> Tensor:
-        scale = self.scale(layer, part, len(heads)).to(heads.device)
+        if (layer, part) not in self._known:
+            scale = self.scale(layer, part, len(heads)).to(heads.device)[:, None, None]
+            self._known[layer, part] = format_of(self.variant.kv_dtype, part), scale
+        stored, scale = self._known[layer, part]
         # Queries never pass through the kernel that writes the cache.
-        rounding = "nearest" if part == "q" else self.variant.rounding
-        stored = format_of(self.variant.kv_dtype, part)
-        return stored.read_back(heads, scale[:, None, None], rounding)
+        return stored.read_back(heads, scale, "nearest" if part == "q" else self.variant.rounding)
 
 
 class RangeWatcher:

@@ -1,6 +1,8 @@
-"""Generating and replaying under one variant."""
+"""Generating and replaying under one variant, or under several that share their weights."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 import torch
@@ -38,21 +40,29 @@ class _Replayed:
 
 
 class TorchSession:
+    """With several variants, a call returns the first's result for each prompt, then the next's."""
+
     def __init__(
         self,
         network: Network,
-        rounding: Rounding,
+        roundings: list[Rounding],
         fp8_weights: bool,
         resolved: Resolved,
         needs: Needs,
     ) -> None:
         self.network = network
-        self.rounding = rounding
+        self.roundings = roundings
         self.fp8_weights = fp8_weights
         self.resolved = resolved
         self.needs = needs
         self.top_k = min(needs.top_k or 2, network.head.vocabulary_size)
         self._replayed: _Replayed | None = None
+
+    def joined(self, others: Sequence[Self]) -> Self:
+        """A session that runs this one's variants and the others' in one batch."""
+        assert all((o.network, o.fp8_weights) == (self.network, self.fp8_weights) for o in others)
+        roundings = [rounding for each in (self, *others) for rounding in each.roundings]
+        return type(self)(self.network, roundings, self.fp8_weights, self.resolved, self.needs)
 
     def batch_size(self, length_tokens: int) -> int:
         needed = length_tokens * self.network.cache_bytes_per_token + self.network.state_bytes
@@ -63,7 +73,7 @@ class TorchSession:
                 f"and {free / 2**30:.1f} GiB is free."
             )
         budget = _CPU_CACHE_BYTES if self.network.device.type == "cpu" else free // 4
-        return max(1, min(_MAX_BATCH, budget // needed))
+        return max(1, min(_MAX_BATCH, budget // needed) // len(self.roundings))
 
     @torch.inference_mode()
     def replay(self, prompts: list[list[int]], texts: list[Scores], tick: Tick) -> list[Scores]:
@@ -72,19 +82,43 @@ class TorchSession:
         sequences = [prompt + text.token_ids[:-1] for prompt, text in pairs]
         # With room for `generate` to go on from here.
         longest = max(*map(len, sequences), max(map(len, prompts)) + self.needs.output_tokens)
-        cache = Cache(len(prompts), longest, self.rounding, self.fp8_weights)
-        states = self.network.prefill(cache, sequences, [len(p) - 1 for p in prompts], tick)
-        scores = [self._score(hidden, text) for hidden, text in zip(states, texts, strict=True)]
-        self._replayed = _Replayed(prompts, cache, scores)
+        cache = Cache(len(prompts), longest, self.roundings, self.fp8_weights)
+        variants, keep_from = len(self.roundings), [len(prompt) - 1 for prompt in prompts]
+        states = self.network.prefill(cache, sequences * variants, keep_from * variants, tick)
+        by_prompt = [self._score(states[i :: len(texts)], text) for i, text in enumerate(texts)]
+        scores = [each for own in zip(*by_prompt, strict=True) for each in own]
+        self._replayed = _Replayed(prompts * variants, cache, scores)
         return scores
 
-    @torch.inference_mode()
     def generate(
         self, prompts: list[list[int]], max_tokens: int, tick: Tick, seeds: list[int] | None = None
     ) -> list[Scores]:
-        """After a replay of the same prompts, this decodes only from each one's first flip."""
+        texts, steps_left = self.new_texts(prompts, seeds), max_tokens
+        for _ in self.write(texts, max_tokens, lambda _: tick(0)):
+            tick(len(texts) / max_tokens)
+            steps_left -= 1
+        tick(len(texts) * steps_left / max_tokens)
+        return [self._finish(text) for text in texts]
+
+    def new_texts(self, prompts: list[list[int]], seeds: list[int] | None) -> list[Text]:
+        """An empty text for each variant and prompt."""
+        temperature = self.needs.temperature
+        return [
+            Text(prompt, Sampler(temperature, seeds[index]) if temperature and seeds else None)
+            for _ in self.roundings
+            for index, prompt in enumerate(prompts)
+        ]
+
+    @torch.inference_mode()
+    def write(
+        self, texts: list[Text], max_tokens: int, tick: Tick = lambda done: None
+    ) -> Iterator[list[int]]:
+        """Write `new_texts` to their ends, and yield the indices of those that a step extends.
+
+        After a replay of the same prompts, the steps start at each text's first flip.
+        """
         decoder = Decoder(self.network, max_tokens, self.top_k)
-        texts = [self.new_text(p, seeds[i] if seeds else None) for i, p in enumerate(prompts)]
+        prompts = [text.prompt for text in texts]
         longest = max(map(len, prompts)) + max_tokens
         replayed, self._replayed = self._replayed, None
         cache = None
@@ -95,52 +129,55 @@ class TorchSession:
                 cache = replayed.cache
         del replayed
         if cache is None:
-            cache = Cache(len(prompts), longest, self.rounding, self.fp8_weights)
+            prompt_count = len(texts) // len(self.roundings)
+            cache = Cache(prompt_count, longest, self.roundings, self.fp8_weights)
             sequences = [text.prompt + text.token_ids[:-1] for text in texts]
             last = [len(sequence) - 1 for sequence in sequences]
-            states = self.network.prefill(cache, sequences, last, lambda _: tick(0))
+            states = self.network.prefill(cache, sequences, last, tick)
             if not texts[0].token_ids:
                 decoder.extend(texts, torch.cat(states))
-        steps_left = max_tokens
-        for _ in decoder.steps(cache, texts):
-            tick(len(prompts) / max_tokens)
-            steps_left -= 1
-        tick(len(prompts) * steps_left / max_tokens)
-        return [self._finish(decoder, text) for text in texts]
+                yield list(range(len(texts)))
+        yield from decoder.steps(cache, texts)
 
-    def new_text(self, prompt: list[int], seed: int | None) -> Text:
-        temperature = self.needs.temperature
-        return Text(
-            prompt, Sampler(temperature, seed) if temperature and seed is not None else None
-        )
-
-    def _score(self, hidden: Tensor, text: Scores) -> Scores:
-        head, baseline = self.network.head, text.handle
+    def _score(self, states: list[Tensor], text: Scores) -> list[Scores]:
+        """One text under each variant, from their hidden states."""
+        head, baseline, device = self.network.head, text.handle, self.network.device
         if baseline is not None and baseline.head.vocabulary_size != head.vocabulary_size:
             raise InputError(
                 f"The baseline scores {baseline.head.vocabulary_size:,} tokens and this variant "
                 f"{head.vocabulary_size:,}, so their distributions cannot be compared."
             )
-        token_ids = torch.tensor(text.token_ids, device=hidden.device)
-        chosen, tops, divergences = [], [], []
+        token_ids = torch.tensor(text.token_ids, device=device)
+        # By variant, the columns of each block of rows.
+        blocks: list[list[list[Tensor]]] = [[] for _ in states]
         rows_at_once = max(16, _LOGITS_AT_ONCE // head.vocabulary_size)
-        for start in range(0, len(hidden), rows_at_once):
+        for start in range(0, len(states[0]), rows_at_once):
             rows = slice(start, start + rows_at_once)
-            logprobs = head(hidden[rows])
-            chosen.append(logprobs.gather(1, token_ids[rows, None])[:, 0].cpu())
-            tops.append(top(logprobs, self.top_k))
             if baseline is not None:
-                reference = baseline.head(baseline.hidden[rows].to(hidden.device))
-                gaps = logprobs.neg_().add_(reference)
-                divergences.append(gaps.mul_(reference.exp_()).sum(-1).clamp_(min=0).cpu())
-        return Scores(
-            text.token_ids,
-            torch.cat(chosen).numpy(),
-            torch.cat([ids for _, ids in tops]).numpy(),
-            torch.cat([values for values, _ in tops]).numpy(),
-            kl_nats=torch.cat(divergences).numpy() if divergences else None,
-            handle=_States(head, hidden.cpu()),
-        )
+                reference = baseline.head(baseline.hidden[rows].to(device))
+                shares = reference.exp()
+            for hidden, own in zip(states, blocks, strict=True):
+                logprobs = head(hidden[rows])
+                chosen = logprobs.gather(1, token_ids[rows, None])[:, 0].cpu()
+                own.append([chosen, *top(logprobs, self.top_k)])
+                if baseline is not None:
+                    gaps = torch.sub(reference, logprobs, out=logprobs)
+                    own[-1].append(gaps.mul_(shares).sum(-1).clamp_(min=0).cpu())
+        scores = []
+        for hidden, own in zip(states, blocks, strict=True):
+            columns = [torch.cat(parts).numpy() for parts in zip(*own, strict=True)]
+            chosen_logprobs, top_logprobs, top_ids, *kl_nats = columns
+            scores.append(
+                Scores(
+                    text.token_ids,
+                    chosen_logprobs,
+                    top_ids,
+                    top_logprobs,
+                    kl_nats=kl_nats[0] if kl_nats else None,
+                    handle=_States(head, hidden.cpu()),
+                )
+            )
+        return scores
 
     def _up_to_first_flip(self, decoder: Decoder, text: Text, replayed: Scores) -> None:
         """Decoding would have written the replayed tokens, until it chooses another."""
@@ -152,16 +189,16 @@ class TorchSession:
                 if index % _ROWS_TO_A_FLIP == 0:
                     rows = self.network.head(hidden[index : index + _ROWS_TO_A_FLIP])
                 logprobs = rows[index % _ROWS_TO_A_FLIP]
-            text.append(hidden[index], logprobs, (top_logprobs[index], top_ids[index]))
-            if text.token_ids[-1] != token_id or decoder.finished(text):
+            decoder.append(text, hidden[index], logprobs, (top_logprobs[index], top_ids[index]))
+            if text.token_ids[-1] != token_id or text.finish_reason:
                 return
 
-    def _finish(self, decoder: Decoder, text: Text) -> Scores:
+    def _finish(self, text: Text) -> Scores:
         return Scores(
             text.token_ids,
             np.array(text.logprobs, np.float32),
             torch.stack(text.top_ids).numpy(),
             torch.stack(text.top_logprobs).numpy(),
-            finish_reason="stop" if decoder.stopped(text) else "length",
+            finish_reason=text.finish_reason,
             handle=_States(self.network.head, torch.stack(text.hidden).cpu()),
         )

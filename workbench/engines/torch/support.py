@@ -110,7 +110,9 @@ class Blueprint:
         text_side = {*decoder.parameters(), *model.get_output_embeddings().parameters()}
         self.parameter_count: int = sum(weight.numel() for weight in text_side)
         self._can_round_experts = experts.can_round(decoder)
-        self._dense = self._can_round_experts and not any(map(experts.is_experts, decoder.modules()))
+        self._dense = self._can_round_experts and not any(
+            map(experts.is_experts, decoder.modules())
+        )
 
     def refusal(self, cause: str) -> InputError:
         return InputError(

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from itertools import product
 from typing import get_args
 
 from workbench.core.chat import Reply
@@ -51,13 +52,15 @@ class Passes:
     cases: list[Case]
     max_tokens: int
     progress: Progress
+    # Above 1 for a joined session, which only `against` takes.
+    variants: int = 1
 
     def baseline(self, finished: Container[int] = ()) -> Iterator[dict[int, Outcome]]:
         """The baseline's texts, and its control: the same texts scored by another path."""
         for batch in self._batches(finished):
             # A replay comes first, since it fills the prefix cache for the turns that follow.
             recorded = self._recorded(batch) if self._replays else {}
-            own = self._generate(batch)
+            [own] = self._generate(batch)
             for index, text in own.items():
                 if not text.token_ids:
                     raise WorkbenchError(
@@ -67,28 +70,30 @@ class Passes:
                     )
             references = own | recorded
             if self._replays:
-                control = self._replay(batch, references)
+                [control] = self._replay(batch, references)
             else:
-                alone = {index: self._generate([[index]], units=1)[index] for index in own}
+                alone = {index: self._generate([[index]], units=1)[0][index] for index in own}
                 control = {index: decoded_overlap(own[index], alone[index]) for index in own}
             yield self._outcomes(own, references, _without_handles(control))
 
     def against(
         self, baseline: list[Outcome], finished: Container[int] = ()
-    ) -> Iterator[dict[int, Outcome]]:
+    ) -> Iterator[list[dict[int, Outcome]]]:
+        """Each batch's outcomes, for each of the session's variants."""
         references = dict(enumerate(outcome.reference for outcome in baseline))
-        longest = sorted(references, key=lambda index: -len(self.cases[index].token_ids))
         for batch in self._batches(finished):
             if self._replays:
                 # Replay comes first, so that an engine may start generating from what it found.
                 replayed = self._replay(batch, references)
-                own = self._generate(batch)
+                written = self._generate(batch)
             else:
-                own = self._generate(batch, units=UNITS_PER_CASE)
-                replayed = {index: decoded_overlap(references[index], own[index]) for index in own}
-            repeats = self._repeats(own, longest)
-            outcomes = self._outcomes(_without_handles(own), references, _without_handles(replayed))
-            yield {i: replace(each, repeats=repeats.get(i, {})) for i, each in outcomes.items()}
+                written = self._generate(batch, units=UNITS_PER_CASE)
+                replayed = [
+                    {i: decoded_overlap(references[i], own[i]) for i in own} for own in written
+                ]
+            yield [
+                self._compared(*each, references) for each in zip(written, replayed, strict=True)
+            ]
 
     def rescore(
         self, outcomes: Mapping[int, Outcome], waiting: list[int], baseline: list[Outcome]
@@ -119,7 +124,7 @@ class Passes:
         """Exact KL needs the baseline's hidden states. They are too large to keep, so replay."""
         restored, texts = {}, {index: outcome.reference for index, outcome in baseline.items()}
         for batch in self._batches(set(range(len(self.cases))) - baseline.keys()):
-            for index, again in self._replay(batch, texts, 0).items():
+            for index, again in self._replay(batch, texts, 0)[0].items():
                 reference = replace(texts[index], handle=again.handle)
                 restored[index] = replace(baseline[index], reference=reference)
         return restored
@@ -129,7 +134,7 @@ class Passes:
         references = dict(enumerate(outcome.reference for outcome in baseline))
         replayed: dict[int, Scores] = {}
         for batch in self._batches():
-            replayed |= self._replay(batch, references)
+            replayed |= self._replay(batch, references)[0]
         return [replayed[index] for index in range(len(self.cases))]
 
     @property
@@ -155,18 +160,26 @@ class Passes:
             group = indices[start : start + size]
             yield group, [s for index in group if (s := self.cases[index].seed) is not None] or None
 
-    def _repeats(self, batch: Container[int], longest: list[int]) -> dict[int, dict[Sent, Scores]]:
+    def _compared(
+        self, own: dict[int, Scores], replayed: dict[int, Scores], references: dict[int, Scores]
+    ) -> dict[int, Outcome]:
+        repeats = self._repeats(own)
+        outcomes = self._outcomes(_without_handles(own), references, _without_handles(replayed))
+        return {i: replace(each, repeats=repeats.get(i, {})) for i, each in outcomes.items()}
+
+    def _repeats(self, batch: Container[int]) -> dict[int, dict[Sent, Scores]]:
         """A server takes other paths for a prompt that it has cached, and for one by itself."""
         if self.session.resolved.kl_method == "exact":
             return {}  # an emulation has no other paths
+        longest = sorted(range(len(self.cases)), key=lambda i: -len(self.cases[i].token_ids))
         again = [index for index in longest[:SENT_AGAIN] if index in batch]
         repeats: dict[int, dict[Sent, Scores]] = {index: {} for index in again}
         if again and self.session.resolved.prefix_caching is not False:
-            for index, text in self._generate([again], units=0).items():
+            for index, text in self._generate([again], units=0)[0].items():
                 repeats[index]["again"] = text
         for index in longest[:SENT_ALONE]:
             if index in batch:
-                repeats[index]["alone"] = self._generate([[index]], units=0)[index]
+                repeats[index]["alone"] = self._generate([[index]], units=0)[0][index]
         return repeats
 
     def _recorded(self, batch: list[Chain]) -> dict[int, Scores]:
@@ -177,22 +190,24 @@ class Passes:
                 i: Scores.unscored(ids, 1) for i in chain if (ids := self.cases[i].recorded_ids)
             }
             if texts:
-                scored |= self._replay([chain], texts, units=0)
+                scored |= self._replay([chain], texts, units=0)[0]
         return scored
 
-    def _generate(self, batch: list[Chain], units: int = GENERATE_UNITS) -> dict[int, Scores]:
+    def _generate(self, batch: list[Chain], units: int = GENERATE_UNITS) -> list[dict[int, Scores]]:
+        """Each variant's texts."""
         self.progress.phase("generate", self.name)
-        own: dict[int, Scores] = {}
+        written: list[dict[int, Scores]] = [{} for _ in range(self.variants)]
         for group, seeds in self._groups([index for chain in batch for index in chain]):
             prompts = [self.cases[index].token_ids for index in group]
             texts = self.session.generate(prompts, self.max_tokens, self._tick(units), seeds)
-            own |= dict(zip(group, texts, strict=True))
-        return own
+            for (own, index), text in zip(product(written, group), texts, strict=True):
+                own[index] = text
+        return written
 
     def _replay(
         self, batch: list[Chain], texts: Mapping[int, Scores], units: int = 1
-    ) -> dict[int, Scores]:
-        """One pass for each chain: all that follows its first prompt is scored as one text."""
+    ) -> list[dict[int, Scores]]:
+        """Each variant's scores. All that follows a chain's first prompt is scored as one text."""
         self.progress.phase("replay", self.name)
         prompts, wholes = [self.cases[chain[0]].token_ids for chain in batch], []
         for prompt, (*_, last) in zip(prompts, batch, strict=True):
@@ -200,13 +215,12 @@ class Passes:
             whole = Scores.unscored(between + texts[last].token_ids, 1)
             wholes.append(replace(whole, handle=texts[last].handle) if between else texts[last])
         tick = self._tick(units * sum(map(len, batch)) / len(batch))
-        replayed = {}
-        for chain, prompt, scores in zip(
-            batch, prompts, self.session.replay(prompts, wholes, tick), strict=True
-        ):
+        replayed: list[dict[int, Scores]] = [{} for _ in range(self.variants)]
+        scored = self.session.replay(prompts, wholes, tick)
+        for (own, chain), scores in zip(product(replayed, batch), scored, strict=True):
             for index in chain:
-                start = len(self.cases[index].token_ids) - len(prompt)
-                replayed[index] = scores.part(slice(start, start + len(texts[index].token_ids)))
+                start = len(self.cases[index].token_ids) - len(self.cases[chain[0]].token_ids)
+                own[index] = scores.part(slice(start, start + len(texts[index].token_ids)))
         return replayed
 
     def _outcomes(

@@ -4,6 +4,8 @@ import sys
 import textwrap
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
+from itertools import takewhile
+from typing import Any
 
 import pandas as pd
 
@@ -14,7 +16,7 @@ from workbench.core.notes import Note
 from workbench.core.progress import Progress
 from workbench.core.rows import ExperimentRow, RunRow
 from workbench.core.variants import Variant
-from workbench.engines.base import Engine, Needs, Resolved, Session
+from workbench.engines.base import Engine, JoiningSession, Needs, Resolved, Session
 from workbench.engines.records import experiment_row, run_row
 from workbench.quality.analysis.divergence import decoded_overlap
 from workbench.quality.analysis.results import Results
@@ -38,6 +40,10 @@ class Prepared:
     needs: Needs
     renderer: Renderer
     variants: int
+
+
+# What one variant ran as, and its outcome for each case.
+Run = tuple[Resolved, list[Outcome]]
 
 
 def prepare(spec: QualitySpec, engine: Engine, progress: Progress) -> Prepared:
@@ -95,9 +101,14 @@ def compare(
     baseline: list[Outcome] = []
     baseline_tables: dict[str, pd.DataFrame] = {}
     baseline_backend = None
+    # Variants that shared an earlier one's batch, and wait to be saved.
+    ahead: list[Run] = []
     for position, variant in enumerate(spec.parsed_variants):
         own_kept = kept.part(str(position))
-        resolved, outcomes = _run(engine, variant, position, workload, baseline, progress, own_kept)
+        ahead = ahead or _run(
+            engine, spec.parsed_variants, position, workload, baseline, progress, kept
+        )
+        resolved, outcomes = ahead.pop(0)
         if position and engine.origin == "measured":
             outcomes = _rescored(spec, engine, workload, baseline, outcomes, progress, own_kept)
             if _replay_missed_cache(variant, resolved, baseline, outcomes):
@@ -135,37 +146,71 @@ def compare(
 
 def _run(
     engine: Engine,
-    variant: Variant,
+    variants: list[Variant],
     position: int,
     workload: Prepared,
     baseline: list[Outcome],
     progress: Progress,
-    kept: Kept,
-) -> tuple[Resolved, list[Outcome]]:
-    """One variant's outcomes, of which an earlier try at this job may have left some or all."""
+    all_kept: Kept,
+) -> list[Run]:
+    """The run at this position, and those after it that share its batch.
+
+    An earlier try at this job may have left some or all of its outcomes.
+    """
+    variant, kept = variants[position], all_kept.part(str(position))
     cases, resolved, outcomes = workload.cases, kept.resolved(), kept.outcomes()
     needs_handles = resolved and resolved.kl_method == "exact" and not baseline
     if resolved and len(outcomes) == len(cases) and not needs_handles:
         progress.expect(-len(cases) * UNITS_PER_CASE)
-    else:
-        session = engine.open(variant, workload.needs, progress, position)
-        if len(outcomes) < len(cases) or resolved is None:
-            resolved = session.resolved
-            kept.start(resolved)
-            outcomes = kept.outcomes()
-        progress.expect(-len(outcomes) * UNITS_PER_CASE)
-        name = variant.name
-        if not baseline and not outcomes:
-            name += _announce_time(session, workload, progress, kept)
-        passes = Passes(session, name, cases, workload.needs.output_tokens, progress)
+        return [(resolved, _in_order(outcomes))]
+    session = engine.open(variant, workload.needs, progress, position)
+    if len(outcomes) < len(cases) or resolved is None:
+        resolved = session.resolved
+        kept.start(resolved)
+        outcomes = kept.outcomes()
+    progress.expect(-len(outcomes) * UNITS_PER_CASE)
+    passes = Passes(session, variant.name, cases, workload.needs.output_tokens, progress)
+    if not baseline:
+        if not outcomes:
+            passes.name += _announce_time(session, workload, progress, kept)
         if needs_handles:
             outcomes = passes.with_handles(outcomes)
-        finished = set(outcomes)
-        for batch in passes.against(baseline, finished) if baseline else passes.baseline(finished):
+        for batch in passes.baseline(set(outcomes)):
             kept.add(batch)
             outcomes |= batch
             passes.name = variant.name
-    return resolved, [outcomes[index] for index in range(len(cases))]
+        return [(resolved, _in_order(outcomes))]
+    runs = [(resolved, kept, outcomes)]
+    if isinstance(session, JoiningSession) and not outcomes:
+        others: list[Any] = []
+        for at in _batched_with(variants, position, session, workload):
+            others.append(engine.open(variants[at], workload.needs, progress, at))
+            runs.append((others[-1].resolved, all_kept.part(str(at)), {}))
+            all_kept.part(str(at)).start(others[-1].resolved)
+        names = " and ".join(each.name for each in variants[position : position + len(runs)])
+        passes = replace(passes, session=session.joined(others), name=names, variants=len(runs))
+    for batches in passes.against(baseline, set(outcomes)):
+        for (_, own_kept, own), batch in zip(runs, batches, strict=True):
+            own_kept.add(batch)
+            own |= batch
+    return [(own_resolved, _in_order(own)) for own_resolved, _, own in runs]
+
+
+def _batched_with(
+    variants: list[Variant], position: int, session: Session, workload: Prepared
+) -> list[int]:
+    """The next variants on the same weights, as many as the cases leave room for in one batch."""
+
+    def weights(at: int) -> tuple[str | None, str, str]:
+        return variants[at].model, variants[at].weights, variants[at].model_dtype
+
+    room = session.batch_size(workload.needs.max_len_tokens) // len(workload.cases)
+    following = range(position + 1, min(position + room, len(variants)))
+    return list(takewhile(lambda at: weights(at) == weights(position), following))
+
+
+def _in_order(outcomes: dict[int, Outcome]) -> list[Outcome]:
+    return [outcomes[index] for index in sorted(outcomes)]
 
 
 def _rescored(
