@@ -6,6 +6,7 @@ from streamlit.testing.v1 import AppTest
 from tests.support import ROOT, open_page
 from workbench.api.benchmarks import import_benchmark
 from workbench.api.measurements import stored_points
+from workbench.performance.predict.comparison import SpeedComparison
 from workbench.performance.published import published_comparisons
 
 LLAMA = "meta-llama/Llama-3.1-8B-Instruct"
@@ -50,6 +51,13 @@ def test_each_view_leads_with_its_answer(page, view, words):
     app = open_page(page, **{f"{page}_view": view})
     assert words in text_of(app.subheader)
     assert not app.error
+
+
+def test_the_context_view_simulates_no_conversations_and_still_says_what_does_not_fit(monkeypatch):
+    monkeypatch.setattr(SpeedComparison, "speeds", property(lambda _: pytest.fail("simulated")))
+    app = open_page("speed", gpu="T4")
+    assert "does not fit in memory" in text_of(app.info)
+    assert "see Concurrency and Conversations" in text_of(app.caption)
 
 
 def test_the_advice_of_two_public_reports():

@@ -43,7 +43,7 @@ def like_for_like(setups: Mapping[str, Setup], load: Load) -> dict[str, Plan]:
     shared.pop("language_model_only", None)
     plans = {}
     for name, setup in setups.items():
-        further = list(tuned_plans(setup.with_flags(**shared), load, setup.flags.given()))
+        further = tuned_plans(setup.with_flags(**shared), load, setup.flags.given())
         plans[name] = tuned[name] if name == reference else _first_that_starts(further)
     return {name: with_long_requests(setups[name], plan, load) for name, plan in plans.items()}
 
@@ -53,9 +53,12 @@ def added_flags(asked: Setup, served: Setup) -> dict[str, Any]:
     return {name: given[name] for name in TUNED_FLAGS if name in given and name not in own}
 
 
-def _first_that_starts(plans: list[Plan]) -> Plan:
+def _first_that_starts(plans: Iterator[Plan]) -> Plan:
     """Failing that, the last, which says why even every change is not enough."""
-    return next((plan for plan in plans if plan.surely_fits), plans[-1])
+    for plan in plans:
+        if plan.surely_fits:
+            break
+    return plan
 
 
 def _carrying_most(setup: Setup, load: Load) -> Plan:

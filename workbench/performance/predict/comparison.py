@@ -20,7 +20,14 @@ from workbench.performance.predict import speed_advice
 from workbench.performance.predict.ranges import thin_evidence
 from workbench.performance.predict.refusal import FORCED_FP8, refusal
 from workbench.performance.predict.roofline import Roofline, build_roofline
-from workbench.performance.predict.speed import Speed, predict_break_even, predict_speed
+from workbench.performance.predict.server import Serving
+from workbench.performance.predict.speed import (
+    Speed,
+    capacity_requests,
+    predict_break_even,
+    predict_speed,
+)
+from workbench.performance.predict.trial import Figures, try_load
 
 _ALL_OVERRULED = notes.warning(
     "every_cache_overruled",
@@ -105,6 +112,10 @@ class SpeedComparison:
     def speeds(self) -> dict[str, Speed]:
         return {name: predict_speed(each, self.load) for name, each in self.rooflines.items()}
 
+    def fits(self, variant: str) -> bool:
+        """Whether the cache holds one request. Unlike `speeds`, it takes no simulation."""
+        return capacity_requests(self.rooflines[variant], self.load) >= 1
+
     def at(self, concurrency: int) -> dict[str, Speed]:
         """Under a closed load of such requests that goes on."""
         load = replace(self.load.with_clients(concurrency), num_prompts=None)
@@ -128,29 +139,32 @@ class SpeedComparison:
     def tradeoff(self, variant: str) -> Tradeoff:
         """For a request by itself, so that queueing does not pass for prefill."""
         base, other = (self._alone[name] for name in (self.baseline, variant))
-        return Tradeoff(base.ttft_ms, other.ttft_ms, base.tpot_ms, other.tpot_ms)
+        return Tradeoff(base["ttft_ms"], other["ttft_ms"], base["tpot_ms"], other["tpot_ms"])
 
     @cached_property
-    def _alone(self) -> dict[str, Speed]:
+    def _alone(self) -> dict[str, Figures]:
         load = self.load
         one = Load(load.input_len, load.output_len, prefix_share=load.prefix_share)
         one = replace(one, shared_len=load.shared_len, acceptance_rate=load.acceptance_rate)
-        return {name: predict_speed(roofline, one) for name, roofline in self.rooflines.items()}
+        return {name: try_load(Serving(each, one)).figures for name, each in self.rooflines.items()}
 
-    def advice_notes(self, variants: Iterable[str] = ()) -> list[Note]:
-        """A note that holds for only some of the variants names them."""
+    def advice_notes(self, variants: Iterable[str] = (), simulate: bool = True) -> list[Note]:
+        """A note that holds for only some of the variants names them.
+
+        Without `simulate`, nothing is said of queues or of what the cache finds again.
+        """
         chosen = list(variants or self.rooflines)
         holders: dict[Note, list[str]] = {}
         for name in chosen:
-            roofline, speed = self.rooflines[name], self.speeds[name]
-            for note in speed_advice.load_advice(roofline, self.load, speed):
+            speed = self.speeds[name] if simulate else None
+            for note in speed_advice.load_advice(self.rooflines[name], self.load, speed):
                 holders.setdefault(note, []).append(name)
         advice = [
             note if names == chosen else _only_for(names, note) for note, names in holders.items()
         ]
         if self.is_overruled(self.baseline):
             return [_ALL_OVERRULED, *advice]
-        for name in set(self.cache_only[:1]) - self.refusals.keys():
+        for name in set(self.cache_only[:1]) - self.refusals.keys() if simulate else ():
             pair = self.speeds[self.baseline], self.speeds[name]
             advice += speed_advice.capacity_advice(*pair, self.load)
         return advice

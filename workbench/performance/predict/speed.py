@@ -85,6 +85,18 @@ def _rate_with_a_queue(roofline: Roofline, requests: Load) -> float:
     return try_load(queued).figures["output_tokens_per_s"] / requests.output_len
 
 
+def capacity_requests(roofline: Roofline, load: Load) -> float:
+    """The whole requests or conversations that the cache holds. It takes no simulation."""
+    return _capacity(Serving(roofline, load))
+
+
+def _capacity(serving: Serving) -> float:
+    capacity = serving.roofline.plan.concurrency_at(serving.load.total_len)
+    if serving.load.turns > 1 and capacity >= 1:
+        capacity = max(serving.warm_conversations, 1)
+    return capacity * serving.engines
+
+
 def predict_speed(roofline: Roofline, load: Load, brief: bool = False) -> Speed:
     """`brief` is for a search: it judges a lasting rate by its first few hundred requests."""
     plan, serving = roofline.plan, Serving(roofline, load)
@@ -95,13 +107,10 @@ def predict_speed(roofline: Roofline, load: Load, brief: bool = False) -> Speed:
     decode = roofline.step(running / lanes, load.mean_context)
     busy_share = (load.request_rate or 0) / ceiling.request_rate
     unknown = load.recorded and not load.recorded.has_prefixes
-    capacity = plan.concurrency_at(load.total_len)
-    if load.turns > 1 and capacity >= 1:
-        capacity = max(serving.warm_conversations, 1)
     return Speed(
         **trial.figures,
         running_requests=trial.running_requests * serving.engines,
-        capacity_requests=capacity * serving.engines,
+        capacity_requests=_capacity(serving),
         limited_by_cache=trial.short_of_blocks,
         achieved_bandwidth_gb_s=decode.moved_bytes / decode.seconds / 1e9 * lanes / stages,
         cache_share=decode.cache_seconds / decode.seconds,

@@ -11,7 +11,7 @@ from workbench.performance.break_even import CAPACITY_NOTE, EAGER_NOTE
 from workbench.performance.predict.layer_work import WIDE_HEAD, WIDE_HEAD_PREFILL_SLOWDOWN
 from workbench.performance.predict.roofline import Roofline
 from workbench.performance.predict.server import LIMITS, Serving
-from workbench.performance.predict.speed import Speed
+from workbench.performance.predict.speed import Speed, capacity_requests
 
 # Below this share of a step, halving the cache's bytes saves less than a tenth of the time.
 _CACHE_MATTERS = 0.2
@@ -30,10 +30,13 @@ def has_wide_heads(model: Model) -> bool:
     return any(layer.head_dim >= WIDE_HEAD and layer.kind != "latent" for layer in model.layers)
 
 
-def load_advice(roofline: Roofline, load: Load, speed: Speed) -> list[Note]:
-    """About one variant under one load."""
+def load_advice(roofline: Roofline, load: Load, speed: Speed | None) -> list[Note]:
+    """About one variant under one load. What waits is told only given its simulated `speed`."""
     settings = roofline.plan.settings
-    advice = _waiting(load, speed)
+    fits = speed.fits if speed else capacity_requests(roofline, load) >= 1
+    advice = [] if fits else [_does_not_fit(load)]
+    if fits and speed:
+        advice += _waiting(load, speed)
     if load.total_len > settings.max_model_len:
         advice.append(
             notes.warning(
@@ -138,21 +141,21 @@ def warm_advice(plain: Speed, fp8: Speed, load: Load) -> list[Note]:
     return [warm, hits]
 
 
+def _does_not_fit(load: Load) -> Note:
+    return notes.warning(
+        "load_does_not_fit",
+        "One request of {total_len:,} tokens does not fit in memory, so these figures are "
+        "a what-if. The memory plan shows what would fit.",
+        total_len=load.total_len,
+    )
+
+
 def _waiting(load: Load, speed: Speed) -> list[Note]:
     """Counts are rounded, so that variants with all but the same count share one note."""
     clients, held = (
         min(load.concurrency, load.num_prompts or math.inf),
         round(speed.capacity_requests, 1),
     )
-    if not speed.fits:
-        return [
-            notes.warning(
-                "load_does_not_fit",
-                "One request of {total_len:,} tokens does not fit in memory, so these figures are "
-                "a what-if. The memory plan shows what would fit.",
-                total_len=load.total_len,
-            )
-        ]
     if speed.saturated:
         most = float(f"{speed.max_request_rate:.2g}")
         return [

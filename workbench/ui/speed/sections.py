@@ -34,7 +34,10 @@ def show_context(server: DecidedServer) -> None:
         f"**The first token and the rest**, for one prompt of {load.input_len:,} tokens (predicted)"
     )
     table(tradeoff_rows(comparison))
-    _show_advice(comparison)
+    # Conversations take a second to simulate, and nothing else in this view needs that.
+    _show_advice(comparison, simulate=not load.has_history)
+    if load.has_history:
+        st.caption("For queues and cache hits under this load, see Concurrency and Conversations.")
 
 
 def show_concurrency(server: DecidedServer) -> None:
@@ -111,8 +114,8 @@ def _points() -> list[TimedPoint]:
     return list(asked.evidence().timings)
 
 
-def _show_advice(comparison: SpeedComparison) -> None:
-    if advice := comparison.advice_notes():
+def _show_advice(comparison: SpeedComparison, simulate: bool = True) -> None:
+    if advice := comparison.advice_notes(simulate=simulate):
         st.info("\n\n".join(plain(note.text) for note in advice), icon=":material/lightbulb:")
     if wide := comparison.wide_ranges:
         st.caption(plain(wide.text))

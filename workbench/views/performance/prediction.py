@@ -59,7 +59,7 @@ def _marked(comparison: SpeedComparison, name: str) -> str:
     if why := comparison.refusals.get(name):
         mark = f" ({'will not start' if why.stops else 'request too long'})"
     else:
-        mark = "" if comparison.speeds[name].fits else " (does not fit)"
+        mark = "" if comparison.fits(name) else " (does not fit)"
     return f"{in_words(name)}, {name}{mark}"
 
 
