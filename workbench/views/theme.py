@@ -25,6 +25,9 @@ _PAIR_COLOURS = {
 # Further colours from the same palette and from Paul Tol's muted one.
 _OTHER_COLOURS = ("#56B4E9", "#D55E00", "#999933", "#AA4499", "#44AA99", "#CC6677", "#7A6FC4")
 NEUTRAL = "#8A8F98"
+# Room for a row of legend and both axes. Plotly widens a margin that is too small, but draws the
+# whole figure again for each, which doubles the time of a redraw.
+MARGIN_WITH_AXES = {"l": 76, "r": 10, "t": 48, "b": 68}
 
 ORIGIN_DASH: dict[Origin, str] = {
     "measured": "solid",

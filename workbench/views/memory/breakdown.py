@@ -11,7 +11,7 @@ from workbench.core.words import in_words
 from workbench.memory.pairs import variant_of
 from workbench.memory.plan import Plan
 from workbench.views.memory.plan_text import PART_LABELS
-from workbench.views.theme import NEUTRAL, figure, literal
+from workbench.views.theme import MARGIN_WITH_AXES, NEUTRAL, figure, literal
 
 # Tol's muted colours, apart from those of the variants.
 PART_COLOURS = {
@@ -91,6 +91,7 @@ def breakdown(plans: Mapping[Variant, Plan], planned: Plan | None = None) -> go.
         f"Memory on each GPU (GiB, predicted); the line is the card's {total:.1f} GiB",
         "",
         barmode="stack",
+        margin=MARGIN_WITH_AXES | {"l": 220},
         yaxis={"autorange": "reversed", "type": "category"},
         legend=LEGEND,
         uniformtext={"mode": "hide", "minsize": 11},

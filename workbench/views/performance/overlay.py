@@ -30,7 +30,8 @@ class Series:
 
 def overlay(series: list[Series], x_title: str, y_title: str, **layout: Any) -> go.Figure:
     traces = [_trace(each) for each in series if each.x]
-    return theme.figure(traces, x_title, y_title, height=420, showlegend=True, **layout)
+    style = {"height": 420, "showlegend": True, "margin": theme.MARGIN_WITH_AXES}
+    return theme.figure(traces, x_title, y_title, **style | layout)
 
 
 def break_even_marks(break_even: BreakEven | None, origin: Origin) -> list[dict[str, Any]]:
