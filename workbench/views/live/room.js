@@ -5,8 +5,8 @@
 // confirmed their number, so none is lost or done twice when Streamlit merges two reruns.
 // At rest it still asks now and then, to hear of what other tabs have done.
 
-// Between answers, to leave the cores to the model.
-const PAUSE_MS = { writing: 350, replaying: 100, background: 250 };
+// Between answers. Each costs the browser about 50 ms of a core, for which an emulation's threads wait.
+const PAUSE_MS = { writing: 350, emulating: 650, replaying: 100, background: 250 };
 const ASK_AGAIN_MS = 3000;
 const INTENT_LASTS_MS = 60000;
 
@@ -72,7 +72,8 @@ class Room {
     if (this.outbox.length || !data.following) this.timer = setTimeout(() => this.ask(), ASK_AGAIN_MS);
     else {
       const writes = data.turn?.phase === "writing" && data.turn.columns.some((column) => column.ids.length);
-      this.timer = setTimeout(() => this.ask(), writes ? PAUSE_MS.writing : !data.busy ? PAUSE_MS.background : data.turn?.phase === "replaying" ? PAUSE_MS.replaying : 0);
+      const writingMs = data.emulated ? PAUSE_MS.emulating : PAUSE_MS.writing;
+      this.timer = setTimeout(() => this.ask(), writes ? writingMs : !data.busy ? PAUSE_MS.background : data.turn?.phase === "replaying" ? PAUSE_MS.replaying : 0);
     }
   }
 

@@ -33,6 +33,7 @@ class RoomData(TypedDict):
     blank: TurnData
     # Changes when another engine would have to load.
     engine: str
+    emulated: bool
 
 
 def room_data(
@@ -55,6 +56,7 @@ def room_data(
         "turn_id": shown_id,
         "blank": turn_data(in_order, Record.empty(len(in_order.order)), settings.blind, 0, {}, ""),
         "engine": hashlib.sha256(engine.encode()).hexdigest()[:12],
+        "emulated": settings.engine == "torch",
     }
 
 
