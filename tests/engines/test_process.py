@@ -8,6 +8,7 @@ import psutil
 import pytest
 
 from tests.support import group_members, wait_for
+from workbench.core.environment import WORKER_TUNING
 from workbench.core.errors import WorkbenchError
 from workbench.core.flags import VllmFlags
 from workbench.core.progress import Progress
@@ -93,3 +94,12 @@ def test_a_log_cut_off_by_a_full_disk_blames_the_disk(monkeypatch):
     with pytest.raises(WorkbenchError, match="is full") as failure:
         Server(Launch(program, NEWEST, "m", VllmFlags(), VllmFlags(), (), 1), Progress())
     assert "memory" not in str(failure.value)
+
+
+def test_a_server_runs_without_the_workers_own_tuning(monkeypatch):
+    monkeypatch.setenv("GLIBC_TUNABLES", WORKER_TUNING["GLIBC_TUNABLES"])
+    monkeypatch.setenv("GOMP_SPINCOUNT", "77")
+    process = GuardedProcess(["sh", "-c", 'echo "[$GLIBC_TUNABLES] [$GOMP_SPINCOUNT]"'], {})
+    wait_for(lambda: not process.running)
+    assert process.read_log().startswith("[] [77]")
+    process.stop()

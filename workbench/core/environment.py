@@ -5,6 +5,20 @@ import os
 
 from workbench.core.errors import InputError
 
+# For the worker's own arithmetic, unless the user has set them.
+WORKER_TUNING = {
+    # By default torch's threads spin for long between operations. While the app or a browser
+    # wants a core too, that made a small model several times slower.
+    "GOMP_SPINCOUNT": "10000",
+    # Huge pages for what malloc maps, or a tenth of an emulation goes on page faults.
+    "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",
+}
+
+
+def untuned_environment() -> dict[str, str]:
+    """For a server that the worker starts, which must run as it would from the user's shell."""
+    return {name: value for name, value in os.environ.items() if WORKER_TUNING.get(name) != value}
+
 
 def device_order() -> dict[str, str]:
     """For a process that uses a GPU. Left to itself, CUDA numbers unlike cards fastest first,

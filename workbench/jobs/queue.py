@@ -18,6 +18,7 @@ from typing import TYPE_CHECKING
 import psutil
 from filelock import FileLock
 
+from workbench.core.environment import WORKER_TUNING
 from workbench.core.errors import InputError, WorkbenchError
 from workbench.core.files import write_whole
 from workbench.core.paths import home
@@ -192,18 +193,12 @@ def ensure_worker(tag: str) -> None:
             stdin=subprocess.DEVNULL,
             stdout=log,
             stderr=log,
-            env=_worker_environment(),
+            env={**WORKER_TUNING, **os.environ, "KV_WORKBENCH_HOME": str(home())},
             start_new_session=True,
         )
     # Collects its exit status, so that it leaves no zombie.
     threading.Thread(target=process.wait, daemon=True).start()
     write_whole(worker_file(tag, "pid"), str(process.pid))
-
-
-def _worker_environment() -> dict[str, str]:
-    # By default torch's threads spin for long between operations. While the app or a browser
-    # wants a core too, that made a small model several times slower.
-    return {"GOMP_SPINCOUNT": "10000", **os.environ, "KV_WORKBENCH_HOME": str(home())}
 
 
 def _alive(tag: str) -> bool:

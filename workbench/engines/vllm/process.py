@@ -10,6 +10,7 @@ import tempfile
 from pathlib import Path
 from typing import ClassVar
 
+from workbench.core.environment import untuned_environment
 from workbench.engines.vllm import guard
 
 _MAX_LOG_CHARACTERS = 2_000_000
@@ -28,7 +29,7 @@ class GuardedProcess:
                     stdin=subprocess.PIPE,
                     stdout=output,
                     stderr=subprocess.STDOUT,
-                    env=os.environ | environment,
+                    env=untuned_environment() | environment,
                     start_new_session=True,
                 )
             self._output = path.open("rb")
