@@ -58,7 +58,8 @@ def test_four_pairs_against_four_plain_generate_loops(tmp_path):
     file.write_text("".join(json.dumps({"messages": chat}) + "\n" for chat in chats))
     command = [Path(sys.executable).with_name("kv-workbench"), "run", SMALL_MODEL, "--json"]
     command += ["--engine=torch", f"--prompts={file}", f"--max-tokens={OUTPUT_TOKENS}"]
-    output, ours_s = output_and_seconds([*command, *(f"--variant={name}" for name in FOUR_PAIRS)])
+    command += [f"--variant={name}" for name in FOUR_PAIRS]
+    output, before_s = output_and_seconds(command)
     experiment_id = json.loads(output)["experiment_id"]
     result = experiment(experiment_id)
     variants = result.outputs[result.outputs["run_id"] != f"{experiment_id}-0"]
@@ -70,6 +71,8 @@ def test_four_pairs_against_four_plain_generate_loops(tmp_path):
     limit_s = 2 * engine.blueprint.parameter_count * tokens / peak_flops_per_s()
     request = json.dumps([SMALL_MODEL, chats * len(FOUR_PAIRS), OUTPUT_TOKENS])
     _, plain_s = output_and_seconds([sys.executable, "-c", PLAIN_LOOPS], request)
+    # Once on each side of the loops, since a machine's speed drifts over minutes.
+    ours_s = (before_s + output_and_seconds(command)[1]) / 2
     print(
         f"\n{engine.device}: {plain_s:.0f} s plain, {ours_s:.1f} s ours, {plain_s / ours_s:.1f}×; "
         f"matrix-multiply limit {plain_s / limit_s:.1f}×"

@@ -60,8 +60,9 @@ class Cache:
         if layer not in self.layers:
             self.layers[layer] = self._empty(key), self._empty(value)
         keys, values = self.layers[layer]
-        keys[step.slots, :, step.positions] = key.transpose(0, 1)
-        values[step.slots, :, step.positions] = value.transpose(0, 1)
+        # Assigning by index would wake torch's other threads, which takes longer than the copy.
+        for held, new in ((keys, key), (values, value)):
+            held.flatten(0, 2).index_copy_(0, step.places(len(new)), new.flatten(0, 1))
         return keys, values
 
     def share_prefix(self, length_tokens: int) -> None:
@@ -94,7 +95,16 @@ class Step:
         self.slots, self.positions, self.token_ids = torch.tensor(rows, device=device).T
         self.decoding = len(rows) == len(spans)
         self._masks: dict[tuple[int, int | None], Tensor] = {}
+        self._places: dict[int, Tensor] = {}
         self._rows_by_variant = Counter(slot // cache.prompt_count for slot, _, _ in rows)
+
+    def places(self, head_count: int) -> Tensor:
+        """For each head and token, its row among a layer's slots × heads × length."""
+        if head_count not in self._places:
+            heads = torch.arange(head_count, device=self.slots.device)[:, None]
+            rows = (self.slots * head_count + heads) * self.cache.length_tokens + self.positions
+            self._places[head_count] = rows.flatten()
+        return self._places[head_count]
 
     def rounded(self, layer: int, *heads: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """A layer's query, key and value, with each token rounded as its variant does."""
@@ -132,17 +142,12 @@ def attend(
     query, key, value = step.rounded(module.layer_idx, query[0], key[0], value[0])
     keys, values = step.cache.write(module.layer_idx, step, key, value)
     window = options.get("sliding_window")
-    if step.decoding and len(step.spans) == step.cache.slots:
-        queries = query.transpose(0, 1).unsqueeze(2).contiguous()
-        return _mix(queries, keys, values, step.mask(None, window, query), options).movedim(
-            2, 0
-        ), None
     if step.decoding:
         # Idle slots get an empty query, which costs less than gathering the busy ones' keys.
         queries = query.new_zeros(step.cache.slots, query.shape[0], 1, query.shape[2])
-        queries[step.slots, :, 0] = query.transpose(0, 1)
+        queries.index_copy_(0, step.slots, query.transpose(0, 1).unsqueeze(2))
         mixed = _mix(queries, keys, values, step.mask(None, window, query), options)
-        return mixed[step.slots, :, 0][None], None
+        return mixed.index_select(0, step.slots).movedim(2, 0), None
     parts = []
     queries_by_span = query.split([len(span.token_ids) for span in step.spans], dim=1)
     for span, queries in zip(step.spans, queries_by_span, strict=True):

@@ -55,10 +55,12 @@ class Matrix:
             rows = rows.to(self.dtype)
         product: Tensor
         if self.form == "fbgemm":
+            # A power of two gives the same result on either side, and the rows are mostly narrower.
+            rows = rows if self.factor == 1 else rows * self.factor
             # `_op` skips a search of the arguments in Python at every call.
             product = torch.ops.quantized.linear_dynamic_fp16.default._op(rows, self.weight)
         elif self.form == "onednn":
             product = torch.ops.mkldnn._linear_pointwise(rows, self.weight, None, "none", [], "")
         else:
             product = nn.functional.linear(rows, self.weight.to(self.dtype))
-        return product if self.factor == 1 else product.mul_(self.factor)
+        return product

@@ -28,7 +28,6 @@ class WeightsSwitch:
     mapped: MappedWeights = field(default_factory=MappedWeights)
     # The last input and its rounding, because fused layers get the same one.
     _last: tuple[Tensor, Activations, Rounded] | None = field(default=None, repr=False)
-
     _last_parts: tuple[Tensor, "SwitchedLinear", Sequence[Tensor]] | None = field(
         default=None, repr=False
     )
@@ -44,8 +43,7 @@ class WeightsSwitch:
         """The outputs of the layers that are stacked in `whole`, computed once for all of them."""
         last = self._last_parts
         if last is None or last[0] is not rows or last[1] is not whole:
-            parts = whole.forward(rows).split_with_sizes(widths, -1)
-            last = self._last_parts = rows, whole, [part.contiguous() for part in parts]
+            last = self._last_parts = rows, whole, whole.forward(rows).split_with_sizes(widths, -1)
         return last[2]
 
     def keep_only(self, fp8: bool) -> None:
