@@ -20,7 +20,7 @@ with errors_shown():
         st.stop()
 
     assessments = result.assess(margins)
-    comparison.show_headline(result, assessments)
+    comparison.show_headline(result, assessments, margins)
     views = {
         "Tokens": lambda: comparison.show_tokens(result, assessments, margins),
         "Verdicts": lambda: quality_sections.show_statistics(result, assessments, margins),

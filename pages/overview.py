@@ -2,9 +2,11 @@
 
 import streamlit as st
 
+from workbench.ui.common import style
 from workbench.ui.common.text import errors_shown
 from workbench.ui.overview import question
 
+style.tighten()
 with st.container(horizontal=True, vertical_alignment="center"):
     lead = st.container()
     pasting = st.popover("Paste a deployment", key="paste_open", on_change="rerun")

@@ -9,6 +9,8 @@ from workbench.api.memory import make_setup
 from workbench.core.goal import Goal
 from workbench.core.load import Load
 from workbench.core.load_kinds import LOAD_KINDS
+from workbench.decision.explain import headline
+from workbench.performance.predict.speed_advice import is_overloaded
 from workbench.views.decision.grid import grid
 
 LLAMA = "meta-llama/Llama-3.1-8B-Instruct"
@@ -122,3 +124,19 @@ def test_quality_is_checked_on_enough_gpus_for_the_baseline():
     assert not answer.decision.baseline.runs
     check = finding_out.quality_check(answer.decision, answer.best, on_more_gpus(answer.decision))
     assert "--tensor-parallel-size 2" in check.commands
+
+
+def test_a_server_that_is_advised_but_swamped_says_so():
+    swamped = answered("Qwen/Qwen3-32B", LOAD_KINDS["chat"].load)
+    seconds = swamped.best.timed.ttft_ms / 1e3
+    assert f"requests queue, and the first token takes {seconds:.0f} s" in headline(
+        swamped.decision
+    )
+    assert all("some must wait" in cell.detail for cell in rows(swamped)["Fit"])
+
+
+def test_a_long_prompt_alone_is_no_queue():
+    alone = answered(load=Load(input_len=125_000, output_len=10, concurrency=1))
+    assert alone.decision.baseline.timed.ttft_ms > 10_000
+    assert not is_overloaded(alone.best.served.roofline, alone.best.served.load, 12_000)
+    assert "queue" not in headline(alone.decision)

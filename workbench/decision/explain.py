@@ -22,6 +22,16 @@ def headline(decision: Decision) -> str:
         return _no_fleet(decision) if decision.question.goal.is_fleet else _no_server(decision)
     if decision.question.goal.is_fleet:
         return _fleet(decision, chosen)
+    advice, ttft_ms = _server(decision, chosen), chosen.timed.ttft_ms
+    if not speed_advice.is_overloaded(chosen.served.roofline, chosen.served.load, ttft_ms):
+        return advice
+    return (
+        f"{advice} Even so, requests queue, and the first token takes {ttft_ms / 1e3:,.0f} s. "
+        "If people wait for it, add GPUs."
+    )
+
+
+def _server(decision: Decision, chosen: Evaluation) -> str:
     pair = f"{_name(chosen)} on {cards(chosen.gpus, chosen.gpu)}"
     if chosen.is_baseline:
         return f"Stay with {pair}: {_why_stay(decision, chosen)}."
@@ -146,6 +156,7 @@ def reasons(decision: Decision, evidence: Evidence, viewed: Evaluation | None) -
     return [
         *found,
         *_within_doubt(decision),
+        *_as_many_gpus(decision),
         *_reported(decision, viewed),
         *_ranking(decision),
         *_left_out(decision),
@@ -316,6 +327,23 @@ def _within_doubt(decision: Decision) -> list[Note]:
         "The gain from {pairs:and} is within the doubt of such figures, so it is not advised."
     )
     return [notes.info("gain_within_doubt", template, pairs=tuple(better))] if better else []
+
+
+def _as_many_gpus(decision: Decision) -> list[Note]:
+    """A table may show a faster fleet of the same size, so say why it was passed over."""
+    chosen, goal = decision.chosen, decision.question.goal
+    if not chosen or not goal.is_fleet or goal.fleet_gpus:
+        return []
+    alike = tuple(
+        each.name
+        for each in decision.options[1:]
+        if (each.gpu, each.gpus) == (chosen.gpu, chosen.gpus)
+    )
+    template = (
+        "The fleet is as large with {pairs:and}. Of equals, the one that risks the least quality "
+        "is advised, even if another is faster."
+    )
+    return [notes.info("fleet_tie", template, pairs=alike)] if alike else []
 
 
 def _reported(decision: Decision, viewed: Evaluation | None) -> list[Note]:

@@ -15,6 +15,9 @@ from workbench.performance.predict.roofline import Roofline
 from workbench.performance.predict.server import Ceiling, Limit, Serving
 from workbench.performance.predict.speed import Speed, predict_ceiling, predict_speed
 
+# The share of a replica's rate that must rest on the router, for that to be a warning.
+_ROUTING_MATTERS = 0.1
+
 # What stops a fleet from being smaller. "none" is one GPU, with room to spare.
 Binding = Limit | Literal["ttft", "tpot", "memory", "none"]
 BINDING_WORDS: dict[Binding, str] = {
@@ -111,14 +114,15 @@ def routing_notes(fleet: Fleet) -> list[Note]:
     serving = Serving(fleet.roofline, fleet.share)
     running, prompt = serving.ceiling().running_requests, fleet.load.mean_prompt
     kept, lost = (serving.request_rate(running, share * prompt) for share in (own, scattered))
+    loss = 1 - lost / kept
     return [
-        notes.info(
+        (notes.warning if loss >= _ROUTING_MATTERS else notes.info)(
             "fleet_routing",
             "This takes a router that keeps each conversation on one replica, so that {own:.0%} of "
             "the prompts' tokens are found in its cache. Sent at random, at most {scattered:.0%} "
             "would be, and a replica would carry about {loss:.0%} less.",
             own=own,
             scattered=scattered,
-            loss=1 - lost / kept,
+            loss=loss,
         )
     ]

@@ -11,8 +11,10 @@ from workbench.performance.break_even import CAPACITY_NOTE, EAGER_NOTE
 from workbench.performance.predict.layer_work import WIDE_HEAD, WIDE_HEAD_PREFILL_SLOWDOWN
 from workbench.performance.predict.roofline import Roofline
 from workbench.performance.predict.server import LIMITS, Serving
-from workbench.performance.predict.speed import Speed, capacity_requests
+from workbench.performance.predict.speed import Speed, capacity_requests, predict_speed
 
+# A first token this late, and this many times as late as on an idle server, stood in a long queue.
+_LONG_WAIT_MS, _LONG_WAIT_RATIO = 10_000, 4
 # Below this share of a step, halving the cache's bytes saves less than a tenth of the time.
 _CACHE_MATTERS = 0.2
 
@@ -139,6 +141,14 @@ def warm_advice(plain: Speed, fp8: Speed, load: Load) -> list[Note]:
         fp8=int(fp8.capacity_requests),
     )
     return [warm, hits]
+
+
+def is_overloaded(roofline: Roofline, load: Load, ttft_ms: float) -> bool:
+    """Whether a late first token comes from the queue, and not from the prompt's own length."""
+    if ttft_ms < _LONG_WAIT_MS:
+        return False
+    alone = Load(input_len=round(load.mean_prompt), output_len=1, concurrency=1)
+    return ttft_ms > _LONG_WAIT_RATIO * predict_speed(roofline, alone).ttft_ms
 
 
 def _does_not_fit(load: Load) -> Note:

@@ -15,10 +15,10 @@ _ALIKE_NATS = 10 * Margins().kl_nats
 _CAUSES = {
     "near_tie": "That was a near tie: {baseline:words} itself gives the two {odds}, so any "
     "rounding can tip it.",
-    "baseline_noise": "{baseline:words}'s own replay prefers the other token too, so the split "
-    "is the baseline's noise.",
-    "decoding": "Its own replay prefers {baseline:words}'s token, so it decodes otherwise than "
-    "it replays.",
+    "baseline_noise": "Reading the same text in one pass, {baseline:words} prefers the other token "
+    "too, so the split is its own noise.",
+    "decoding": "Reading the same text in one pass, it prefers {baseline:words}'s token. So the "
+    "order of the arithmetic tipped this choice, which happens now and then after rounding.",
     "changed": "That is a real change: {baseline:words} gives the two {odds}.",
     "sampling": "That comes from sampling: their odds are much alike there, and the draw fell "
     "between them.",

@@ -43,8 +43,9 @@ def _clients(load: Load) -> None:
 def _pace_of_trace(load: Load, fleet: bool) -> None:
     assert load.recorded
     if rate := load.recorded.request_rate:
-        st.caption(f"It was recorded at {per_second(rate)}.", width="content")
-        if not fleet:
+        if fleet:
+            st.caption(f"The trace was recorded at {per_second(rate)}.", width="content")
+        else:
             field(LOAD["trace_speed"])
         return
     field(LOAD["think_s"])
@@ -57,8 +58,9 @@ def trace_file(load: Load, model: str) -> None:
         st.button(plain(f"Stop using {load.trace}"), on_click=state.put, kwargs={"trace": None})
     upload = st.file_uploader(
         "A trace of your traffic",
-        help="Mooncake, Azure, BurstGPT, Bailian or WEKA; a CSV of times and lengths; or "
-        "transcripts. It replaces the load. Only its times and lengths are kept.",
+        help="A CSV with the columns `time`, `input_tokens` and `output_tokens`; a Mooncake, "
+        "Azure, BurstGPT, Bailian or WEKA trace; or transcripts. It replaces the load. Only its "
+        "times and lengths are kept.",
         disabled=access.read_only(),
     )
     if upload and upload.file_id != st.session_state.get("trace_upload") and not access.read_only():

@@ -17,6 +17,12 @@ def apply_style() -> None:
     st.html(f"<style>{_MARGINS}{_WHOLE_TAGS}{_SCRIPTS_TAKE_NO_ROOM}</style>")
 
 
+def tighten() -> None:
+    """Less room between the page's rows, so that more of them fit on a laptop's first screen."""
+    rows = '[data-testid="stMainBlockContainer"] > [data-testid="stVerticalBlock"]'
+    st.html(f"<style>{rows} {{ gap: 0.4rem; }}</style>")
+
+
 def reveal(key: str, occasion: str) -> None:
     """Scroll the container with this key into the window, once for each occasion.
 

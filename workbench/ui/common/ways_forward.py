@@ -48,6 +48,11 @@ def show(check: Check, choices: dict[str, object]) -> None:
         open_run(choices | short | {"engine": "torch", "stand_in_for": check.model})
     st.markdown("**Or run this on a GPU machine:**")
     st.code(check.commands, language="bash", wrap_lines=True)
+    if check.kind == "quality":
+        st.caption(
+            f"`{check.prompt_set}` is a built-in set of prompts. To test your own, give their file "
+            "after `--prompts`."
+        )
     st.markdown(
         f"Bring the file here, and run `kv-workbench import {check.file_name}` or import it on "
         "Results. The front page then uses it."

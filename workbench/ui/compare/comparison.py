@@ -63,9 +63,10 @@ def _opened(store_folder: str, experiment_id: str, finished: tuple[str, ...]) ->
     return experiment(experiment_id)
 
 
-def show_headline(result: Experiment, assessments: list[Assessment]) -> None:
+def show_headline(result: Experiment, assessments: list[Assessment], margins: Margins) -> None:
     st.subheader(plain(quality_words.headline(assessments)), anchor=False)
-    if limits := [*quality_words.caveats(assessments), *result.warnings]:
+    meaning = quality_words.drift_meaning(assessments, margins)
+    if limits := [*meaning, *quality_words.caveats(assessments), *result.warnings]:
         st.caption(plain(" ".join(limits)))
     show_cross_check(result)
 

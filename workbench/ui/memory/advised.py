@@ -16,7 +16,9 @@ def setup() -> Setup | None:
     st.info(
         plain(
             f"These are the flags that Overview gives {served.model.name} on the "
-            f"{option.gpu}. Your own settings are unchanged."
+            f"{option.gpu}. Your own settings are unchanged. This page counts requests of the "
+            f"longest length. At your load's length, {option.served.load.total_len:,} tokens, the "
+            f"cache holds {int(option.served.speed.capacity_requests):,}."
         )
     )
     st.button("Show my own settings", on_click=_leave)

@@ -136,7 +136,9 @@ def _links(found: Answer, viewed: Evaluation | None) -> None:
     st.caption("The detail:", width="content")
     advised = {state.ADVISED: "1"} if viewed else {}
     st.page_link("pages/memory.py", label="Memory", query_params=question | advised)
-    st.page_link("pages/speed.py", label="Speed", query_params=question)
+    # The view that has this load's figures. The first is about one request alone.
+    loaded = {"speed_view": "Concurrency"}
+    st.page_link("pages/speed.py", label="Speed", query_params=question | loaded)
     tested = (each.quality for each in (viewed, *found.decision.rivals) if each and each.quality)
     if quality := next(tested, None):
         st.page_link(

@@ -138,6 +138,7 @@ def _in_force(setup: Setup, load: Load, kind: str, fleet: bool) -> None:
 
 
 def _more(setup: Setup, load: Load, fleet: bool) -> None:
+    load_fields.trace_file(load, setup.model.name)
     if not state.get("fleet_gpus"):
         field(GOAL["fleet_gpus"], ("request_rate", "server_rate"), label="GPUs that you own")
     if not fleet:
@@ -147,7 +148,6 @@ def _more(setup: Setup, load: Load, fleet: bool) -> None:
             format_func=lambda name: PRIORITY_WORDS[name].capitalize(),
             **state.bound("priority", asked.question(setup).goal.priority),
         )
-    load_fields.trace_file(load, setup.model.name)
     load_fields.details(load)
     if setup.flags.speculation:
         field(LOAD["acceptance_rate"])

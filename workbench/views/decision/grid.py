@@ -6,6 +6,7 @@ from workbench.core.words import counted, in_words, per_second, token_price
 from workbench.decision.choose import Decision
 from workbench.decision.evaluation import Evaluation
 from workbench.decision.fleet import BINDING_WORDS
+from workbench.performance.predict.speed_advice import is_overloaded
 from workbench.views.decision.evidence import fault_cell, published_cell
 from workbench.views.document.blocks import Cell, Column, Grid, Table
 from workbench.views.theme import variant_colour
@@ -97,9 +98,9 @@ def _fit(decision: Decision, each: Evaluation) -> Cell:
     )
     if decision.question.goal.is_fleet:
         return Cell(f"{held} on each server", _servers(each), "predicted")
-    details = ["with extra flags"] * bool(each.extra_flags) + [
-        "some must wait"
-    ] * speed.limited_by_cache
+    queues = is_overloaded(each.served.roofline, each.served.load, speed.ttft_ms)
+    details = ["with extra flags"] * bool(each.extra_flags)
+    details += ["some must wait"] * (speed.limited_by_cache or queues)
     if each.served.load.has_history:
         details.insert(0, f"{speed.prefix_hit_share:.0%} of prompts cached")
     elif each is not baseline and baseline.runs:

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import plotly.graph_objects as go
 
-from workbench.core.words import listed
+from workbench.core.words import in_words, listed
 from workbench.performance.predict.comparison import SpeedComparison
 from workbench.performance.predict.speed import Speed, predict_speed
 from workbench.performance.predict.speed_advice import warm_advice
@@ -28,7 +28,12 @@ def sentences(comparison: SpeedComparison) -> list[str]:
         return [f"Only {listed(names) or 'no pair'} can serve these conversations on this server."]
     plain, fp8 = (comparison.speeds[name] for name in names[:2])
     found = [note.text for note in warm_advice(plain, fp8, comparison.load)]
-    return found or ["No prompt is found in the cache under this load."]
+    found = found or ["No conversation is still in either of these caches at its next turn."]
+    for name in comparison.others:
+        left_out = name not in (*names, *comparison.refusals)
+        if left_out and (share := comparison.speeds[name].prefix_hit_share):
+            found.append(f"With {in_words(name)}, {share:.0%} of the prompts' tokens are cached.")
+    return found
 
 
 def figures(comparison: SpeedComparison) -> list[go.Figure]:
@@ -58,12 +63,16 @@ def figures(comparison: SpeedComparison) -> list[go.Figure]:
     waits = [Series(n, "predicted", levels, [e.ttft_ms for e in at]) for n, at in speeds.items()]
     mark = {"type": "line", "yref": "paper", "x0": own, "x1": own, "y0": 0, "y1": 1}
     mark |= {"line": {"color": theme.NEUTRAL}}
-    place = {"textposition": "end", "textangle": 0, "xanchor": "left", "yanchor": "top"}
-    mark |= {"label": {"text": "your load", **place}}
+    side = "right" if own > max(levels) / 2 else "left"
+    place = {"textposition": "end", "textangle": 0, "xanchor": side, "yanchor": "top"}
+    mark |= {"label": {"text": f"your load: {own:,.0f}", **place}}
     # A trace's own times do not say how many conversations are under way.
     marks, x_title = [mark] * (not load.is_paced_by_trace), "Conversations under way"
     log = {"type": "log", "dtick": "D2", "tickformat": ",d", "minorloglabels": "complete"}
+    # With room at both ends, so that the mark is not taken for an axis.
+    widest = max(*levels, own)
+    both = {"shapes": marks, "xaxis": {"range": [-0.03 * widest, 1.05 * widest]}}
     return [
-        overlay(hits, x_title, "Found in the cache (%)", shapes=marks, yaxis={"range": [0, 100]}),
-        overlay(waits, x_title, "Time to first token (ms)", shapes=marks, yaxis=log),
+        overlay(hits, x_title, "Found in the cache (%)", yaxis={"range": [0, 100]}, **both),
+        overlay(waits, x_title, "Time to first token (ms)", yaxis=log, **both),
     ]

@@ -1,6 +1,7 @@
 """What a comparison found, for someone who has never heard of KL."""
 
-from workbench.core.words import capital, counted, spelled, with_code, wrote
+from workbench.core.words import counted, spelled, with_code, wrote
+from workbench.quality.analysis.margins import Margins
 from workbench.quality.analysis.plain_verdict import (
     Subject,
     lacks_only_tokens,
@@ -82,6 +83,17 @@ def findings(assessments: list[Assessment]) -> list[str]:
     return [*filter(None, [lead]), *told, *caveats(assessments)]
 
 
+def drift_meaning(assessments: list[Assessment], margins: Margins) -> list[str]:
+    """For a headline that speaks of drift, where no figures stand beside it."""
+    if all(standing_of(each.verdict.why) != "drifts" for each in assessments[1:]):
+        return []
+    return [
+        f"Drift (mean KL) is how far the odds of each next token move from those of "
+        f"{Subject.named(assessments[0].name)}. Your margin, {margins.kl_nats:g}, is the most that "
+        "you accept."
+    ]
+
+
 def caveats(assessments: list[Assessment]) -> list[str]:
     """Only those that could change the decision. What limits a pass is moot after a failure."""
     baseline, found = Subject.named(assessments[0].name), []
@@ -92,7 +104,7 @@ def caveats(assessments: list[Assessment]) -> list[str]:
         found.append("Repeats, samples and turns of one prompt count as one.")
     passing = [each for each in assessments[1:] if each.verdict.name == "within_margin"]
     for task in (task for each in passing for task in each.figures.tasks):
-        name = capital(task_words(task.task))
+        name = f"The score for {task_words(task.task)}"
         if task.status == "uninformative":
             wrong = "most of it" if task.baseline_right else "it"
             also = "also get" if baseline.plural else "also gets"
