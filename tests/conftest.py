@@ -17,9 +17,16 @@ if "PYTEST_XDIST_WORKER" in os.environ:
 
 
 def pytest_xdist_auto_num_workers(config):
-    """Only the whole fast set runs in parallel. The others time things, or fill every core."""
+    """Unasked, only the whole fast set runs in parallel. Others time things, or fill the cores."""
     whole = config.option.markexpr.startswith("not slow") and not config.option.file_or_dir
     return min(os.cpu_count() or 1, 4) if whole else 0
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "cpu_vllm" in item.fixturenames:
+            item.add_marker("serves")
 
 
 def pytest_collection_finish():

@@ -20,6 +20,7 @@ from workbench.quality.live.stored import save_turn
 from workbench.store import database, schema
 
 
+@pytest.mark.slow
 def test_a_conversation_from_its_first_message_to_a_prompt_set(tmp_path):
     gate = threading.Event()
     toys = StreamingToy(gate=gate), StreamingToy(differs_at=5, gate=gate)

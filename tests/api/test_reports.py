@@ -122,6 +122,7 @@ def test_the_saving_is_what_size_finds_among_the_pairs_that_passed():
     assert "Not tested at 16,500 tokens" in made.risk
 
 
+@pytest.mark.slow
 def test_a_pair_that_was_not_run_is_never_named():
     copy_of_demo(only_runs(0, 1), variants=[["bf16/bf16", "bf16/fp8"]])
     text = report("copy", "L4", **LOAD | {"input_len": 4000}).markdown()
@@ -205,6 +206,7 @@ def test_a_load_that_is_partly_given_is_refused(load, cause):
         report("demo", **load)
 
 
+@pytest.mark.slow
 def test_a_report_keeps_the_checkpoints_own_name_and_format(monkeypatch):
     def unreachable(name):
         raise InputError(f"{name} cannot be fetched.")
@@ -250,6 +252,7 @@ def test_a_lone_variant_is_called_by_its_weights():
     assert "only FP8 weights finished" in report("copy").advice.sentence
 
 
+@pytest.mark.slow
 def test_the_command_takes_a_load(capsys):
     load = "--request-rate 50 --input-len 4000 --output-len 300 --ttft-ms 1000 --tpot-ms 50"
     assert main(f"report demo --markdown --gpu L4 --price 1 {load}".split()) == 0

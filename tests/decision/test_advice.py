@@ -27,6 +27,7 @@ def test_the_command_takes_long_requests_unless_the_user_set_the_limit():
     assert "--max-model-len 2000 " in fixed.command
 
 
+@pytest.mark.slow
 def test_at_a_rate_bf16_stays_while_it_keeps_up():
     def at(rate):
         return workbench.recommend("Qwen3-8B", "L40S", request_rate=rate, **CHAT)

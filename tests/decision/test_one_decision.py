@@ -45,7 +45,9 @@ def no_links(monkeypatch):
     monkeypatch.setattr("streamlit.page_link", lambda *_, **__: None)
 
 
-@pytest.mark.parametrize("seed", range(16))
+@pytest.mark.parametrize(
+    "seed", [*range(6), *(pytest.param(each, marks=pytest.mark.slow) for each in range(6, 16))]
+)
 def test_every_view_of_one_server_agrees_and_what_is_advised_starts(seed, capsys):
     draw, model, gpu, asked = drawn(seed)
     asked |= {"concurrency": draw.choice([1, 16, 64]), "tensor_parallel_size": draw.choice([1, 4])}
@@ -83,7 +85,7 @@ def fewest_gpus(found):
 
 
 @pytest.mark.parametrize(
-    "seed", [0, 1, *(pytest.param(each, marks=pytest.mark.slow) for each in range(2, 8))]
+    "seed", [1, *(pytest.param(each, marks=pytest.mark.slow) for each in (0, *range(2, 8)))]
 )
 def test_a_fleet_holds_its_load_and_an_easier_question_never_needs_more(seed):
     draw, model, gpu, asked = drawn(seed)
@@ -101,6 +103,7 @@ def test_a_fleet_holds_its_load_and_an_easier_question_never_needs_more(seed):
         assert all(after[name] <= gpus for name, gpus in fewest_gpus(found).items())
 
 
+@pytest.mark.slow
 def test_a_fleet_holds_its_rate_for_as_long_as_the_load_goes_on():
     asked = {"request_rate": 30, "input_len": 3000, "output_len": 600}
     for option in workbench.size(QWEN, "H100", ttft_ms=2000, tpot_ms=100, **asked).options:
@@ -108,6 +111,7 @@ def test_a_fleet_holds_its_rate_for_as_long_as_the_load_goes_on():
     assert holds(option, 2000, 100, num_prompts=20_000)
 
 
+@pytest.mark.slow
 def test_targets_that_cannot_be_met_get_the_nearest_that_can(capsys):
     asked = {"request_rate": 20, "input_len": 4000, "output_len": 500}
     found = shell("size", QWEN, "A100", asked | {"ttft_ms": 2000, "tpot_ms": 5}, capsys)

@@ -22,6 +22,7 @@ def meets(option, replicas):
     return not speed.saturated and speed.p95_ttft_ms <= 1500 and speed.p95_tpot_ms <= 60
 
 
+@pytest.mark.slow
 def test_each_option_starts_meets_the_targets_and_has_no_spare_replica(capsys):
     found = size(LLAMA, "H100", prices={"h100": 2}, **BUSY)
     assert [each.gpus for each in found.options] == sorted(each.gpus for each in found.options)
@@ -85,6 +86,7 @@ def test_a_files_parallelism_is_searched_again(tmp_path, capsys):
     ("cap", "limit"),
     [("--max-num-seqs 2", "max_num_seqs"), ("--num-gpu-blocks-override 32", "cache")],
 )
+@pytest.mark.slow
 def test_a_files_cap_is_searched_again_and_your_own_is_named(cap, limit, tmp_path, capsys):
     script = tmp_path / "serve.sh"
     script.write_text(f"vllm serve Qwen/Qwen3-4B {cap}\n")

@@ -100,6 +100,7 @@ def test_a_request_is_parted_by_checkpoint_and_by_server():
     assert precision_flags(spec, pinned, Version(0, 35), None).attention_backend == "TRITON_ATTN"
 
 
+@pytest.mark.slow
 def test_kl_is_exact_across_two_checkpoints_with_one_loaded_at_a_time(tmp_path, monkeypatch):
     first, second = checkpoint(tmp_path / "A"), checkpoint(tmp_path / "B", noise=0.01)
     monkeypatch.chdir(tmp_path)
@@ -238,6 +239,7 @@ def test_a_verdict_counts_for_the_checkpoint_that_earned_it():
     assert verdicts("Qwen/Qwen3-8B") == {}
 
 
+@pytest.mark.slow
 def test_compare_has_the_gates_of_run(capsys):
     def bent(position, value):
         return value * 3 if value > -1 else value + 1.5

@@ -30,6 +30,7 @@ def ended(job_id):
     return wait_for(lambda: not (job := jobs.find_job(job_id)).active and job, 300)
 
 
+@pytest.mark.slow
 def test_jobs_take_turns_in_a_worker_that_stays_warm_until_released(monkeypatch):
     monkeypatch.setenv("KV_WORKBENCH_IDLE_S", "120")
     first, dropped, second = submit(), submit(), submit(["Another"])
@@ -117,7 +118,7 @@ def test_the_run_command_and_its_gate(tmp_path, capsys):
     assert [control["verdict"], saturated["verdict"]] == ["inconclusive", "degraded"]
     assert jobs.warm_engines() == []
     result = workbench.experiment(answer["experiment_id"])
-    assert "the FP8 cache (scales=0.005) fails" in result._repr_html_()
+    assert "FP8 cache (scales=0.005) drifts past your margin" in result._repr_html_()
 
 
 @pytest.mark.slow

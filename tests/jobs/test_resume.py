@@ -43,6 +43,7 @@ def everything_written(home):
     return b"".join(path.read_bytes() for path in home.rglob("*") if path.is_file())
 
 
+@pytest.mark.slow
 def test_a_failed_job_resumes_after_its_last_batch_and_stores_no_key(monkeypatch, home, capsys):
     monkeypatch.setenv("VLLM_API_KEY", "sk-very-secret")
     first, second = Toy(), Toy()

@@ -63,6 +63,7 @@ def test_the_highest_rate_is_one_at_which_conversations_really_keep_up():
     assert 5 * below.ttft_ms < above.ttft_ms and above.saturated
 
 
+@pytest.mark.slow
 def test_every_command_takes_conversations(capsys):
     load = "Qwen3-32B --gpu H100 --input-len 1600 --output-len 64 --turns 4 --turn-len 320"
 

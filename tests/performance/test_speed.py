@@ -213,6 +213,7 @@ def test_unknown_rates_are_asked_for_or_named():
     st.integers(1, 2000),
     st.sampled_from([{}, {"tensor_parallel_size": 2}, {"pipeline_parallel_size": 2}]),
 )
+@pytest.mark.slow
 def test_every_prediction_is_finite_and_under_the_peak(model, gpu, inputs, outputs, clients, flags):
     comparison = compare_pairs(make_setup(model, gpu, **flags), Load(inputs, outputs, clients))
     for each in comparison.speeds.values():

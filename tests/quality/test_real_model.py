@@ -19,6 +19,7 @@ from workbench.quality.measure.runner import run_quality
 from workbench.quality.prompts.prompt_sets import prompt_set
 from workbench.quality.prompts.rendering import Renderer
 
+pytestmark = pytest.mark.slow
 WRITING = prompt_set("writing")
 
 
@@ -93,7 +94,6 @@ def test_resuming_from_the_first_flip_gives_the_text_of_plain_decoding(replay):
     assert [text.token_ids for text in resumed] == [text.token_ids for text in plain]
 
 
-@pytest.mark.slow
 def test_truncation_and_not_rounding_to_nearest_matches_vllms_cpu_kernel(engine):
     lines = (ROOT / "tests/fixtures/vllm-cpu-fp8.jsonl").read_text().splitlines()
     rows = [json.loads(line) for line in lines]
@@ -128,7 +128,6 @@ def test_truncation_and_not_rounding_to_nearest_matches_vllms_cpu_kernel(engine)
                 assert loss_nats.mean() < 0.5 * real_nats.mean()
 
 
-@pytest.mark.slow
 def test_saturation_is_degraded_and_the_baseline_against_itself_is_not(engine):
     variants = ["bf16/bf16", "bf16/bf16", "bf16/fp8,scales=0.005"]
     result = run(engine, WRITING[:12], variants, max_tokens=24)
@@ -140,7 +139,6 @@ def test_saturation_is_degraded_and_the_baseline_against_itself_is_not(engine):
     assert result.summary(kl_nats=1e-12)["verdict"].tolist()[:2] == ["inconclusive"] * 2
 
 
-@pytest.mark.slow
 def test_two_prompts_never_earn_approval_however_often_they_are_repeated(engine):
     result = run(engine, WRITING[:2] * 6, ["bf16/bf16", "bf16/int8"], max_tokens=4)
     assert result.runs["verdict"].tolist() == ["inconclusive"] * 2
@@ -157,7 +155,6 @@ def test_korean_and_emoji_stay_whole(engine):
     assert tokenizer.pieces(token_ids[:1]) == ["\ufffd"]
 
 
-@pytest.mark.slow
 def test_a_transcript_replays_its_recorded_turns(engine):
     call = {"function": {"name": "set_timer", "arguments": '{"minutes": 5}'}}
     messages = [
@@ -176,7 +173,6 @@ def test_a_transcript_replays_its_recorded_turns(engine):
     assert result.tasks()["Result"].tolist() == ["uninformative"]
 
 
-@pytest.mark.slow
 def test_needles_fill_their_length_and_make_a_heat_map(engine):
     result = run(engine, "needles,lengths=256,depths=0+1", None, max_tokens=20)
     assert result.prompts["prompt_tokens"].between(215, 235).all()

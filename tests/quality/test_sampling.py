@@ -56,6 +56,7 @@ def test_the_estimate_covers_the_true_kl_and_the_verdict_uses_it():
     assert {(b["top_p"], b["top_k"], b["min_p"]) for b in sampled[0]} == {(1, -1, 0)}
 
 
+@pytest.mark.slow
 def test_an_unchanged_variant_passes_and_the_seed_decides_the_text():
     texts = []
     for seed in (1, 1, 2):

@@ -172,6 +172,7 @@ def test_a_report_of_earlier_rows_holds_no_secret(monkeypatch):
         "DROP VIEW runs; SELECT log FROM runs",
     ],
 )
+@pytest.mark.slow
 def test_a_query_cannot_reach_behind_the_filter(query, marks_of_old_rows):
     with pytest.raises(InputError, match="names its tables plainly"):
         workbench.sql(query)

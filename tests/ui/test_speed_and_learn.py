@@ -146,6 +146,7 @@ def test_the_speed_forms_choices_come_back_from_its_url():
     ("view", "words"),
     [("Context", "(fp16/fp8) is out"), ("Concurrency", "highest with FP8 weights,")],
 )
+@pytest.mark.slow
 def test_speed_does_not_promote_a_cache_that_will_not_start(view, words):
     app = open_page("speed", model="Qwen3-4B", gpu="T4", speed_view=view)
     assert words in text_of(app.subheader)
