@@ -11,7 +11,7 @@ from workbench.performance.break_even import CAPACITY_NOTE, EAGER_NOTE
 from workbench.performance.predict.layer_work import WIDE_HEAD, WIDE_HEAD_PREFILL_SLOWDOWN
 from workbench.performance.predict.roofline import Roofline
 from workbench.performance.predict.server import LIMITS, Serving
-from workbench.performance.predict.speed import Speed, capacity_requests, predict_speed
+from workbench.performance.predict.speed import Speed, capacity_requests, prefill_seconds
 
 # A first token this late, and this many times as late as on an idle server, stood in a long queue.
 _LONG_WAIT_MS, _LONG_WAIT_RATIO = 10_000, 4
@@ -145,10 +145,8 @@ def warm_advice(plain: Speed, fp8: Speed, load: Load) -> list[Note]:
 
 def is_overloaded(roofline: Roofline, load: Load, ttft_ms: float) -> bool:
     """Whether a late first token comes from the queue, and not from the prompt's own length."""
-    if ttft_ms < _LONG_WAIT_MS:
-        return False
-    alone = Load(input_len=round(load.mean_prompt), output_len=1, concurrency=1)
-    return ttft_ms > _LONG_WAIT_RATIO * predict_speed(roofline, alone).ttft_ms
+    alone_ms = 1000 * prefill_seconds(roofline, round(load.mean_prompt))
+    return ttft_ms >= _LONG_WAIT_MS and ttft_ms > _LONG_WAIT_RATIO * alone_ms
 
 
 def _does_not_fit(load: Load) -> Note:
