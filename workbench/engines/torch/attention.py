@@ -60,9 +60,8 @@ class Cache:
         if layer not in self.layers:
             self.layers[layer] = self._empty(key), self._empty(value)
         keys, values = self.layers[layer]
-        # Assigning by index would wake torch's other threads, which takes longer than the copy.
-        for held, new in ((keys, key), (values, value)):
-            held.flatten(0, 2).index_copy_(0, step.places(len(new)), new.flatten(0, 1))
+        keys[step.slots, :, step.positions] = key.transpose(0, 1)
+        values[step.slots, :, step.positions] = value.transpose(0, 1)
         return keys, values
 
     def share_prefix(self, length_tokens: int) -> None:
@@ -95,16 +94,7 @@ class Step:
         self.slots, self.positions, self.token_ids = torch.tensor(rows, device=device).T
         self.decoding = len(rows) == len(spans)
         self._masks: dict[tuple[int, int | None], Tensor] = {}
-        self._places: dict[int, Tensor] = {}
         self._rows_by_variant = Counter(slot // cache.prompt_count for slot, _, _ in rows)
-
-    def places(self, head_count: int) -> Tensor:
-        """For each head and token, its row among a layer's slots × heads × length."""
-        if head_count not in self._places:
-            heads = torch.arange(head_count, device=self.slots.device)[:, None]
-            rows = (self.slots * head_count + heads) * self.cache.length_tokens + self.positions
-            self._places[head_count] = rows.flatten()
-        return self._places[head_count]
 
     def rounded(self, layer: int, *heads: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """A layer's query, key and value, with each token rounded as its variant does."""
