@@ -10,7 +10,7 @@ WORKER_TUNING = {
     # By default torch's threads spin for long between operations. While the app or a browser
     # wants a core too, that made a small model several times slower.
     "GOMP_SPINCOUNT": "10000",
-    # Huge pages for what malloc maps, or a tenth of an emulation goes on page faults.
+    # Huge pages for what malloc maps, since fresh logits and weights cost many page faults.
     "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",
 }
 

@@ -93,7 +93,7 @@ def _card(model: Model, gpu: Gpu, flags: VllmFlags, version: Version) -> Iterato
             "The {gpu} has no FP8 arithmetic. Whether it can store an FP8 cache depends on the "
             "backend and release: it failed on an RTX 3090 with 0.11.0 "
             "(github.com/vllm-project/vllm/issues/26431), and works on an A100 with 0.26.0. "
-            "One request gets no faster, so any gain comes from holding more at once.",
+            "Expect a gain from holding more requests at once, and not for one request alone.",
             gpu=gpu.name,
         )
     if not gpu.has_fp8 and fp8_weights:

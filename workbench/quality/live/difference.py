@@ -17,8 +17,8 @@ _CAUSES = {
     "rounding can tip it.",
     "baseline_noise": "Reading the same text in one pass, {baseline:words} prefers the other token "
     "too, so the split is its own noise.",
-    "decoding": "Reading the same text in one pass, it prefers {baseline:words}'s token. So the "
-    "order of the arithmetic tipped this choice, which happens now and then after rounding.",
+    "decoding": "Reading the same text in one pass, it prefers {baseline:words}'s token. "
+    "Rounding does that now and then; if it is frequent, run a comparison to test its decoding.",
     "changed": "That is a real change: {baseline:words} gives the two {odds}.",
     "sampling": "That comes from sampling: their odds are much alike there, and the draw fell "
     "between them.",

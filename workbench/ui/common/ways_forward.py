@@ -54,7 +54,7 @@ def show(check: Check, choices: dict[str, object]) -> None:
             "after `--prompts`."
         )
     st.markdown(
-        f"Bring the file here, and run `kv-workbench import {check.file_name}` or import it on "
+        f"Bring the export here, and run `kv-workbench import {check.file_name}` or import it on "
         "Results. The front page then uses it."
     )
 
