@@ -118,7 +118,7 @@ def test_the_run_command_and_its_gate(tmp_path, capsys):
     assert [control["verdict"], saturated["verdict"]] == ["inconclusive", "degraded"]
     assert jobs.warm_engines() == []
     result = workbench.experiment(answer["experiment_id"])
-    assert "FP8 cache (scales=0.005) drifts past your margin" in result._repr_html_()
+    assert "The FP8 cache (scales=0.005) drifts past your margin" in result._repr_html_()
 
 
 @pytest.mark.slow

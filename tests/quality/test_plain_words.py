@@ -24,7 +24,7 @@ def test_the_demo_reads_plainly_before_its_statistics():
     assert plain.count("FP8 weights drift") == 1
     control, cache, *_ = demo.assess()
     assert quality_words.grounds(cache, control).startswith("The FP8 cache: it picks")
-    assert "The score for arithmetic says nothing here, because BF16 also gets it" in plain
+    assert "The score for arithmetic says nothing here, because BF16 also gets it wrong." in plain
     assert not any(word in plain for word in ("KL", "nats", "bf16/", "fail"))
     assert "FP8 weights drift past your margin (0.020 against 0.01)" in plain
     assert "Most published FP8 checkpoints lie between 0.005 and 0.023." in plain
