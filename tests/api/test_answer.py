@@ -9,7 +9,7 @@ from workbench.api.memory import make_setup
 from workbench.core.goal import Goal
 from workbench.core.load import Load
 from workbench.core.load_kinds import LOAD_KINDS
-from workbench.decision.explain import headline
+from workbench.decision.headline import headline
 from workbench.performance.predict.speed_advice import is_overloaded
 from workbench.views.decision.grid import grid
 

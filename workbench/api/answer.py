@@ -12,6 +12,7 @@ from workbench.decision import explain
 from workbench.decision.choose import Decision, choose
 from workbench.decision.evaluate import evaluate
 from workbench.decision.evaluation import Evaluation
+from workbench.decision.headline import headline
 from workbench.decision.one_server import DecidedServer, one_server, replica
 from workbench.decision.question import SEARCHABLE_FLAGS, Question
 from workbench.decision.wider import on_more_gpus
@@ -72,7 +73,7 @@ class Answer(Shown):
 
     @property
     def sentence(self) -> str:
-        return explain.headline(self.decision)
+        return headline(self.decision)
 
     @cached_property
     def reason_notes(self) -> list[Note]:

@@ -9,7 +9,7 @@ from workbench.core.load import Load
 from workbench.core.origin import Origin
 from workbench.core.words import called, cards, listed, token_price
 from workbench.decision.choose import Decision
-from workbench.decision.explain import headline
+from workbench.decision.headline import headline
 from workbench.performance.predict.roofline import Roofline
 from workbench.performance.predict.speed import predict_speed
 

@@ -6,8 +6,8 @@ from workbench.core.origin import Origin
 from workbench.core.rows import VerdictName
 from workbench.decision.choose import Decision
 from workbench.decision.evaluation import Evaluation
-from workbench.decision.explain import nearest_miss
 from workbench.decision.fleet import Binding
+from workbench.decision.headline import nearest_miss
 from workbench.decision.published import ScoreRow
 from workbench.memory.faults import FaultRow
 

@@ -9,6 +9,7 @@ from workbench.decision.choose import Decision
 from workbench.decision.cost import cost_sentence, serving_costs
 from workbench.decision.evaluation import Evaluation
 from workbench.decision.evidence import Evidence
+from workbench.decision.headline import headline, nearest_miss
 from workbench.views.decision.evidence import evidence_blocks, scores_figure
 from workbench.views.decision.grid import grid, options_table
 from workbench.views.document import blocks as b
@@ -25,8 +26,8 @@ def figures(
     decision: Decision, viewed: Evaluation | None, today: str | None = None
 ) -> list[b.Block]:
     """The answer, and the variants on the GPU of the option in view."""
-    gpu = (viewed or explain.nearest_miss(decision) or decision.baseline).gpu
-    return [b.Lead(explain.headline(decision)), grid(decision, gpu, today)]
+    gpu = (viewed or nearest_miss(decision) or decision.baseline).gpu
+    return [b.Lead(headline(decision)), grid(decision, gpu, today)]
 
 
 def explanation(
@@ -102,7 +103,7 @@ def cost_table(decision: Decision) -> b.Table:
 
 
 def cost_document(decision: Decision, reasons: Sequence[str]) -> list[b.Block]:
-    sentence, advice = cost_sentence(decision, serving_costs(decision)), explain.headline(decision)
+    sentence, advice = cost_sentence(decision, serving_costs(decision)), headline(decision)
     return [
         b.Lead(sentence),
         cost_table(decision),
